@@ -16,6 +16,10 @@ RUN python3 packaging/bundle.py --tree /opt/gpuvalidate --only product
 FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title="gpuvalidate" \
       org.opencontainers.image.description="Tells whether an NVIDIA GPU node can run work and, if not, why"
+# NCCL opens these by name when the load test sends its all-reduce through the RDMA adapters.
+RUN apt-get update -qq \
+    && apt-get install -y -qq --no-install-recommends libibverbs1 ibverbs-providers >/dev/null \
+    && apt-get clean && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/gpuvalidate /opt/gpuvalidate
 # The GPU Operator starts everything through sh. A static one survives a bad LD_LIBRARY_PATH, and it is bash because
 # dash reads the $(<file) of the operator's wait scripts as empty.

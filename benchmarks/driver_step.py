@@ -10,8 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpuvalidate.dropin.driver import CONTAINER_READY
-from gpuvalidate.dropin.flags import STATUS_FOLDER
+from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY, VALIDATIONS
 from tests.support.apiserver import ApiServer
 from tests.support.command import COMMAND
 from tests.support.daemons import Daemon
@@ -26,13 +25,13 @@ def on_the_host(node):
 
 
 def in_a_container(node):
-    node.set(gpus=8).under_operator().remove(CONTAINER_READY, "/dev/char/*")
+    node.set(gpus=8).under_operator().remove(DRIVER_CONTAINER_READY, "/dev/char/*")
     # As the driver lists them: the step makes a link for each.
     instances = [f"gpu{gpu}/gi{gi}" for gpu in range(32) for gi in range(15)]
     names = [f"{gi}/{ci}access" for gi in instances for ci in ("", *(f"ci{number}/" for number in range(8)))]
     lines = (f"{name} {minor}\n" for minor, name in enumerate(["config", "monitor", *names], 1))
     node.write("/proc/driver/nvidia-caps/mig-minors", "".join(lines))
-    return lambda: node.write(CONTAINER_READY)
+    return lambda: node.write(DRIVER_CONTAINER_READY)
 
 
 def delay(layout, folder):
@@ -43,7 +42,7 @@ def delay(layout, folder):
         labels = {"app.kubernetes.io/component": "nvidia-driver"}
         api.add("daemonsets", {"metadata": {"name": "driver", "labels": labels, "ownerReferences": [owner]}}, "ops")
         command = [COMMAND.with_name("nvidia-validator"), "-c", "driver", "-w", "-ns", "ops"]
-        command += ["-o", node / STATUS_FOLDER, "--driver-install-dir-ctr-path", node / DRIVER_CONTAINER]
+        command += ["-o", node / VALIDATIONS, "--driver-install-dir-ctr-path", node / DRIVER_CONTAINER]
         variables = {"GPUVALIDATE_HOST_ROOT": str(node.root), "KUBECONFIG": str(api.kubeconfig)}
         with Daemon(command, folder / "log", env=os.environ | variables) as step:
             step.says("waiting")
@@ -51,7 +50,7 @@ def delay(layout, folder):
             come_up()
             came_up = time.time()
             assert step.process.wait(60) == 0, step.log
-    return (node / f"{STATUS_FOLDER}/driver-ready").stat().st_mtime - came_up
+    return (node / f"{VALIDATIONS}/driver-ready").stat().st_mtime - came_up
 
 
 def main():

@@ -22,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from gpuvalidate.cluster.api import JOBS, NODES, PODS, Api
+from gpuvalidate.cluster.api import JOBS, NODES, PODS, Api, Request
 from gpuvalidate.cluster.job import JobSettings, node_job
 from gpuvalidate.cluster.watching import follow
 from gpuvalidate.commands.cluster import PARALLEL
@@ -46,6 +46,7 @@ def node_object(name: str, port: int) -> dict:
         "addresses": [{"type": "InternalIP", "address": NODE_ADDRESS}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
         "images": images,
+        "nodeInfo": {"bootID": f"boot-of-{name}"},
     }
     return {"metadata": {"name": name, "labels": labels}, "status": status}
 
@@ -111,7 +112,7 @@ def bare_jobs(count: int, api: Api, kubelets: Kubelets) -> float:
     def visit(number: int) -> None:
         ended = kubelets.awaited[name := f"bare-{number}"] = queue.Queue()
         api.create(jobs, node_job(settings, "bare", name, f"gpu-{number}", []))
-        api.request("get", "GET", PODS.within(NAMESPACE), ended.get(timeout=300), "log")
+        api.send(Request("get", PODS.within(NAMESPACE), ended.get(timeout=300), "log"))
         api.delete(jobs, name)
 
     start = time.perf_counter()
@@ -150,7 +151,7 @@ def measure(title: str, count: int, folder: Path, api: Api, baseline: float) -> 
 
 def inside(count: int, folder: Path) -> int:
     restart("kube-controller-manager", *CONTROLLERS)
-    with Api(patience=180) as api:
+    with Api(retry_seconds=180) as api:
         kubelets = Kubelets(api, folder)
         api.delete(NODES, Cluster.node)
         with ThreadPoolExecutor(8) as pool:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from tests.support import elf
 from tests.support.command import COMMAND
+from tests.support.network import add_adapters
 from tests.support.node import MULTIARCH, Node
 from tests.support.tree import device_maker
 
@@ -103,9 +104,12 @@ def share_of_a_core(folder: Path, seconds: float) -> float:
 def rows(work: Path, runs: int, wait: float) -> list[tuple[str, str, str, bool]]:
     (empty := work / "empty").mkdir()
     node = Node(work / "node").healthy(gpus=8)
+    with_adapters = Node(work / "adapters").healthy(gpus=8)
+    add_adapters(with_adapters, count=8)
     quick = ["-m", "not workload"]
     commands = {
         "node": [COMMAND, "--host-root", node.root, *quick],
+        "adapters": [COMMAND, "--host-root", with_adapters.root, *quick],
         "container": [COMMAND, "--host-root", Node(work / "pod").healthy(gpus=1).root, "--scope", "container"],
         "usual": [COMMAND, "--host-root", grown(work / "usual", 1).root, *quick],
         "tenfold": [COMMAND, "--host-root", grown(work / "tenfold", 10).root, *quick],
@@ -117,7 +121,7 @@ def rows(work: Path, runs: int, wait: float) -> list[tuple[str, str, str, bool]]
         for name, command in commands.items():
             samples[name].append(measure(command, work))
         reactions.append(reaction(work / f"reaction-{run}", 0.3 + 0.1 * run / runs))
-    floor, whole, container, usual, tenfold = (median(costs) for costs in samples.values())
+    floor, whole, adapters, container, usual, tenfold = (median(costs) for costs in samples.values())
     react, share = statistics.median(reactions), share_of_a_core(work / "idle", wait)
 
     def against_floor(title: str, seconds: float, most: float) -> tuple[str, str, str, bool]:
@@ -129,9 +133,10 @@ def rows(work: Path, runs: int, wait: float) -> list[tuple[str, str, str, bool]]
 
     table = [
         ("The floor: an empty pytest run", f"{floor.seconds:.2f} s, {floor.megabytes:.0f} MB", "", True),
-        against_floor("Every check but `workload`, 8 GPUs", whole.seconds, 2.0),
-        ("Its memory", f"{whole.megabytes:.0f} MB", "80 MB", whole.megabytes <= 80),
-        against_floor("Container scope, with the kernel", container.seconds, 1.8),
+        against_floor("Every check but `workload`, 8 GPUs", whole.seconds, 1.8),
+        against_floor("The same with 8 RDMA adapters", adapters.seconds, 1.8),
+        ("Its memory", f"{adapters.megabytes:.0f} MB", "80 MB", adapters.megabytes <= 80),
+        against_floor("Container scope, with the kernel", container.seconds, 1.6),
         against_floor("From the driver appearing to exit", react, 2.0),
         (f"CPU while waiting, over {wait:g} s", f"{share:.1%} of a core", "2 %", share < 0.02),
         growth("Ten times the usual size: time", usual.seconds, tenfold.seconds, "s"),

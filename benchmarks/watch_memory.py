@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 
 from gpuvalidate import cli
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.node.child import Child
 from gpuvalidate.run import engine
 from gpuvalidate.run.plan import Answered, Event, Plan
 from gpuvalidate.run.supervisor import Supervisor
-from gpuvalidate.settings import Settings
 from tests.support.apiserver import ApiServer, gpu_node
 from tests.support.daemons import Daemon
 from tests.support.node import Node
@@ -71,7 +71,7 @@ def measure(runs, full, folder):
         api.add("nodes", gpu_node("gpu-7", 8))
         command = ["-m", "gpuvalidate"] if full else ["-m", __spec__.name, "recorded", healthy.root, broken.root]
         command += ["watch", "--listen=127.0.0.1:0", "--interval=0.001ms", "--host-root", healthy.root]
-        command += ["--node-name=gpu-7", "--kubeconfig", api.kubeconfig, "--publish", "--taint"]
+        command += ["--node-name=gpu-7", "--kubeconfig", api.kubeconfig, "--publish", "--taint", "--taint-grace=0"]
         with Daemon([sys.executable, *command, "--textfile", folder / "node.prom"], folder / "log") as watcher:
             watcher.get("/healthz")
             pid, began, rows = watcher.process.pid, time.monotonic(), []

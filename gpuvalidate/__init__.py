@@ -3,8 +3,8 @@
 The names in `__all__` are the whole of the stable Python API: what a validator is written with.
 """
 
-from gpuvalidate.checks import Validator, check
-from gpuvalidate.findings import (
+from gpuvalidate.api.checks import Validator, check
+from gpuvalidate.api.findings import (
     DEVICES,
     GPU,
     LIBRARIES,
@@ -13,18 +13,21 @@ from gpuvalidate.findings import (
     SOME_GPU,
     Caution,
     Code,
+    Examined,
     Fault,
     Findings,
+    Measurement,
     Missing,
     NotApplicable,
     Note,
     gpu_subject,
 )
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.node.facts import Unreadable, fact
+from gpuvalidate.node.probes.nvml import Gpu
 from gpuvalidate.node.root import Root
-from gpuvalidate.settings import Settings
+from gpuvalidate.process.version import __version__ as __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "DEVICES",
     "GPU",
@@ -34,8 +37,11 @@ __all__ = [
     "SOME_GPU",
     "Caution",
     "Code",
+    "Examined",
     "Fault",
     "Findings",
+    "Gpu",
+    "Measurement",
     "Missing",
     "NotApplicable",
     "Note",

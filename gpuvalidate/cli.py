@@ -10,11 +10,14 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from gpuvalidate import __version__, logs, options, reports, signals
-from gpuvalidate.errors import UsageError, unknown
-from gpuvalidate.report import Report
-from gpuvalidate.reports.text import printable
-from gpuvalidate.settings import Settings
+from gpuvalidate import reports
+from gpuvalidate.options import table
+from gpuvalidate.options.parser import Parser
+from gpuvalidate.process import signals
+from gpuvalidate.process.errors import UsageError, unknown
+from gpuvalidate.process.text import printable, shortened
+from gpuvalidate.process.version import __version__
+from gpuvalidate.startup.one_shot import OneShot
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,9 @@ COMMANDS = {
     "cluster": "validate the GPU nodes of a Kubernetes cluster",
     "merge": "sum up the JSON reports of many nodes",
     "watch": "keep validating, and serve metrics",
+    "accept": "tell the history that a GPU or cable was removed on purpose",
+    "slurm": "be Slurm's prolog, epilog or health check",
+    "ungate": "remove our taints, label and condition from Kubernetes nodes",
 }
 EPILOG = """commands:
 {}
@@ -36,6 +42,7 @@ Exit status: 0 passed, 1 a cause was found, 2 wrong usage or config, 3 undecided
 
 
 def script() -> NoReturn:
+    """The entry point of the installed command."""
     # A standard stream that was closed must not have its number given to one of our pipes.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
@@ -53,12 +60,13 @@ def leave(status: int) -> NoReturn:
 
 
 def main(arguments: list[str]) -> int:
+    """Run the command that the arguments name, and return its exit status."""
     with signals.deferred():
         return guarded(lambda: _dispatch(arguments))
 
 
 def guarded(command: Callable[[], int]) -> int:
-    """A command's exit status, with a line on stderr in place of any traceback."""
+    """Run a command and return its exit status, with a line on stderr in place of any traceback."""
     try:
         return command()
     except SystemExit as stop:  # --help and --version
@@ -71,7 +79,7 @@ def guarded(command: Callable[[], int]) -> int:
         log.debug("failed", exc_info=True)
         message, status = f"internal error: {type(error).__name__}: {error} (--log-level debug shows where)", 3
     with contextlib.suppress(OSError):
-        print(f"gpuvalidate: {printable(message)}", file=sys.stderr)
+        print(f"gpuvalidate: {printable(shortened(message, 2000))}", file=sys.stderr)
     return status
 
 
@@ -85,29 +93,8 @@ def _dispatch(arguments: list[str]) -> int:
     return int(importlib.import_module(f"gpuvalidate.commands.{arguments[0]}").main(arguments[1:]))
 
 
-def prepare(parsed: argparse.Namespace) -> Settings:
-    """Settings that a run can start from, with logging set up."""
-    with signals.bounded("opening the files that the options name"):
-        settings = options.settings_from(parsed)
-        logs.configure(settings.log_level, settings.log_format)
-        reports.verify_outputs(settings)
-    for variable, meant in options.misspelt_variables(os.environ).items():
-        log.warning("%s is ignored; did you mean %s?", variable, meant)
-    options.verify_inputs(settings)
-    return settings
-
-
-def _outputs_named(arguments: list[str]) -> Settings:
-    """The report files that a flag or variable names, however wrong the other arguments are."""
-    parser = options.Parser("gpuvalidate", "", add_help=False)
-    for field in reports.WRITERS:
-        variable = os.environ.get(f"GPUVALIDATE_{field.upper()}")
-        parser.add_argument("--" + field.replace("_", "-"), nargs="?", default=variable)
-    return Settings(**vars(parser.parse_known_args(arguments)[0]))
-
-
 def _validate(arguments: list[str]) -> int:
-    parser = options.Parser(
+    parser = Parser(
         "gpuvalidate",
         "Tell whether this NVIDIA GPU node or container can run work and, if not, what is broken.",
         usage="%(prog)s [OPTIONS]\n       %(prog)s COMMAND [--help]",
@@ -115,19 +102,14 @@ def _validate(arguments: list[str]) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"gpuvalidate {__version__}")
-    options.add_run_options(parser)
-    outputs = _outputs_named(arguments)
-    try:
-        outputs = settings = prepare(parser.parse_args(arguments))
+    parser.add_options(table.RUN)
+    with OneShot() as run:
+        settings = run.prepare(run.start(parser.parse_args, arguments))
+        # Imported late: --help and a usage error need not wait for these.
         from gpuvalidate.reports.progress import Progress
         from gpuvalidate.run.supervisor import Supervisor
 
         with Progress(settings) as progress:
-            report = Supervisor(settings).validate(progress.waiting)
-    except Exception as error:
-        # A gate must not find the last run's passing report in their place.
-        with signals.bounded("writing the reports", status=2 if isinstance(error, UsageError) else 3):
-            reports.write_files(Report(node=os.uname().nodename, verdict="undecided", problems=[str(error)]), outputs)
-        raise
+            report = Supervisor(settings, only_once=True).validate(progress.waiting)
     with signals.bounded("writing the reports", report.exit_status or 3):
         return reports.publish(report, settings)

@@ -3,3 +3,4 @@
 from gpuvalidate import Validator
 
 validator = Validator(suite="gpuvalidate.suites.health")
+pytest_plugins = ["gpuvalidate.suites.driver.nvml_fixtures"]

@@ -1,46 +1,38 @@
 """The container toolkit, container engines and CDI."""
 
-import contextlib
-
 import pytest
 
-from gpuvalidate import NotApplicable, Root, Unreadable, Validator
+from gpuvalidate import NotApplicable, Root, Validator
+from gpuvalidate.node.engines import crio, docker
+from gpuvalidate.node.engines.bundles import BUNDLES, PLAIN
 from gpuvalidate.node.engines.discovery import find_engines
 from gpuvalidate.node.engines.engine import CDI_FOLDERS, Engine
-from gpuvalidate.node.engines.injection import Injection
-from gpuvalidate.node.engines.toolkit import OPERATOR_HOMES, Toolkit, find_toolkit
+from gpuvalidate.node.engines.injection import Injection, toolkit_in_use
+from gpuvalidate.node.engines.oci_hooks import HOOK_FOLDERS
+from gpuvalidate.node.engines.toolkit import Toolkit
 from gpuvalidate.node.kernel.pci import PciDevice
+from gpuvalidate.node.operator_paths import TOOLKIT_HOMES
 
 validator = Validator(
     suite="gpuvalidate.suites.toolkit",
     scope="node",
     watches=(
-        *OPERATOR_HOMES,
+        *TOOLKIT_HOMES,
         *CDI_FOLDERS,
-        "/etc/containerd/config.toml",
+        *HOOK_FOLDERS,
+        *dict.fromkeys(layout.socket for layout in (PLAIN, *BUNDLES.values())),
+        PLAIN.config,
         "/etc/containerd/conf.d",
-        "/etc/crio/crio.conf.d",
-        "/etc/docker/daemon.json",
-        "/run/containerd/containerd.sock",
-        "/run/k3s/containerd/containerd.sock",
-        "/run/containers/oci/hooks.d",
+        crio.DROP_INS,
+        docker.CONFIG,
     ),
 )
-
-
-def _toolkit_in_use(node: Root) -> Toolkit | None:
-    programs = []
-    with contextlib.suppress(Unreadable):
-        for engine in find_engines(node):
-            if engine.serves and engine.flavour != "snap":
-                programs += [engine.locate(node, entry.program) for entry in engine.nvidia_runtimes + engine.hooks]
-    return find_toolkit(node, [program for program in programs if program])
 
 
 @pytest.fixture(scope="session")
 def toolkit(node: Root) -> Toolkit:
     """The installed container toolkit. Of several, the one that the engine calls."""
-    if found := _toolkit_in_use(node):
+    if found := toolkit_in_use(node):
         return found
     raise NotApplicable("the NVIDIA Container Toolkit is not installed")
 
@@ -56,4 +48,4 @@ def engines(node: Root, gpus: list[PciDevice]) -> list[Engine]:
 @pytest.fixture(scope="session")
 def injection(node: Root, engines: list[Engine]) -> Injection:
     """How those engines give a container its GPUs."""
-    return Injection(node, engines, _toolkit_in_use(node))
+    return Injection(node, engines, toolkit_in_use(node))

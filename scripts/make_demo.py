@@ -7,6 +7,7 @@ With the same compiler and glibc, it writes the same bytes each time.
 import gzip
 import json
 import os
+import random
 import re
 import sys
 import tempfile
@@ -23,6 +24,8 @@ with mock.patch("time.time", return_value=NOW):  # a simulated node takes its bo
 
 # Where each root beside the node would be on a real machine.
 NEUTRAL_PATHS = {"host": "/host", "inner": "/srv/inner", "jail": "/srv/jail", "app": "/srv/app"}
+# Round figures that no GPU gave.
+MADE_UP = {"memory-bandwidth": (2000, "GB/s"), "host-to-device": (50, "GB/s"), "tensor-fp16": (400, "TFLOPS")}
 
 
 def healthy(node):
@@ -92,7 +95,27 @@ def captured(build):
     return gzip.compress(json.dumps(capture, separators=(",", ":")).encode(), mtime=0)
 
 
+def fleet(capture):
+    """Eight copies of the healthy node's report, a line each, with made-up measurements and one slow GPU."""
+    report = json.loads(gzip.decompress(capture))["report"]
+    report["inventory"]["load_test"] = {"calibrated": False}
+    subjects = [f"gpu {gpu['address']}" for gpu in report["inventory"]["gpus"]]
+    chance = random.Random(0)
+    lines = []
+    for number in range(1, 9):
+        measurements = []
+        for subject in subjects:
+            for name, (value, unit) in MADE_UP.items():
+                if (number, subject, name) == (6, subjects[3], "tensor-fp16"):
+                    value *= 0.8
+                value = round(value * chance.gauss(1, 0.01), 1)
+                measurements.append({"name": name, "subject": subject, "value": value, "unit": unit})
+        lines.append(json.dumps(report | {"node": f"gpu-{number}", "measurements": measurements}))
+    return gzip.compress("\n".join(lines).encode(), mtime=0)
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else PROJECT / "gpuvalidate/demo"
     for build in (healthy, nested, jail, reboot, libc, flatcar):
         (target / f"{build.__name__}.json.gz").write_bytes(captured(build))
+    (target / "fleet.json.gz").write_bytes(fleet((target / "healthy.json.gz").read_bytes()))

@@ -1,9 +1,10 @@
 """Write the pages of docs/ that come from the source: python scripts/make_docs.py"""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from gpuvalidate import Settings
-from gpuvalidate.cluster.codes import CODES
+from gpuvalidate import Code, Settings
+from gpuvalidate.results.fleet_codes import CODES
 from gpuvalidate.run.catalog import BUILT_IN, Catalog
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -11,6 +12,11 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 def cell(text: str) -> str:
     return " ".join(text.split()).replace("|", "\\|").replace("<", "&lt;").replace("*", "\\*")
+
+
+def code_table(codes: Iterable[Code]) -> list[str]:
+    rows = [f"| `{code.name}` | {cell(code.meaning)} | {code.action} |" for code in codes]
+    return ["", "| Code | Meaning | Usual action |", "|---|---|---|", *rows]
 
 
 def findings_page() -> str:
@@ -25,10 +31,9 @@ def findings_page() -> str:
         lines += ["", f"## {validator.name}", "", validator.description, "", "| Check | Passes when |", "|---|---|"]
         lines += [f"| `{check.id}` | {cell(check.description.splitlines()[0])} |" for check in validator.checks]
         codes = sorted(name for name in catalog.codes if name.startswith(f"{validator.name}."))
-        lines += ["", "| Code | Meaning |", "|---|---|"]
-        lines += [f"| `{name}` | {cell(catalog.codes[name].meaning)} |" for name in codes]
+        lines += code_table(catalog.codes[name] for name in codes)
     lines += ["", "## cluster", "", "Why `gpuvalidate cluster` has no report of a node, or does not pass."]
-    lines += ["", "| Code | Meaning |", "|---|---|", *(f"| `{code.name}` | {cell(code.meaning)} |" for code in CODES)]
+    lines += code_table(CODES)
     return "\n".join(lines) + "\n"
 
 

@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from gpuvalidate import Settings
+from gpuvalidate.process.signals import ENDING
 from gpuvalidate.run.catalog import Catalog
-from gpuvalidate.signals import ENDING
 
 pytest.register_assert_rewrite("tests.support.twins")
 

@@ -1,94 +1,23 @@
 """Each engine's config is read as the engine reads it, and working layouts raise no alarm."""
 
 import json
-import shutil
-import subprocess
 
 import msgspec
 import pytest
 import yaml
 
-from gpuvalidate.node.engines import containerd_config
 from gpuvalidate.node.engines.cdi import cdi_spec
 from gpuvalidate.node.engines.discovery import find_engines
-from gpuvalidate.node.engines.engine import setting, table
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import find_toolkit
-from gpuvalidate.node.facts import Facts, Malformed, Unreadable
-from gpuvalidate.node.formats import parse_toml
+from gpuvalidate.node.facts import Facts, Unreadable
 from gpuvalidate.node.root import Root
 from tests.support.node import CONTAINERD_CONFIG, OPERATOR_TOOLKIT, TOOLKIT_CONFIG
-from tests.support.toolkits import CRI, DAEMON_JSON, cdi_only, kubelet, on_docker, set_cli
-
-RUNTIME = "/usr/bin/nvidia-container-runtime"
+from tests.support.toolkits import CRI, DAEMON_JSON, RUNTIME, V2, cdi_only, kubelet, nvidia, on_docker, set_cli
 
 
 def root_of(node):
     return Root(str(node.root), Facts())
-
-
-def nvidia(plugin=CRI, binary="BinaryName"):
-    runtime = f"{plugin}.containerd.runtimes.nvidia"
-    return (
-        f'[{plugin}.containerd]\ndefault_runtime_name = "nvidia"\n'
-        f'[{runtime}]\nruntime_type = "io.containerd.runc.v2"\n[{runtime}.options]\n{binary} = "{RUNTIME}"\n'
-    )
-
-
-V2, MIRRORS = "version = 2\n", f'[{CRI}.registry]\nconfig_path = "/certs"\n'
-GLOB = V2 + 'imports = ["HERE/d/*.toml"]\n'
-IMPORTS = {
-    "plain": {"main": V2 + nvidia()},
-    "version 1": {"main": nvidia("plugins.cri")},
-    "new table without a version": {"main": nvidia()},
-    "old table in version 2": {"main": V2 + nvidia("plugins.cri")},
-    "table of version 3": {"main": "version = 3\n" + nvidia('plugins."io.containerd.cri.v1.runtime"')},
-    "drop-in": {"main": GLOB, "d/a": V2 + nvidia()},
-    "drop-in without a version": {"main": GLOB, "d/a": nvidia()},
-    "drop-in raises the version": {"main": 'imports = ["d/a.toml"]\n', "d/a": V2 + nvidia()},
-    "import replaces": {"main": GLOB + nvidia(), "d/a": MIRRORS},
-    "empty table replaces": {"main": GLOB + nvidia(), "d/a": f"[{CRI}]\n"},
-    "another plugin": {"main": GLOB + nvidia(), "d/a": '[plugins."io.containerd.gc.v1.scheduler"]\n'},
-    "last name wins": {"main": GLOB, "d/a": MIRRORS, "d/b": nvidia()},
-    "breadth first": {"main": GLOB, "d/a": 'imports = ["../c.toml"]\n', "d/b": nvidia(), "c": MIRRORS},
-    "circle": {"main": GLOB + MIRRORS, "d/a": 'imports = ["../main.toml"]\n' + nvidia()},
-    "relative pattern": {"main": V2 + 'imports = ["d/*.toml"]\n', "d/a": nvidia()},
-    "missing import": {"main": V2 + 'imports = ["d/a.toml"]\n'},
-    "table twice": {"main": V2 + nvidia() + nvidia()},
-    "short disabled name": {"main": V2 + 'disabled_plugins = ["cri"]\n'},
-    "quoted version": {"main": 'version = "2"\n'},
-    "BOM and CRLF": {"main": "\ufeff" + (V2 + nvidia()).replace("\n", "\r\n")},
-    "upper case": {"main": V2 + nvidia().replace("default_runtime_name", "DEFAULT_RUNTIME_NAME")},
-    "mixed case": {"main": V2 + nvidia().replace("default_runtime_name", "Default_Runtime_Name")},
-}
-
-
-@pytest.mark.parametrize("name", IMPORTS)
-def test_imports_agree_with_the_real_containerd(tmp_path, name):
-    if not (program := shutil.which("containerd")):
-        pytest.skip("containerd is not installed")
-    modern = " v2." in subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-    if modern:
-        pytest.skip("the comparison is written for containerd 1")
-    (tmp_path / "d").mkdir()
-    for file, text in IMPORTS[name].items():
-        (tmp_path / f"{file}.toml").write_bytes(text.replace("HERE", str(tmp_path)).encode())
-    main = str(tmp_path / "main.toml")
-
-    def essence(cri):
-        binary = setting(cri, "containerd/runtimes/nvidia/options/BinaryName", "")
-        names = sorted(table(cri, "containerd/runtimes")) or ["runc"]
-        return setting(cri, "containerd/default_runtime_name", "runc"), names, binary
-
-    real = subprocess.run([program, "--config", main, "config", "dump"], capture_output=True, text=True, cwd="/")
-    theirs = None if real.returncode else essence(parse_toml(real.stdout, "")["plugins"][containerd_config.CRI_V2])
-    try:
-        files = containerd_config.load_files(Root("/", Facts()), main, modern)
-        containerd_config.vet_plugin_names(files, modern)
-        ours = essence(containerd_config.merged_cri(files, modern))
-    except Malformed:
-        ours = None
-    assert ours == theirs
 
 
 def k3s_with_wiped_arguments(node):
@@ -237,8 +166,8 @@ def test_bom_in_daemon_json(node, version, rejected):
 
 
 def test_flag_and_file_conflict(node):
-    on_docker(node).process(820, "dockerd", f"--add-runtime=nvidia={RUNTIME}")
-    assert "--add-runtime" in find_engines(root_of(node))[0].rejected
+    on_docker(node).process(820, "dockerd", "--default-runtime=nvidia")
+    assert "--default-runtime" in find_engines(root_of(node))[0].rejected
 
 
 def test_unreadable_config_is_undecided(node, validate):
@@ -274,7 +203,7 @@ def test_no_secret_is_recorded_and_the_facts_replay(node, ending):
 
 
 @pytest.mark.parametrize("private", [CONTAINERD_CONFIG, "/etc/cdi/nvidia.json"])
-def test_a_file_for_root_alone_is_named_and_the_node_passes(node, validate, monkeypatch, private):
+def test_a_needed_file_for_root_alone_is_named_and_the_run_is_undecided(node, validate, monkeypatch, private):
     cdi_only(node)
     read = Root.read
 
@@ -285,5 +214,5 @@ def test_a_file_for_root_alone_is_named_and_the_node_passes(node, validate, monk
 
     monkeypatch.setattr(Root, "read", as_another_user)
     outcome = validate(node, "--only", "toolkit")
-    assert outcome.status == 0, outcome
-    assert any(private in check["reason"] for check in outcome.report["checks"] if check["unchecked"])
+    assert outcome.status == 3, outcome
+    assert any(private in check["reason"] for check in outcome.report["checks"] if check["status"] == "error")

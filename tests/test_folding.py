@@ -11,31 +11,35 @@ from gpuvalidate import (
     SOME_GPU,
     Caution,
     Code,
+    Examined,
     Fault,
+    Measurement,
     Missing,
     NotApplicable,
+    Note,
     Unreadable,
     check,
 )
-from gpuvalidate.report import Report
-from gpuvalidate.run.catalog import Check
+from gpuvalidate.api.checks import CheckOptions
+from gpuvalidate.results.report import Report
+from gpuvalidate.run.discovery import Check
 from gpuvalidate.run.folding import conclude
 from gpuvalidate.run.outcome import observe
 
 
-def said(name, *things, **traits):
-    @check(**traits)
+def said(name, *things, **options):
+    @check(**options)
     def function():
         for thing in things:
             if isinstance(thing, Exception):
                 raise thing
             yield thing
 
-    return observe(Check(f"v.{name}", "v", function, function.traits), function)
+    return observe(Check(f"v.{name}", "v", function, function.check_options), function)
 
 
 def fault(subject="node", kind=Fault, **more):
-    return kind("broken", ["seen"], "mend it", subject=subject, **more)
+    return kind("broken", ["seen"], "fix it", subject=subject, **more)
 
 
 def report_of(*outcomes, **tuning):
@@ -123,3 +127,37 @@ def test_the_config_reweighs_a_code_and_the_report_says_so():
 def test_the_symptom_of_an_ignored_cause_stands():
     report = report_of(said("cause", fault(), breaks=GPU), said("symptom", fault(), needs=GPU), cause="ignore")
     assert causes(report) == {"v.symptom": []}
+
+
+@pytest.mark.parametrize(
+    ("built_in", "things", "status"),
+    [
+        (True, [], "skipped"),
+        (True, [Note("seen")], "skipped"),
+        (True, [Examined("gpu 1")], "passed"),
+        (True, [fault(kind=Caution)], "warned"),
+        (False, [], "passed"),
+    ],
+)
+def test_a_built_in_check_passes_only_for_what_it_examined(built_in, things, status):
+    outcome = observe(Check("v.a", "v", list, CheckOptions(), built_in=built_in), lambda: iter(things))
+    assert report_of(outcome).checks[0].status == status
+
+
+def test_under_strict_every_warning_is_a_cause_that_folds_nothing():
+    outcomes = [
+        said("lowered", fault(), breaks=GPU),
+        said("warning", fault(kind=Caution), breaks=GPU),
+        said("ignored", fault(kind=Caution)),
+        said("real", fault(), needs=GPU),
+    ]
+    report = Report(node="n", verdict="undecided")
+    conclude(report, outcomes, {"v.lowered": "warn", "v.ignored": "ignore"}, strict=True)
+    tuned = {cause.code: cause.tuned for cause in report.causes}
+    assert tuned == {"v.lowered": "warn -> fail", "v.warning": "warn -> fail", "v.real": ""}
+    assert (report.warnings, len(report.ignored)) == ([], 1)
+
+
+def test_finite_measurements_reach_the_report():
+    speed = Measurement("copy", 54.1, "GB/s", "gpu 1")
+    assert report_of(said("a", speed, Measurement("copy", float("nan")))).measurements == [speed]

@@ -3,6 +3,7 @@
 FUZZ_EXAMPLES=20000 makes a long run of them.
 """
 
+import argparse
 import contextlib
 import gzip
 import json
@@ -13,10 +14,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpuvalidate import Root, Unreadable, values
-from gpuvalidate.capture.file import read_capture
-from gpuvalidate.config import read_config
-from gpuvalidate.errors import UsageError
+from gpuvalidate import Root, Unreadable
+from gpuvalidate.capture.replay import open_replay
 from gpuvalidate.node import processes, system
 from gpuvalidate.node.containers import held_driver_files
 from gpuvalidate.node.facts import Facts
@@ -26,7 +25,9 @@ from gpuvalidate.node.kernel import log as kernel_log
 from gpuvalidate.node.kernel.module_files import module_on_disk
 from gpuvalidate.node.linking import elf, glibc, ldcache
 from gpuvalidate.node.linking.loader import Loader
-from gpuvalidate.reports.text import printable
+from gpuvalidate.options import Sources, table, values
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.process.text import printable
 from tests.support.command import run_main
 from tests.support.node import MULTIARCH, Node
 
@@ -125,7 +126,7 @@ def test_a_capture_opens_or_is_refused(shared_node, tmp_path, packed):
     def read(data):
         file.write_bytes(gzip.compress(data) if packed else data)
         with contextlib.suppress(UsageError):
-            assert isinstance(getattr(read_capture, "__wrapped__", read_capture)(str(file)).facts, dict)
+            assert isinstance(open_replay.__wrapped__(str(file)).facts, dict)
 
     read()
 
@@ -146,7 +147,7 @@ def test_a_config_reads_or_is_refused_by_name(tmp_path, name, sample):
     def read(data):
         file.write_bytes(data)
         try:
-            read_config(str(file))
+            Sources(argparse.Namespace(config=str(file)), {}).read(table.RUN)
         except UsageError as error:
             assert name in str(error)
 

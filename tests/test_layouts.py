@@ -5,35 +5,13 @@ import pytest
 from gpuvalidate.node.kernel.module_rules import LOCKDOWN, SECURE_BOOT
 from tests.support import elf
 from tests.support.node import B200, CONTAINERD_CONFIG, DRIVER_CONTAINER, MULTIARCH, RTX5090
-
-
-def move_modules(node, pattern, tree=""):
-    """Where `pattern`, such as extra/{}.ko.xz, puts nvidia.ko and the others. Their content is opaque."""
-    node.remove(f"/usr/lib/modules/{node.kernel}")
-    tree = f"{tree or '/usr/lib/modules'}/{node.kernel}"
-    files = [pattern.format(suffix) for suffix in ("", "-uvm", "-modeset")] if pattern else []
-    for file in files:
-        node.write(f"{tree}/{file}", "packed")
-    node.write(f"{tree}/modules.dep", "".join(f"{file}:\n" for file in files))
+from tests.support.platforms import gke, jetson, move_modules, real_bottlerocket, real_talos, real_talos_1_11, wsl2
 
 
 def without_containers(node):
     node.without_containerd()
     node.remove("/usr/bin/runc")
     node.without_toolkit()
-
-
-def without_gpus_on_the_bus(node, folder, marker):
-    """WSL2 and Jetson: no module in the usual sense, and libraries whose names hold no version."""
-    node.set(gpus=0, libdir=folder).system()
-    node.machine()
-    node.set(gpus=1).userspace()
-    for link in (node / folder).glob("*.so.[0-9]"):
-        link.resolve().rename(f"{link}.1")
-        node.link(f"{folder}/{link.name}", f"{link.name}.1")
-    node.write("/etc/ld.so.conf.d/nvidia.conf", f"{folder}\n")
-    node.ldconfig()
-    node.mknod(marker, 10, 127) if marker.startswith("/dev") else node.write(marker, "# R36 (release)\n")
 
 
 def ubuntu_dkms(node):
@@ -72,14 +50,6 @@ def runfile_without_containers(node):
     move_modules(node.healthy(), "kernel/drivers/video/nvidia{}.ko")
     node.program("/usr/bin/nvidia-uninstall")
     without_containers(node)
-
-
-def gke(node, system="cos"):
-    node.healthy(libdir="/home/kubernetes/bin/nvidia/lib64", bindir="/home/kubernetes/bin/nvidia/bin")
-    move_modules(node, "")
-    node.without_toolkit()
-    node.write(CONTAINERD_CONFIG, "version = 2\n")
-    node.os_release(system)
 
 
 def gke_on_ubuntu(node):
@@ -123,19 +93,6 @@ def nixos(node):
     without_containers(node)
     node.remove("/etc/ld.so.cache", "/usr/lib/modules")
     node.os_release("nixos")
-
-
-def wsl2(node):
-    node.bindir = "/usr/lib/wsl/lib"
-    without_gpus_on_the_bus(node, "/usr/lib/wsl/lib", "/dev/dxg")
-    node.pci("0000:30:00.0", 0x008E, vendor=0x1414)
-
-
-def jetson(node):
-    without_gpus_on_the_bus(node, "/usr/lib/aarch64-linux-gnu/nvidia", "/etc/nv_tegra_release")
-    node.remove("/usr/bin/nvidia-*")
-    node.pci("0000:01:00.0", 0x229E, 0x060400)  # a bridge of NVIDIA's
-    node.load("nvgpu")
 
 
 def driver_container(node):
@@ -203,6 +160,7 @@ def aarch64(node):
 LAYOUTS = [
     *(ubuntu_dkms, ubuntu_prebuilt_under_secure_boot, debian, rhel, runfile_without_containers, aarch64),
     *(gke, gke_on_ubuntu, bottlerocket, talos, flatcar, nixos, wsl2, jetson),
+    *(real_bottlerocket, real_talos, real_talos_1_11),
     *(driver_container, flatcar_driver_container, host_driver_under_the_operator),
     *(one_passed_through_one_excluded_and_a_display_card, passthrough_host, a_gpu_and_driver_of_the_future, blackwell),
 ]

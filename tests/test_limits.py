@@ -1,6 +1,7 @@
 """Each stated limit, under a cap on memory and time."""
 
 import gzip
+import json
 import os
 import resource
 
@@ -14,6 +15,8 @@ from gpuvalidate.node.programs import run
 from tests.support import elf
 from tests.support.command import run_installed
 from tests.support.node import CONTAINERD_CONFIG, MULTIARCH
+
+XID = "NVRM: Xid (PCI:0000:1a:00): 31"
 
 
 def capped():
@@ -36,6 +39,7 @@ def alias_bomb():
         ("/dev/kmsg", None, "more than 64 MiB"),
         (CONTAINERD_CONFIG, None, "larger than 4 MiB"),
         (CONTAINERD_CONFIG, "a = " + "[" * 100_000, "not valid TOML"),
+        (CONTAINERD_CONFIG, "a." * 100_000 + "a = 1", "a key has over 32 parts"),
         ("/etc/cdi/nvidia.yaml", alias_bomb(), "too many values"),
         ("/etc/cdi/nvidia.json", "[" * 1_000_000, "toolkit.cdi-spec-invalid"),
     ],
@@ -46,6 +50,23 @@ def test_a_file_past_its_limit_is_refused_under_a_cap(node, validate, path, cont
     os.truncate(node / path, 10 << 30) if content is None else node.write(path, content)
     outcome = validate(node, installed=True, preexec_fn=capped)
     assert said in outcome.text, outcome
+
+
+@pytest.mark.parametrize("path", ["/a" * 500_000, "/" + "a" * 1_000_000], ids=["deep", "one-name"])
+@pytest.mark.parametrize("where", ["cdi", "import", "ld.so.conf"])
+def test_a_huge_path_in_a_file_of_the_node_is_absent(node, validate, where, path):
+    node.healthy()
+    if where == "cdi":
+        edits = {"mounts": [{"hostPath": path, "containerPath": "/x"}], "deviceNodes": [{"path": "/dev/nvidia0"}]}
+        spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [{"name": "0", "containerEdits": edits}]}
+        node.write("/etc/cdi/nvidia.json", json.dumps(spec))
+    elif where == "import":
+        node.replace(CONTAINERD_CONFIG, "version = 2\n", f'version = 2\nimports = ["{path}/*.toml"]\n')
+    else:
+        node.append("/etc/ld.so.conf", f"{path}\ninclude {path}/*.conf\n")
+    outcome = validate(node, "--only", "toolkit,driver", installed=True, preexec_fn=capped)
+    assert (outcome.status, outcome.report["problems"]) == (0, [])
+    assert bool(outcome.warnings) == (where == "cdi")
 
 
 def test_too_many_links_are_refused_under_a_cap(node, validate):
@@ -75,14 +96,14 @@ def test_too_many_imports_are_refused_under_a_cap(node, validate):
 
 
 def test_what_is_only_cut_off_still_passes_under_a_cap(node, validate):
-    node.healthy().append("/dev/kmsg", "".join(f"6,{n},{n},-;NVRM: note {n}\n" for n in range(50_000)))
+    node.healthy().append("/dev/kmsg", "".join(f"6,{n},{n},-;{XID}, note {n}\n" for n in range(50_000)))
     for number in range(600):
         node.write(f"/etc/ld.so.conf.d/{number}.conf", f"include /etc/ld.so.conf.d/*.conf\n/opt/{number}\n")
     assert validate(node, installed=True, preexec_fn=capped).status == 0
 
     root = Root(str(node.root), Facts())
     messages = [message.text for message in kernel_messages(root)]
-    assert (len(messages), messages[0], messages[-1]) == (2000, "NVRM: note 0", "NVRM: note 49999")
+    assert messages == [f"{XID}, note 0", f"{XID}, note 49999"]
     assert len(configured_folders(root)) == 499
 
 

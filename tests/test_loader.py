@@ -7,10 +7,11 @@ import subprocess
 
 import pytest
 
-from gpuvalidate.node.facts import Facts
+from gpuvalidate.node.facts import Facts, Unreadable
+from gpuvalidate.node.libraries import driver_file
 from gpuvalidate.node.linking.elf import elf as summary
 from gpuvalidate.node.linking.glibc import glibc_release, system_interpreter
-from gpuvalidate.node.linking.ldcache import FLAGS, parse_cache
+from gpuvalidate.node.linking.ldcache import FLAGS, configured_folders, parse_cache
 from gpuvalidate.node.linking.loader import Loader
 from gpuvalidate.node.root import Root
 from tests.support import elf, parts
@@ -98,6 +99,41 @@ def test_default_folders_and_release_come_from_the_real_files(node, old):
     assert glibc_release(root, Loader(root).find("libc.so.6").path) == (
         "2.17" if old else os.confstr("CS_GNU_LIBC_VERSION")[6:]
     )
+
+
+@pytest.mark.parametrize(
+    ("folders", "cache"),
+    [
+        (["/usr/local/glibc/lib", "/usr/local/glibc/usr/lib"], "/usr/local/glibc/etc/ld.so.cache"),
+        (["/x86_64-bottlerocket-linux-gnu/sys-root/usr/lib"], "/etc/ld.so.cache"),
+    ],
+    ids=["talos", "bottlerocket"],
+)
+def test_a_loader_built_with_another_prefix(node, folders, cache):
+    compiled_in = "".join(f"{folder}/\\0" for folder in folders)
+    node.library(elf.LOADER, source=f'const char folders[] = "{compiled_in}", gap[64] = "", cache[] = "{cache}";')
+    system = system_interpreter(root_of(node))
+    assert (list(system.folders), system.cache) == (folders, cache)
+
+
+def test_a_path_too_long_to_open_is_never_looked_up(node):
+    node.system()
+    root, long = root_of(node), "/a" * 500_000
+    node.append("/etc/ld.so.conf", f"{long}\ninclude {long}\n")
+    loader = Loader(root, library_path=long, preload=long)
+    assert loader.find("libc.so.6").via == "default folder"
+    assert not loader.find(long)
+    assert not loader.load("/usr/bin/sh").failures
+    assert loader.load(long).failures
+    assert configured_folders(root) == [MULTIARCH]
+    assert not driver_file("/lib" + "a_nvidia" * 125_000)
+    assert not [label for label in root.facts.recorded() if label.startswith('["stat"') and long in label]
+
+
+def test_an_endless_library_path_is_refused(node):
+    node.system()
+    with pytest.raises(Unreadable, match="more than 2000 entries"):
+        Loader(root_of(node), ":".join(f"/{number}" for number in range(150_000))).find("libc.so.6")
 
 
 @pytest.mark.parametrize("form", ["old", "compat", "new"])

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from gpuvalidate.node.facts import Facts
-from gpuvalidate.node.kernel.module_files import SIGNATURE, installed_kernels, module_on_disk
+from gpuvalidate.node.kernel.modinfo import SIGNATURE
+from gpuvalidate.node.kernel.module_files import installed_kernels, module_on_disk
 from gpuvalidate.node.root import Root
 from tests.support import elf
 

@@ -1,21 +1,94 @@
 """Flags, variables and the config file."""
 
+import json
+import os
+import re
+
 import pytest
 
-from gpuvalidate import options, values
-from gpuvalidate.errors import UsageError
-from gpuvalidate.settings import Settings
+from gpuvalidate import options
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.commands.cluster import ClusterSettings
+from gpuvalidate.commands.watch import WatchSettings
+from gpuvalidate.options import table, values
+from gpuvalidate.options.option import field_of, flatten, variable_of
+from gpuvalidate.options.sources import misspelt_variables
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.startup.preparing import run_settings
 from tests.support.command import run_main
 
 
-def settings(*arguments, **environ):
+def sources(options_table, *arguments, **environ):
     parser = options.Parser("test", "")
-    options.add_run_options(parser)
-    return options.settings_from(parser.parse_args([str(word) for word in arguments]), environ)
+    parser.add_options(options_table)
+    return options.Sources(parser.parse_args([str(word) for word in arguments]), environ)
 
 
-def test_every_setting_is_an_option():
-    assert {key.replace("-", "_") for key in options.OPTIONS} == set(Settings.__struct_fields__)
+def settings(*arguments, **environ):
+    return run_settings(sources(table.RUN, *arguments, **environ))
+
+
+@pytest.mark.parametrize(
+    ("options_table", "struct"), [(table.RUN, Settings), (table.WATCH, WatchSettings), (table.CLUSTER, ClusterSettings)]
+)
+def test_every_setting_is_an_option(options_table, struct):
+    assert set(map(field_of, flatten(options_table))) == set(struct.__struct_fields__) - {"flags"}
+
+
+def test_a_run_knows_which_options_were_typed():
+    assert settings("--no-fix", "--expect-gpus=8", GPUVALIDATE_WAIT="1s").flags == ("expect-gpus", "fix")
+
+
+def test_one_config_serves_every_command(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("skip: cuda\ninterval: 5m\ntaint: true\nimage: x:1\nexpect-nodes: 2\n")
+    assert settings("--config", file).skip == ("cuda",)
+    assert sources(table.WATCH, "--config", file).read(table.WATCH) == {"interval": 300, "taint": True}
+    assert sources(table.CLUSTER, "--config", file, "--no-taint").read(table.CLUSTER) == {
+        "image": "x:1",
+        "expect_nodes": 2,
+        "taint": False,
+    }
+    assert run_main("list", "--config", file).status == 0
+    (report := tmp_path / "a.json").write_text(json.dumps({"schema": 1, "node": "a", "verdict": "pass"}))
+    merged = run_main("merge", report, "--config", file)
+    assert (merged.status, "not the 2 expected" in merged.text) == (1, True), merged
+
+
+def test_cluster_says_which_keys_the_nodes_do_not_get(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("image: x:1\nexpect-gpus: 8\nkubeconfig: /no/such\n")
+    warning = f"the nodes do not get these keys of {file}: expect-gpus;"
+    assert warning in run_main("cluster", "--config", file).log
+    assert warning not in run_main("cluster", "--config", file, "--config-map=nodes").log
+
+
+def test_a_wrong_value_for_another_command_is_left_to_it():
+    assert settings(GPUVALIDATE_INTERVAL="soon", GPUVALIDATE_WAIT="1s").wait == 1
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "said"),
+    [("TAINT", "true", "need --node-name"), ("INTERVAL", "soon", "GPUVALIDATE_INTERVAL: expected a duration")],
+)
+def test_watch_reads_its_variables(monkeypatch, variable, value, said):
+    monkeypatch.setenv(f"GPUVALIDATE_{variable}", value)
+    outcome = run_main("watch", "--listen=127.0.0.1:0")
+    assert (outcome.status, said in outcome.log) == (2, True), outcome
+
+
+def test_no_option_has_the_name_of_a_variable_that_kubernetes_sets_for_a_service():
+    of_a_service = re.compile(r"_(PORT(_\d+_\w+)?|SERVICE_HOST|SERVICE_PORT(_\w+)?)$")
+    assert [name for name in table.ALL_NAMES if of_a_service.search(variable_of(name))] == []
+    suffixes = ["PORT", "PORT_9405_TCP", "SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_METRICS", "WATCH_PORT"]
+    assert misspelt_variables({f"GPUVALIDATE_{suffix}": "tcp://10.0.0.1:9405" for suffix in suffixes}) == {}
+
+
+def test_a_config_may_be_a_pipe(tmp_path):
+    reader, writer = os.pipe()
+    os.write(writer, b"skip: [devchr]\n")
+    os.close(writer)
+    outcome = run_main("--config", f"/dev/fd/{reader}")
+    os.close(reader)
+    assert (outcome.status, "did you mean 'devchar'?" in outcome.log) == (2, True), outcome
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(tmp_path):
@@ -30,7 +103,15 @@ def test_a_misspelt_variable_is_noticed_but_a_services_is_not():
     environ = dict.fromkeys(
         ["GPUVALIDATE_EXPECT_GPU", "GPUVALIDATE_WAIT", "GPUVALIDATE_PORT", "GPUVALIDATE_IMAGE"], "1"
     )
-    assert options.misspelt_variables(environ) == {"GPUVALIDATE_EXPECT_GPU": "GPUVALIDATE_EXPECT_GPUS"}
+    assert misspelt_variables(environ) == {"GPUVALIDATE_EXPECT_GPU": "GPUVALIDATE_EXPECT_GPUS"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "seconds"),
+    [("", 600), ("--wait=1m", 660), ("--load-test=10m", 1260), ("--load-test=10m --timeout=5s", 5)],
+)
+def test_the_default_time_limit_leaves_room_for_the_wait_and_the_load_test(arguments, seconds):
+    assert settings(*arguments.split()).run_limit == seconds
 
 
 def test_lists_repeat_and_take_commas():
@@ -93,6 +174,7 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, form, named):
         ("c.yaml", "fix: true\nwait: soon\n", "c.yaml:2: wait: expected a duration"),
         ("c.yaml", "skip: cuda\nskip: glibc\n", "repeats a key"),
         ("c.yaml", "log-level: info\nlog_level: debug\n", "c.yaml:2: log-level is set twice"),
+        ("c.yaml", "findings:\n\ta.b: warn\n", "c.yaml:2: not valid YAML at line 2: a tab; indent with spaces"),
         ("c.yaml", "- skip\n", "c.yaml:1: expected option names"),
         ("c.yaml", "findings: {driver.shared-jale: warn}", "did you mean 'driver.shared-jail'?"),
         ("c.yaml", "skip: " + "[" * 5000, "nest"),
@@ -118,7 +200,7 @@ def test_a_broken_config_exits_2_and_says_where(tmp_path, name, content, said):
         ("-k (", "Wrong expression passed to '-k'"),
         ("lst", "did you mean 'list'?"),
         ("explain driver.stub-win", "did you mean 'driver.stub-wins'?"),
-        ("--host-root /no/such", "/no/such is not a folder"),
+        ("--host-root /no/such", "/no/such is not a directory"),
         ("--config /no/such.yaml", "cannot read the config /no/such.yaml"),
         ("--json /no/such/report.json", "cannot write /no/such/report.json"),
         ("--json - --junit-xml -", "both write to stdout"),

@@ -2,7 +2,10 @@
 
 import os
 import re
+import select
+import socket
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -12,22 +15,27 @@ from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.facts import Facts
 from gpuvalidate.node.libraries import CUDA, NVML, PTX_JIT
 from gpuvalidate.node.probes import cuda_calls
-from gpuvalidate.node.probes.cuda import cuda_survey, kernel_text
-from gpuvalidate.node.probes.nvml import nvml_survey, sysfs_address
+from gpuvalidate.node.probes.confinement import CAP_SYS_MODULE, forbid_module_loading
+from gpuvalidate.node.probes.cuda import kernel_text
+from gpuvalidate.node.probes.nvml import sysfs_address
 from gpuvalidate.node.probes.probe import library_to_probe
 from gpuvalidate.node.probes.scratch_dev import enter_scratch_dev
+from gpuvalidate.node.probes.surveys import cuda_survey, nvml_survey
 from gpuvalidate.node.root import Root
 from tests.support import parts
 from tests.support.inside import inside
 from tests.support.node import A100, H100, P4
 
 HAS_GPU = os.path.exists("/dev/nvidiactl") and os.path.exists("/proc/driver/nvidia/version")
+THE_HOST, A_POD = "pid:[4026531836]", "pid:[4026532900]"
 OPTIONAL_NVML = {  # newer than a supported driver: its absence only leaves a fact unknown
     "nvmlDeviceGetSramEccErrorStatus",
     "nvmlDeviceGetComputeRunningProcesses_v3",
     "nvmlDeviceGetCurrentClocksEventReasons",
     "nvmlDeviceGetGpuFabricInfo",
+    "nvmlDeviceGetGpuFabricInfoV",
     "nvmlDeviceGetMemoryInfo_v2",
+    "nvmlSystemGetConfComputeState",
 }
 
 
@@ -49,11 +57,115 @@ def exported(library):
 @pytest.mark.parametrize("work", [{"processes": {1: 2}}, {"used_mib": {1: 900}}])
 def test_a_busy_gpu_gets_no_context(node, validate, trace, work):
     node.healthy(gpus=6).nvml(**work)
+    node.link("/proc/self/ns/pid", A_POD)
     node.cuda(trace=trace)
     outcome = validate(node, "--only", "cuda")
     assert (outcome.status, outcome.report["inventory"]["workload"]) == (0, {"tested": 5, "busy": 1})
     assert contexts(trace) == [0, 2, 3, 4, 5]
+    assert outcome.report["inventory"]["workload_uuids"] == [node.uuid(index) for index in contexts(trace)]
+    assert outcome.check("cuda.kernel")["subjects"] == [f"gpu {node.addresses[index]}" for index in contexts(trace)]
     assert validate(node, "--only", "cuda", "--require-workload").status == 3
+
+
+@pytest.mark.parametrize(("namespace", "status"), [(THE_HOST, 1), (A_POD, 0)])
+def test_memory_is_work_only_where_a_process_could_be_hidden(node, validate, namespace, status):
+    node.healthy(gpus=1).nvml(used_mib=400, graphics_processes=1)
+    node.cuda(wrong_result=1)
+    node.link("/proc/self/ns/pid", namespace)
+    assert validate(node, "--only", "cuda").status == status
+
+
+@pytest.mark.parametrize(
+    ("memory", "status", "tested"),
+    [({}, 0, [0, 1]), ({"used_mib": {1: 900}}, 0, [0]), ({"nvmlDeviceGetMemoryInfo_v2": {1: 3}}, 3, [0])],
+)
+def test_without_a_process_count_memory_decides(node, validate, trace, memory, status, tested):
+    node.healthy().nvml(nvmlDeviceGetComputeRunningProcesses_v3=999, **memory)
+    node.cuda(trace=trace)
+    assert (validate(node, "--only", "cuda").status, contexts(trace)) == (status, tested)
+
+
+def test_driver_470_says_invalid_device_for_an_exclusive_gpu_in_use(node, validate):
+    node.healthy(version="470.256.02").nvml(compute_mode=3)
+    node.cuda(cuDevicePrimaryCtxRetain={0: 101})
+    outcome = validate(node, "--only", "cuda")
+    assert (outcome.status, outcome.report["inventory"]["workload"]) == (0, {"tested": 1, "busy": 1})
+
+
+def test_a_kernel_that_did_not_run_examined_nothing(node, validate):
+    node.healthy().cuda(cuModuleLoadData={0: 218})
+    outcome = validate(node, "--only", "cuda.kernel")
+    assert outcome.report["inventory"]["workload_uuids"] == [node.uuid(1)]
+    assert outcome.check("cuda.kernel")["subjects"] == ["gpu 0000:28:00.0"]
+
+
+def test_a_required_workload_is_undecided_with_every_gpu_passed_through(node, validate):
+    node.installed()
+    for address in node.addresses:
+        node.bind(address, "vfio-pci")
+    outcome = validate(node, "--only", "cuda", "--require-workload")
+    assert (outcome.status, outcome.check("cuda.kernel")["status"]) == (3, "error"), outcome
+
+
+def test_the_time_limit_is_for_each_call(node):
+    node.healthy(gpus=12).nvml(nvmlDeviceGetUUID="sleep 200")
+    root = Root(str(node.root), Facts(), time_limit=2)
+    nvml = nvml_survey(root, library_to_probe(root, Driver(root), NVML, False))
+    assert (nvml.failure, len(nvml.working)) == (None, 12)
+
+
+def test_the_start_is_timed(node):
+    node.healthy().nvml(init="sleep 1000")
+    root = Root(str(node.root), Facts())
+    assert nvml_survey(root, library_to_probe(root, Driver(root), NVML, False)).start_seconds >= 1
+
+
+@pytest.mark.parametrize(("call", "heals"), [("init", True), ("nvmlDeviceGetUUID", False)])
+def test_only_a_slow_start_is_worth_waiting_for(node, validate, call, heals):
+    node.healthy().nvml(**{call: "hang"})
+    outcome = validate(node, "--only", "driver.nvml", "--probe-timeout", "1s")
+    assert outcome.finding("driver.nvml-hang")["heals"] is heals
+
+
+@pytest.mark.parametrize("daemon", [False, True])
+def test_a_confidential_machine_is_probed_only_under_nvidia_persistenced(node, validate, trace, daemon):
+    node.healthy(model=H100).nvml(trace=trace)
+    node.mknod("/dev/tdx_guest", 10, 122)
+    if daemon:
+        node.process(700, "nvidia-persistenced", uid=114)
+    outcome = validate(node, "--only", "driver.nvml,cuda")
+    assert (outcome.status, bool(trace.read_text())) == ((0, True) if daemon else (3, False)), outcome
+
+
+def test_no_program_that_a_probe_runs_may_load_a_module():
+    def capabilities_of_a_program():
+        forbid_module_loading()
+        return subprocess.check_output([parts.program("cat"), "/proc/self/status"], text=True)
+
+    status = Child(capabilities_of_a_program, 10).result(str)
+    assert not int(re.search(r"CapPrm:\s*(\w+)", status)[1], 16) >> CAP_SYS_MODULE & 1
+    assert re.search(r"NoNewPrivs:\s*1", status)
+
+
+def test_a_node_is_tested_beside_an_mps_daemon(node, validate):
+    node.healthy().cuda(mps_daemon_waits=1)
+    outcome = validate(node, "--only", "cuda", "--probe-timeout", "10s")
+    assert (outcome.status, outcome.report["inventory"]["workload"]["tested"]) == (0, 2)
+
+
+@pytest.mark.parametrize("container", [False, True])
+def test_the_real_libcuda_calls_the_mps_daemon_only_from_a_container(node, monkeypatch, container):
+    if os.geteuid() == 0 and not Child(lambda: enter_scratch_dev({}), 10).result(bool):
+        pytest.skip("root without a private /dev: the libraries would make device files here")
+    node.system()
+    node.real_userspace(535)
+    root = Root(str(node.root), Facts(), time_limit=3)
+    with tempfile.TemporaryDirectory() as pipes, socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as daemon:
+        daemon.bind(f"{pipes}/control")
+        daemon.listen()
+        monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", pipes)
+        cuda_survey(root, library_to_probe(root, Driver(root), CUDA, container, PTX_JIT), "")
+        assert bool(select.select([daemon], [], [], 0)[0]) is container
 
 
 def test_a_container_tests_a_time_sliced_gpu_unless_it_is_full(node, validate):

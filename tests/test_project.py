@@ -5,7 +5,7 @@ import re
 import runpy
 from pathlib import Path
 
-import pytest
+import tomli
 
 import gpuvalidate
 from gpuvalidate.options import OPTIONS
@@ -25,18 +25,10 @@ def imports(*folders):
                 yield from ((file, statement.module, alias.name) for alias in statement.names)
 
 
-def test_validators_use_only_the_public_names_and_the_fact_readers():
+def test_validators_take_only_public_names_from_the_top_of_the_package():
     for file, module, name in imports("plugins", "suites"):
         if module == "gpuvalidate":
             assert name in gpuvalidate.__all__, file
-        elif module.startswith("gpuvalidate."):
-            assert module.split(".")[1] in ("node", "cluster", "advice"), file
-
-
-def test_nothing_imports_a_plugin_or_a_suite():
-    assert not [
-        file for file, module, _ in imports("gpuvalidate") if re.match(r"gpuvalidate\.(plugins|suites)", module)
-    ]
 
 
 def test_facts_know_neither_pytest_nor_verdicts():
@@ -44,8 +36,8 @@ def test_facts_know_neither_pytest_nor_verdicts():
         assert name in ("gpu_subject", "SOME_GPU") or module not in (
             "pytest",
             "gpuvalidate",
-            "gpuvalidate.findings",
-            "gpuvalidate.report",
+            "gpuvalidate.api.findings",
+            "gpuvalidate.results.report",
         ), file
 
 
@@ -59,6 +51,17 @@ def test_every_code_has_a_node_that_raises_it_and_a_twin_that_does_not():
     assert set(Catalog(gpuvalidate.Settings()).codes) == codes_with_twins()
 
 
+def test_every_code_has_an_action():
+    assert [name for name, code in Catalog(gpuvalidate.Settings()).codes.items() if not code.action] == []
+
+
+def test_the_wheel_lists_every_package():
+    listed = tomli.loads((TOP / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    markers = [file for top in ("gpuvalidate", "plugins", "suites") for file in (TOP / top).rglob("__init__.py")]
+    found = {".".join(file.parent.relative_to(TOP).parts) for file in markers}
+    assert {name.removeprefix("gpuvalidate.") for name in listed} == {n.removeprefix("gpuvalidate.") for n in found}
+
+
 def test_the_generated_page_is_current():
     page = runpy.run_path(str(TOP / "scripts/make_docs.py"))["findings_page"]()
     assert (TOP / "docs/findings.md").read_text() == page, "run python scripts/make_docs.py"
@@ -70,11 +73,7 @@ def test_the_manual_has_every_option():
 
 
 def test_the_readme_shows_real_output():
-    shown = re.search(r"```text\n(.*?)```", (TOP / "README.md").read_text(), re.DOTALL)[1]
-    assert " ".join(shown.split()) in " ".join(run_main("demo").text.split())
-
-
-@pytest.mark.parametrize("page", [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    demo, replay = re.findall(r"```text\n(.*?)```", (TOP / "README.md").read_text(), re.DOTALL)
+    sample = str(TOP / "tests/capture/samples/gpu-7.txt")
+    assert " ".join(demo.split()) in " ".join(run_main("demo").text.split())
+    assert " ".join(replay.split()) in " ".join(run_main("--replay", sample).text.split())

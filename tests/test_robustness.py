@@ -7,12 +7,13 @@ import random
 import resource
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.command import COMMAND, run_installed, run_main
+from tests.support.command import COMMAND, run_installed, run_main, validate
 
 
 def strays(node):
@@ -70,7 +71,7 @@ def test_a_killed_run_leaves_no_child(node):
 
 
 @pytest.mark.parametrize(("healthy", "status"), [(True, 3), (False, 1)])
-def test_a_full_disk_keeps_the_old_report_whole_and_never_passes(node, tmp_path, healthy, status):
+def test_a_full_disk_empties_the_old_report_and_never_passes(node, tmp_path, healthy, status):
     node.healthy() if healthy else node.installed()
     (folder := tmp_path / "out").mkdir()
     (file := folder / "report.json").write_text("old")
@@ -84,7 +85,7 @@ def test_a_full_disk_keeps_the_old_report_whole_and_never_passes(node, tmp_path,
     )
     assert outcome.status == status
     assert f"cannot write {file}" in outcome.log
-    assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("report.json", "old")]
+    assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("report.json", "")]
 
 
 @pytest.mark.parametrize(("more", "status"), [([], 0), (["--json=-"], 3), (["--log-level=debug"], 0)])
@@ -110,6 +111,21 @@ def test_a_config_that_never_opens_yields_to_sigterm(node, tmp_path):
     with start(node, "--config", fifo) as process, open(fifo, "w"):
         process.terminate()
         assert process.wait(20) == 3
+
+
+SIGNAL_THAT_WAKES_NOBODY = """
+import os, signal, threading
+from gpuvalidate.process import signals
+reader, writer = os.pipe()
+with signals.deferred(), signals.bounded("reading", seconds=600):
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGTERM]).start()
+    os.read(reader, 1)
+"""
+
+
+def test_a_hang_yields_to_a_sigterm_whose_handler_cannot_run():
+    done = subprocess.run([sys.executable, "-c", SIGNAL_THAT_WAKES_NOBODY], capture_output=True, text=True, timeout=20)
+    assert (done.returncode, done.stderr) == (3, "gpuvalidate: gave up reading: no answer\n")
 
 
 def test_two_runs_at_once_share_a_report_and_a_repair(node, tmp_path):
@@ -144,7 +160,7 @@ def test_a_named_folder_on_a_dead_mount_does_not_stop_the_run(node, validate, mo
 
     for name in ("stat", "readlink"):
         monkeypatch.setattr(os, name, dead(getattr(os, name)))
-    monkeypatch.setattr("gpuvalidate.options.FOLDER_SECONDS", 0.5)
+    monkeypatch.setattr("gpuvalidate.options.machine.DIRECTORY_SECONDS", 0.5)
     outcome = validate(node, "--container-root", inner.root, "--probe-timeout", "1s", "--only", "driver")
     monkeypatch.undo()
     assert (outcome.status, f"cannot read {inner.root}" in outcome.report["problems"][0]) == (3, True), outcome
@@ -174,3 +190,10 @@ def test_a_report_to_a_standard_stream_is_added_to_its_log(node, tmp_path, strea
         pass
     earlier, _, report = file.read_text().partition("\n")
     assert (earlier, json.loads(report)["verdict"]) == ("earlier", "pass")
+
+
+def test_a_broken_pytest_is_named(node, tmp_path):
+    (tmp_path / "pytest.py").write_text("raise ImportError('No module named pluggy')")
+    outcome = validate(node.healthy(), installed=True, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert outcome.status == 3
+    assert "not installed whole: No module named pluggy" in outcome.text

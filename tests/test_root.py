@@ -9,7 +9,7 @@ import pytest
 
 from gpuvalidate import Root, Unreadable
 from gpuvalidate.node.facts import Facts
-from gpuvalidate.node.programs import banner, run
+from gpuvalidate.node.programs import ProgramBroken, ProgramFailed, banner, run
 
 
 @pytest.fixture
@@ -59,14 +59,39 @@ def test_programs_run_with_the_nodes_own_libc(node, root):
         banner(root, "/usr/bin/new")
 
 
+def test_a_program_that_hangs_gives_no_answer(node, root):
+    node.system()
+    node.program("/usr/bin/x", status="hang")
+    with pytest.raises(Unreadable, match="no answer in 1 s"):
+        banner(root, "/usr/bin/x")
+
+
 @pytest.mark.parametrize(
-    ("behaviour", "said"), [({"status": "hang"}, "no answer in 1 s"), ({"mode": 0o777}, "another user")]
+    ("behaviour", "kind", "said"),
+    [
+        ({"mode": 0o777}, Unreadable, "another user can change it"),
+        ({"banner": ""}, Unreadable, "prints nothing"),
+        ({"status": 2}, ProgramFailed, "ended with exit status 2"),
+        ({"status": "crash"}, ProgramBroken, "crashed: killed by SIG"),
+    ],
 )
-def test_programs_that_give_no_answer(node, root, behaviour, said):
+def test_a_program_without_an_answer_says_why_also_in_a_replay(node, behaviour, kind, said):
     node.system()
     node.program("/usr/bin/x", **behaviour)
-    with pytest.raises(Unreadable, match=said):
-        banner(root, "/usr/bin/x")
+    live = Root(str(node.root), Facts())
+    with pytest.raises(Unreadable, match=said) as first:
+        banner(live, "/usr/bin/x")
+    with pytest.raises(Unreadable, match=said) as replayed:
+        banner(Root("/nowhere", Facts(live.facts.recorded())), "/usr/bin/x")
+    assert first.type is replayed.type is kind
+
+
+@pytest.mark.parametrize(("content", "said"), [("", "is an empty file"), ("<html>Not found</html>", "not a program")])
+def test_a_file_that_is_no_program_is_broken(tmp_path, content, said):
+    (tmp_path / "x").write_text(content)
+    (tmp_path / "x").chmod(0o755)
+    with pytest.raises(ProgramBroken, match=said):
+        banner(Root("/", Facts()), str(tmp_path / "x"))
 
 
 def test_a_program_that_hangs_is_gone_after_its_deadline(tmp_path):
@@ -85,3 +110,15 @@ def test_nothing_runs_in_an_untrusted_root(node):
     node.system()
     with pytest.raises(Unreadable):
         banner(Root(str(node.root), Facts(), trusted=False), "/usr/bin/sh")
+
+
+def test_a_fingerprint_follows_a_pattern_and_the_content_of_sysfs(tmp_path):
+    state = tmp_path / "sys/class/infiniband/mlx5_0/state"
+    state.parent.mkdir(parents=True)
+
+    def fingerprint_with(text):
+        state.write_text(text)
+        os.utime(state, (0, 0))  # in sysfs, neither the time nor the size tells of a change
+        return Root(str(tmp_path), Facts()).fingerprint("/sys/class/infiniband/*/state")
+
+    assert fingerprint_with("1: DOWN") == fingerprint_with("1: DOWN") != fingerprint_with("2: INIT")

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.command import COMMAND, run_installed, run_main
 from tests.support.node import MULTIARCH
+from tests.support.sites import validator_directory
 
 
 def ran(outcome):
@@ -230,7 +231,37 @@ def test_a_terminal_gets_colour_and_a_clock(node):
     assert "\x1b[1;31mFAIL" in shown
 
 
+def test_list_and_explain_show_actions(tmp_path):
+    text = "WORN = Code('acme.worn', 'It is worn.', 'reboot')\n@check()\ndef wear():\n    yield Note()\n"
+    directory = validator_directory(tmp_path, checks=text)
+    assert run_main("list", *directory, "--only=acme").text.split()[-2:] == ["reboot", "acme.worn"]
+    assert run_main("explain", "[acme.worn,", *directory).text == "acme.worn\n  It is worn.\n  action: reboot\n"
+
+
 def test_list_and_explain():
     assert "driver.version-mismatch" in run_main("list").text
     assert "driver." not in run_main("list", "--only", "glibc").text
     assert "exits 12" in run_main("explain", "driver.empty-library-wins").text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"), [("-k fine", False), ("-k fine --load-test 1s", True), ("--only acme", True)]
+)
+def test_a_validator_that_needs_an_option_is_absent_without_it(node, validate, tmp_path, arguments, shown):
+    text = "validator = Validator(enabled_by='load-test')\n@check()\ndef fine():\n    yield Measurement('a', 1, 's')\n"
+    outcome = validate(node.healthy(gpus=1), *validator_directory(tmp_path, checks=text), *arguments.split())
+    assert ("acme" in outcome.text) == shown, outcome
+    assert ({"name": "a", "value": 1, "unit": "s", "subject": "node"} in outcome.report["measurements"]) == shown
+
+
+def test_a_wait_also_waits_for_a_warning_that_time_heals(node, validate, tmp_path):
+    text = f"""
+        validator = Validator(watches=["/up"])
+        @check()
+        def port(node):
+            if not node.stat("/up"):
+                open("{node.root}/up", "w").close()
+                yield Caution("Still starting", [], "Wait", heals=True, action="wait")
+    """
+    outcome = validate(node.healthy(gpus=1), *validator_directory(tmp_path, checks=text), "--only=acme", "--wait=1m")
+    assert (outcome.status, outcome.warnings) == (0, []), outcome

@@ -2,13 +2,12 @@
 
 import ctypes
 import os
-import random
 import re
 import select
-import shutil
 
 import pytest
 
+from tests.support.damages import DAMAGES, UNREADABLE, inflict, modes_enforced
 from tests.support.node import OPERATOR_TOOLKIT
 
 pytestmark = pytest.mark.e2e
@@ -19,8 +18,8 @@ ARGUMENTS = ("--probe-timeout", "10s", "--timeout", "60s")
 ONLY_FOR_WORDING = r"/etc/(os-release|hostname)|/proc/sys/kernel/(hostname|osrelease)|/proc/\d+/environ"
 # These are judged as the loader or the engine would judge them, and nothing on these nodes needs them.
 NOT_NEEDED = r"/lib(m|rt|pthread)\.so\.\d|/nvidia-ctk(\.real)?|/etc/cdi/nvidia\.json"
-UNREADABLE = ("directory", "fifo", "loop", "forbidden", "huge")
-DAMAGES = ("missing", "empty", "garbage", "escape", *UNREADABLE)
+# Without it every kernel message counts as recent, and these nodes have no errors whose rate could be judged.
+UPTIME = "/proc/uptime"
 IN_OPEN = 0x20
 
 
@@ -41,47 +40,13 @@ def files_read(node, validate):
     return sorted(path for path in paths if path.startswith(f"{node.root}/") and os.path.isfile(path))
 
 
-def inflict(damage, path, aside):
-    """The sound file lies at `aside`, outside the root."""
-    if damage in ("empty", "garbage", "huge", "forbidden"):
-        shutil.copy(aside, path)
-    match damage:
-        case "empty":
-            os.truncate(path, 0)
-        case "garbage":
-            with open(path, "wb") as file:
-                file.write(random.Random(0).randbytes(3000))
-        case "huge":
-            os.truncate(path, 0)
-            os.truncate(path, 10 << 30)
-        case "forbidden":
-            os.chmod(path, 0)
-        case "directory":
-            os.mkdir(path)
-        case "fifo":
-            os.mkfifo(path)
-        case "loop":
-            os.symlink(os.path.basename(path), path)
-        case "escape":
-            os.symlink("../" * 40 + str(aside), path)
-
-
-def without_override(node, validate):
-    """Root reads a file of mode 000 unless it gives up two capabilities."""
-    if os.geteuid():
-        return validate(node, *ARGUMENTS)
-    libc = ctypes.CDLL(None)
-    drop = lambda: [libc.prctl(24, capability) for capability in (1, 2)]  # noqa: E731  PR_CAPBSET_DROP
-    return validate(node, *ARGUMENTS, installed=True, preexec_fn=drop)
-
-
 def wrong_with(outcome, damage, path):
     if outcome.status not in (0, 1, 3) or not outcome.report:
         return f"exit status {outcome.status}"
     if re.search("Traceback|itself failed|internal error|no answer in|timeout", outcome.text + outcome.log):
         return "crashed or hung"
     admitted = outcome.warnings or any(check["unchecked"] for check in outcome.report["checks"])
-    excused = ONLY_FOR_WORDING + (f"|{NOT_NEEDED}" if damage != "loop" else "")
+    excused = f"{ONLY_FOR_WORDING}|{UPTIME}" + (f"|{NOT_NEEDED}" if damage != "loop" else "")
     if damage in UNREADABLE and not outcome.status and not admitted and not re.search(f"({excused})$", path):
         return "passed without a word"
     return None
@@ -98,7 +63,8 @@ def test_no_damage_crashes_hangs_escapes_or_passes_silently(node, validate, tmp_
         inflict(damage, path, aside)
         opened = libc.inotify_init()
         assert libc.inotify_add_watch(opened, bytes(aside), IN_OPEN) > 0
-        outcome = without_override(node, validate) if damage == "forbidden" else validate(node, *ARGUMENTS)
+        with modes_enforced():
+            outcome = validate(node, *ARGUMENTS)
         problem = (
             "read outside the root" if select.select([opened], [], [], 0)[0] else wrong_with(outcome, damage, path)
         )

@@ -1,28 +1,23 @@
 #!/bin/sh
-# Slurm prolog: test the GPUs of the job that is about to start. In slurm.conf:
+# Test the GPUs of the job that is about to start, and drain the node if one is broken. In slurm.conf:
 #   Prolog=/etc/slurm/prolog.sh
 #   PrologFlags=Alloc
+#   SchedulerParameters=nohold_on_prolog_fail
 
-# Slurm gives a prolog no PATH.
+[ -n "${SLURM_JOB_GPUS-}${CUDA_VISIBLE_DEVICES-}" ] || exit 0
+
+# Slurm gives this script no PATH, and none of your variables.
 PATH=/opt/gpuvalidate/bin:/usr/local/bin:/usr/bin:/bin
 export PATH
+[ ! -f /etc/gpuvalidate/config.yaml ] || export GPUVALIDATE_CONFIG=/etc/gpuvalidate/config.yaml
 
-# MIG instances are named only in CUDA_VISIBLE_DEVICES.
-case ${CUDA_VISIBLE_DEVICES-} in
-GPU-* | MIG-*) gpus=$CUDA_VISIBLE_DEVICES ;;
-*) gpus=${SLURM_JOB_GPUS-} ;;
-esac
-[ -n "$gpus" ] || exit 0
-unset CUDA_VISIBLE_DEVICES
-
-message=$(gpuvalidate --format=npd --scope=node --gpus="$gpus" --skip=device-plugin --probe-timeout=20s --timeout=50s)
+said=$(gpuvalidate slurm prolog --state-dir=/var/lib/gpuvalidate --probe-timeout=20s --timeout=50s 2>&1)
 status=$?
+[ -z "$said" ] || printf 'job %s: %s\n' "${SLURM_JOB_ID-}" "$said" | logger -t gpuvalidate
 
-# Slurm drains the node on any status but 0, so pass on only a cause: status 1, with its message.
+# Slurm drains the node on any status but 0, so pass on only a cause: status 1, with its line.
 # A config typo (2), an undecided run (3) or a broken installation would otherwise drain every node.
-if [ "$status" = 1 ] && [ -n "$message" ]; then
-    scontrol update NodeName="$SLURMD_NODENAME" State=DRAIN Reason="gpuvalidate: $message"
-    exit 1
-fi
-[ "$status" = 0 ] || logger -t gpuvalidate "job ${SLURM_JOB_ID-} starts unchecked: status $status $message"
+case $status:$said in
+1:*"FAIL "*) exit 1 ;;
+esac
 exit 0

@@ -1,60 +1,58 @@
-"""What to type to install the toolkit, or to make an engine use it."""
+"""What to type to install the container toolkit, or to change its config."""
 
 import shlex
 
-from gpuvalidate.node.engines.containerd import BUNDLES, CONFIG, config_to_edit
-from gpuvalidate.node.engines.engine import Engine
-from gpuvalidate.node.engines.toolkit import Toolkit
+from gpuvalidate.advice.packages import install_command, package_manager
+from gpuvalidate.advice.platforms import platform_fix
+from gpuvalidate.node.engines.gpu_operator import operator_runs
+from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import distribution, host_name
+from gpuvalidate.node.system import host_name, known_distribution
 
-PACKAGES = "nvidia-container-toolkit nvidia-container-toolkit-base libnvidia-container-tools libnvidia-container1"
-INSTALL = {
-    "ubuntu": f"apt-get install --reinstall {PACKAGES}",
-    "debian": f"apt-get install --reinstall {PACKAGES}",
-    "rhel": f"yum install {PACKAGES} && yum reinstall {PACKAGES}",
-    "suse": f"zypper install --force {PACKAGES}",
-    "arch": "pacman -S nvidia-container-toolkit libnvidia-container",
-    "image": "Drain the node and replace it with a current GPU image: the toolkit comes with the image",
-}
+TOOLKIT = "the NVIDIA Container Toolkit"
 TOOLKIT_POD = "nvidia-container-toolkit-daemonset"
+PACKAGES = (
+    "nvidia-container-toolkit",
+    "nvidia-container-toolkit-base",
+    "libnvidia-container-tools",
+    "libnvidia-container1",
+)
+ARCH_PACKAGES = ("nvidia-container-toolkit", "libnvidia-container")
 
 
 def recreate_pod(node: Root, app: str) -> str:
-    return f"kubectl delete pod -A -l app={app} --field-selector {shlex.quote(f'spec.nodeName={host_name(node)}')}"
+    """The command that deletes this node's pod of a DaemonSet, which then starts a new one."""
+    selector = shlex.quote(f"spec.nodeName={recorded_or('NODE', host_name, node)}")
+    return f"kubectl delete pod -A -l app={app} --field-selector {selector}"
 
 
 def install_toolkit(node: Root, from_operator: bool = False) -> str:
-    if from_operator:
-        return f"Have the GPU Operator install the toolkit again: {recreate_pod(node, TOOLKIT_POD)}"
-    return INSTALL.get(distribution(node).family, "Install the current NVIDIA Container Toolkit")
+    """A whole fix that installs the toolkit, or restores its files."""
+    if not from_operator:
+        return _install_on_host(node)
+    again = f"the GPU Operator install the toolkit again: {recreate_pod(node, TOOLKIT_POD)}"
+    if operator_runs(node):
+        return f"Have {again}"
+    return (
+        f"No pod of the GPU Operator runs here. If it still manages this node, have {again}."
+        f" If it was removed, point the engine's nvidia runtime at the host's own toolkit: {_install_on_host(node)}"
+    )
 
 
-def restart(engine: Engine) -> str:
-    """The end of a fix."""
-    if not engine.restart:
-        return ""
-    stops_containers = engine.pid and (engine.name == "Docker" or engine.flavour in ("microk8s", "k0s"))
-    return f"; then drain the node and run: {engine.restart}" if stops_containers else f"; then run: {engine.restart}"
+def _install_on_host(node: Root) -> str:
+    """Return the fix that installs the toolkit on the host itself."""
+    if known_distribution(node).id == "flatcar":  # its driver installer brings no toolkit
+        return f"Have the NVIDIA GPU Operator install {TOOLKIT}, or add it as a systemd-sysext image"
+    if package_manager(node) == "pacman":
+        return f"{install_command(node, ARCH_PACKAGES)}"
+    if command := install_command(node, PACKAGES, reinstall=True):
+        return f"With NVIDIA's container toolkit repository set up, run: {command}"
+    if known_distribution(node).family == "image" and (fix := platform_fix(node, TOOLKIT)):
+        return fix
+    return f"Install {TOOLKIT}"
 
 
-def register_runtime(node: Root, engine: Engine, toolkit: Toolkit | None) -> str:
-    if toolkit and toolkit.from_operator:
-        pod = recreate_pod(node, TOOLKIT_POD)
-        if bundle := BUNDLES.get(engine.flavour):
-            variables = f"CONTAINERD_CONFIG={config_to_edit(engine)} and CONTAINERD_SOCKET={bundle.socket}"
-            return f"Set {variables} in the GPU Operator's toolkit.env, then: {pod}"
-        return f"Have the GPU Operator configure {engine.name} again: {pod}"
-    if engine.flavour in ("k3s", "rke2"):
-        return f"Put nvidia-container-runtime on the PATH of {engine.flavour}, which adds it at start{restart(engine)}"
-    if engine.name == "Podman":
-        return f"Correct the runtime in {engine.config}, or remove it and use --device nvidia.com/gpu=all"
-    name, file = engine.name.lower().replace("-", ""), config_to_edit(engine)
-    usual = engine.name == "CRI-O" or file in (CONFIG, "/etc/docker/daemon.json")
-    where = "" if usual else f" --config={shlex.quote(file)}"
-    return f"nvidia-ctk runtime configure --runtime={name}{where}{restart(engine)}"
-
-
-def set_option(config: str, assignment: str) -> str:
-    """New containers see it at once."""
-    return f"nvidia-ctk config --in-place --config-file={shlex.quote(config)} --set {shlex.quote(assignment)}"
+def set_options(config: str, *assignments: str) -> str:
+    """The command that changes the toolkit's config. New containers see the change at once."""
+    settings = " ".join(f"--set {shlex.quote(assignment)}" for assignment in assignments)
+    return f"nvidia-ctk config --in-place --config-file={shlex.quote(config)} {settings}"

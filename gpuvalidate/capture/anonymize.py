@@ -1,100 +1,117 @@
-"""Replace a capture's host names, UUIDs and serial numbers, each with the same stand-in wherever it occurs."""
+"""Replace a capture's host names, UUIDs, serial numbers, GUIDs and MAC addresses, each always with one stand-in."""
 
 import hashlib
 import json
-import logging
-import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
-from gpuvalidate.capture.file import Capture, pack, replay_options
+from gpuvalidate.capture.file import Capture
+from gpuvalidate.capture.hardware_addresses import hardware_addresses
 from gpuvalidate.node.facts import split_label
-from gpuvalidate.report import Report
-from gpuvalidate.run.supervisor import Supervisor
-from gpuvalidate.settings import Settings
-
-log = logging.getLogger(__name__)
+from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
+from gpuvalidate.node.kernel.log_filter import Message
+from gpuvalidate.node.system import host_name
 
 NODE = "anonymous-node"
 UUID = re.compile(r"[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}", re.IGNORECASE)
 # CUDA_VISIBLE_DEVICES and --gpus take the start of a UUID too.
 UUID_OR_START = re.compile(rf"{UUID.pattern}|(?:(?<=GPU-)|(?<=MIG-))[0-9a-f][0-9a-f-]*\b", re.IGNORECASE)
 SERIAL = re.compile(r"serial(?:[ _]?(?:number|num|no))?[:= ]+([0-9A-Z]*[0-9][0-9A-Z]{5,})\b", re.IGNORECASE)
+HOST = r"[\w-]{1,63}(?:\.[\w-]{1,63}){1,9}"
 OTHER_HOSTS = (
     re.compile(r"\bhttps?://(?!(?:[\w-]+\.)*(?:nvidia\.com|github\.com)\b)([\w.-]+)"),
     re.compile(r"\bhost='([\w.-]+)'"),  # as urllib3 names the API server
-    re.compile(r"^([\w-]+(?:\.[\w-]+)+)(?::\d+)?/[\w./-]+[:@]\S+$"),  # an image's registry
+    re.compile(rf"^({HOST})(?::\d+)?/[\w./-]+[:@]\S+$"),  # the registry of an image with a tag
 )
+# Without a tag, an image looks like a label or a resource, such as nvidia.com/gpu. So this is only for known images.
+# As container engines have it, the first part is a registry if it has a dot or a port.
+REGISTRY = re.compile(rf"^({HOST}|[\w-]+(?=:\d))(?::\d+)?/")
 
 
-def anonymize(capture: Capture, settings: Settings) -> Capture:
-    """Its report comes from a replay, so nothing of the live one is left."""
-    thorough = _replayed(_substituted(capture, node_everywhere=True), settings)
-    if _gist(thorough.report) == _gist(capture.report):
-        return thorough
-    # A node named nvidia or dev: the word is part of paths that the checks ask for.
-    careful = _replayed(_substituted(capture, node_everywhere=False), settings)
-    if _gist(careful.report) == _gist(capture.report):
-        log.warning("the node's name is also a word in its paths or settings, and stays there")
-        return careful
-    log.warning("the anonymized capture replays to other findings than this run gave")
-    return thorough
+def without_names(capture: Capture, node_everywhere: bool) -> Capture:
+    """The capture with stand-ins in its options and facts. Its report is left as it is.
+
+    Without `node_everywhere`, the node's name is replaced only where it is stored as the node's name.
+    """
+    facts = {label: _without_private_log_lines(label, entry) for label, entry in capture.facts.items()}
+    swap = _swapper(*_names_in(replace(capture, facts=facts), node_everywhere))
+    node_name = capture.options.get("node-name", NODE)
+    swapped = {}
+    for label, entry in facts.items():
+        reader, root, arguments = split_label(label)
+        entry = _mapped(entry, swap)
+        if reader == host_name.__name__:
+            entry = {"value": NODE}
+        arguments = [_mapped(_without_node_name(word, node_name), swap) for word in arguments]
+        swapped[json.dumps([reader, swap(root), *arguments])] = entry
+    options = {key: _mapped(value, swap) for key, value in capture.options.items()}
+    if "node-name" in options:
+        options["node-name"] = NODE
+    return replace(capture, options=options, facts=swapped)
 
 
-def _gist(report: Report) -> list[tuple[str, str, list[str]]]:
-    return [(result.id, result.status, result.codes) for result in report.checks]
+def _without_node_name(argument: Any, node_name: str) -> Any:
+    """Return the stand-in if this argument of a fact is the node's name, and otherwise the argument."""
+    if argument == node_name:
+        return NODE
+    return argument
 
 
-def _replayed(capture: Capture, settings: Settings) -> Capture:
-    with open(os.memfd_create("capture"), "wb") as file:  # there may be no folder that we can write to
-        file.write(pack(capture))
-        file.flush()
-        own = {field: getattr(settings, field) for field in ("check_dirs", "site", "log_level", "log_format")}
-        path = f"{os.path.realpath('/proc/self')}/fd/{file.fileno()}"
-        report = Supervisor(Settings(**replay_options({"replay": path, **own}))).validate()
-    live = capture.report
-    return replace(capture, report=replace(report, started=live.started, seconds=live.seconds, replayed=live.replayed))
+def _without_private_log_lines(label: str, entry: Any) -> Any:
+    """Return a fact's entry, with the kernel log filtered as it is today.
+
+    An earlier release kept any kernel line that named the driver, the kernel's command line among them.
+    """
+    if split_label(label)[0] != kernel_messages.__name__ or "value" not in entry:
+        return entry
+    messages = msgspec.convert(entry["value"], list[Message])
+    return {"value": msgspec.to_builtins(without_private_text(messages))}
 
 
-def _substituted(capture: Capture, node_everywhere: bool) -> Capture:
-    labels = {label: split_label(label) for label in capture.facts}
-    texts = list(_texts([capture.options, capture.facts, list(labels.values())]))
-    names = _other_hosts(texts) | _serials(texts)
-    own = [capture.report.node, *(entry.get("value") for key, entry in capture.facts.items() if '"host_name"' in key)]
+def _names_in(capture: Capture, node_everywhere: bool) -> tuple[dict[str, str], set[str]]:
+    """The stand-in for each host name, serial number and hardware address in a capture, and its UUIDs."""
+    texts = list(_texts([capture.options, capture.facts, list(map(split_label, capture.facts))]))
+    names = _other_hosts(texts) | _serials(texts) | hardware_addresses(texts)
     if node_everywhere:
-        names |= {form: NODE for name in filter(None, own) for form in _forms(name)}
-    swap = _swapper(names, {found.lower() for _, text in texts for found in UUID.findall(text)})
+        names |= {form: NODE for name in _own_names(capture) for form in _forms(name)}
+    return names, {found.lower() for _, text in texts for found in UUID.findall(text)}
 
-    facts = {}
-    for label, (name, root, arguments) in labels.items():
-        entry = {"value": NODE} if name == "host_name" else _mapped(capture.facts[label], swap)
-        arguments = [NODE if word == capture.options.get("node-name", NODE) else word for word in arguments]
-        facts[json.dumps([name, swap(root), *_mapped(arguments, swap)])] = entry
-    options = {key: NODE if key == "node-name" else _mapped(value, swap) for key, value in capture.options.items()}
-    return replace(capture, options=options, facts=facts)
+
+def _own_names(capture: Capture) -> list[str]:
+    """Return the node's names: the report's, and its host name."""
+    entries = [entry for label, entry in capture.facts.items() if split_label(label)[0] == host_name.__name__]
+    return list(filter(None, [capture.report.node, *(entry.get("value") for entry in entries)]))
 
 
 def _forms(host: str) -> set[str]:
     """A host name as configs and logs write it: whole or without its domain, and in lower case."""
-    short = host if re.fullmatch(r"[0-9.]+", host) else host.partition(".")[0]
+    if re.fullmatch(r"[0-9.]+", host):
+        return {host}
+    short = host.partition(".")[0]
     return {host, host.lower(), short, short.lower()} - {""}
 
 
 def _other_hosts(texts: list[tuple[str, str]]) -> dict[str, str]:
-    hosts = {host for _, text in texts for pattern in OTHER_HOSTS for host in pattern.findall(text)} - {"localhost"}
+    """The stand-in for each host in a URL, and for each image's registry."""
+    hosts = {host for _, text in texts for pattern in OTHER_HOSTS for host in pattern.findall(text)}
+    hosts |= {host for keys, text in texts if "image" in keys.lower() for host in REGISTRY.findall(text)}
+    hosts.discard("localhost")
     return {host: f"host-{number}.invalid" for number, host in enumerate(sorted(hosts), 1)}
 
 
 def _serials(texts: list[tuple[str, str]]) -> dict[str, str]:
+    """The stand-in for each serial number: a count of the same length."""
     serials = {serial for _, text in texts for serial in SERIAL.findall(text)}
     serials |= {text for key, text in texts if "serial" in key.lower() and re.fullmatch(r"(?=.*\d)[\w-]{4,}", text)}
     return {serial: f"{number:0{len(serial)}}" for number, serial in enumerate(sorted(serials), 1)}
 
 
 def _swapper(names: dict[str, str], uuids: set[str]) -> Callable[[str], str]:
+    """A function that replaces these names and UUIDs in a text."""
     longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
     words = re.compile(rf"(?<![A-Za-z0-9])(?:{longest_first})(?![A-Za-z0-9])")
 
@@ -105,8 +122,10 @@ def _swapper(names: dict[str, str], uuids: set[str]) -> Callable[[str], str]:
         if not whole:
             return found[0]
         digits = iter(hashlib.sha256(whole.replace("_", "-").encode()).hexdigest())
-        text = "".join(character if character in "-_" else next(digits) for character in written)
-        return text.upper() if found[0].isupper() else text
+        text = re.sub("[0-9a-f]", lambda _: next(digits), written)
+        if found[0].isupper():
+            return text.upper()
+        return text
 
     return lambda text: words.sub(lambda found: names[found[0]], UUID_OR_START.sub(stand_in, text))
 
@@ -125,8 +144,11 @@ def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _mapped(value: Any, swap: Callable[[str], str]) -> Any:
+    """Plain data with `swap` applied to every string in it."""
     if isinstance(value, dict):
         return {swap(name): _mapped(item, swap) for name, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [_mapped(item, swap) for item in value]
-    return swap(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return swap(value)
+    return value

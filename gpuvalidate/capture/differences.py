@@ -1,7 +1,7 @@
 """What differs between two runs, without what differs between any two: times, process ids, UUIDs and readings."""
 
 import json
-import posixpath
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,29 +9,30 @@ from typing import Any
 from msgspec import Struct
 
 from gpuvalidate.capture.anonymize import UUID
+from gpuvalidate.capture.changes import Change, changes, shown
 from gpuvalidate.node.facts import describe, split_label
-from gpuvalidate.report import Finding, Report, Status
+from gpuvalidate.results.report import Finding, Report, Status
+from gpuvalidate.results.wording import amount
 
 # Facts that say which machine or boot this is, or repeat what another fact says better.
-NOISY_FACTS = {"host_name", "name_in_cluster", "boot_time", "uptime", "process_age", "interpreter", "link"}
+NOISY_FACTS = {
+    *("host_name", "name_in_cluster", "boot_time", "uptime", "process_age", "interpreter", "link"),
+    *("remembered_history", "bus_errors"),
+}
 NOISY_PATHS = re.compile(r"^/proc/(\d+|uptime|stat|sys/kernel/(hostname|random))\b|^/etc/(hostname|machine-id)$")
 NOISY_FIELDS = {
     *("mtime", "seconds", "started", "installed", "pid", "uuid", "serial"),
-    *("temperature", "clock_events", "processes", "used_mib"),
+    *("temperature", "clock_events", "processes", "graphics_processes", "used_mib"),
+    *("start_seconds", "performance_state", "pcie_generation"),
+    *("counters", "guid", "mac", "conditions", "rounds"),
+    *("running", "pcie_replays", "ecc_corrected", "sm_clock_mhz", "utilization"),
 }
+MEASURING_NOISE = 0.05  # as a share of the larger value
 # Of these facts, only these fields tell an operator something.
 TELLING_FIELDS = {
     "elf": ("damage", "machine", "rpath", "runpath"),
     "stat": ("path", "kind", "mode", "uid", "gid", "device"),
 }
-# The field that tells which item of one list is which of the other.
-IDENTITIES = ("address", "text", "path", "name", "index")
-
-
-class Change(Struct, frozen=True):
-    what: str
-    before: str | None  # None where that side has no such thing
-    after: str | None
 
 
 class Differences(Struct):
@@ -44,36 +45,64 @@ class Differences(Struct):
 
 
 def compare(a: Report, b: Report, facts_a: dict[str, Any], facts_b: dict[str, Any], noise: bool = False) -> Differences:
-    """Facts that only one run read are left out: the other did not look, which is not to say they are absent."""
+    """What differs between two runs. With `noise`, also what differs between any two.
+
+    A fact that only one run read is left out: the other run did not look, so we do not know that it differs.
+    """
     old, new = _findings(a), _findings(b)
-    before, after = _comparable(facts_a, noise), _comparable(facts_b, noise)
-    statuses = [{check.id: check.status for check in report.checks} for report in (a, b)]
-    runs = [{"verdict": report.verdict, "scope": report.scope, "gpuvalidate": report.version} for report in (a, b)]
     sections = {
-        "run": _changes("", *runs),
-        "inventory": _changes("", *(_quiet(report.inventory, noise) for report in (a, b))),
-        "checks": _check_changes(*statuses),
-        "facts": (c for name in sorted(before) if name in after for c in _changes(name, before[name], after[name])),
+        "run": changes("", _about_the_run(a), _about_the_run(b)),
+        "inventory": changes("", _without_noise(a.inventory, noise), _without_noise(b.inventory, noise)),
+        "measurements": _measurement_changes(a, b, noise),
+        "checks": _check_changes(_statuses(a), _statuses(b)),
+        "facts": _fact_changes(_comparable(facts_a, noise), _comparable(facts_b, noise)),
     }
     return Differences(
-        [found for key, found in old.items() if key not in new],
-        [found for key, found in new.items() if key not in old],
-        {title: list(changes) for title, changes in sections.items()},
+        gone=[found for key, found in old.items() if key not in new],
+        new=[found for key, found in new.items() if key not in old],
+        sections={title: list(found) for title, found in sections.items()},
     )
 
 
+def _about_the_run(report: Report) -> dict[str, str]:
+    return {"verdict": report.verdict, "scope": report.scope, "gpuvalidate": report.version}
+
+
+def _statuses(report: Report) -> dict[str, Status]:
+    return {check.id: check.status for check in report.checks}
+
+
+def _measurement_changes(a: Report, b: Report, noise: bool) -> Iterator[Change]:
+    """The measurements that both runs made, and that differ by more than any two runs' do."""
+    earlier = {(each.name, each.subject, each.unit): each.value for each in a.measurements}
+    for each in b.measurements:
+        before = earlier.get((each.name, each.subject, each.unit), each.value)
+        if before == each.value or (not noise and math.isclose(before, each.value, rel_tol=MEASURING_NOISE)):
+            continue
+        after = amount(each.value, each.unit)
+        if before:
+            after += f" ({each.value / before - 1:+.1%})"
+        yield Change(f"{each.name} {each.subject}", amount(before, each.unit), after)
+
+
+def _fact_changes(before: dict[str, Any], after: dict[str, Any]) -> Iterator[Change]:
+    for name in sorted(before.keys() & after.keys()):
+        yield from changes(name, before[name], after[name])
+
+
 def _check_changes(before: dict[str, Status], after: dict[str, Status]) -> Iterator[Change]:
-    """One cause blocks many checks, so those that went the same way share a line."""
+    """The checks whose status changed. One cause blocks many checks, so like changes share a line."""
     alike: dict[tuple[str | None, str | None], list[str]] = {}
-    for change in _changes("", before, after):
+    for change in changes("", before, after):
         alike.setdefault((change.before, change.after), []).append(change.what)
     return (Change(", ".join(ids), *statuses) for statuses, ids in alike.items())
 
 
 def _findings(report: Report) -> dict[tuple[str, ...], tuple[str, Finding]]:
+    """Return each finding with its weight, under a key that is equal for the same finding in another run."""
     weights = {"cause": report.causes, "warn": report.warnings, "ignored": report.ignored}
     return {
-        (weight, finding.code, finding.subject, _quiet(finding.summary, False)): (weight, finding)
+        (weight, finding.code, finding.subject, _without_noise(finding.summary, False)): (weight, finding)
         for weight, findings in weights.items()
         for finding in findings
     }
@@ -85,89 +114,49 @@ def _comparable(facts: dict[str, Any], noise: bool) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for label, entry in facts.items():
         name, root, arguments = split_label(label)
-        if not isinstance(entry, dict) or not (noise or _telling(name, arguments)):
+        if not isinstance(entry, dict) or not (noise or _is_meaningful(name, arguments)):
             continue
-        value = entry["value"] if "value" in entry else f"unreadable: {entry.get('unreadable')}"
-        if not noise and name in TELLING_FIELDS and isinstance(value, dict):
-            value = {field: value[field] for field in TELLING_FIELDS[name] if field in value}
-        if name == "stat" and isinstance(value, dict) and isinstance(value.get("mode"), int):
-            value = value | {"mode": f"{value['mode']:04o}", "device": _shown(value.get("device"))}
         # A structured argument, such as a process or a library's files, only repeats what other facts say.
-        words = [daemons.get(w, w) if isinstance(w, int) else w for w in arguments if not isinstance(w, (dict, list))]
-        values.setdefault(describe(json.dumps([name, root, *words])), _quiet(value, noise))
+        words = [daemons.get(word, word) for word in arguments if not isinstance(word, (dict, list))]
+        values.setdefault(describe(json.dumps([name, root, *words])), _fact_value(name, entry, noise))
     return values
 
 
-def _telling(name: str, arguments: list[Any]) -> bool:
+def _fact_value(name: str, entry: dict[str, Any], noise: bool) -> Any:
+    """One fact's value as it is compared and shown."""
+    value = entry.get("value", f"unreadable: {entry.get('unreadable')}")
+    if isinstance(value, dict):
+        if not noise and name in TELLING_FIELDS:
+            value = {field: value[field] for field in TELLING_FIELDS[name] if field in value}
+        if name == "stat" and isinstance(value.get("mode"), int):
+            value = value | {"mode": f"{value['mode']:04o}", "device": shown(value.get("device"))}
+    return _without_noise(value, noise)
+
+
+def _is_meaningful(name: str, arguments: list[Any]) -> bool:
+    """Whether a difference in this fact means something."""
     return name not in NOISY_FACTS and not any(NOISY_PATHS.search(str(word)) for word in arguments[:1])
 
 
 def _process_names(facts: dict[str, Any]) -> dict[int, str]:
+    """The name of each process in the facts, by its id."""
     lists = [entry.get("value") for entry in facts.values() if isinstance(entry, dict)]
     items = [item for found in lists if isinstance(found, list) for item in found if isinstance(item, dict)]
     return {item["pid"]: item["name"] for item in items if isinstance(item.get("pid"), int) and "name" in item}
 
 
-def _quiet(value: Any, noise: bool) -> Any:
+def _without_noise(value: Any, noise: bool) -> Any:
+    """The value without UUIDs, process ids and readings, unless `noise` asks for them."""
     if noise:
         return value
     if isinstance(value, dict):
         return {
-            UUID.sub(str(place), key): _quiet(item, noise)
+            UUID.sub(str(place), key): _without_noise(item, noise)
             for place, (key, item) in enumerate(value.items())
             if key not in NOISY_FIELDS
         }
     if isinstance(value, list):
-        return [_quiet(item, noise) for item in value]
-    return re.sub(r"\bpid=\d+", "pid=N", UUID.sub("UUID", value)) if isinstance(value, str) else value
-
-
-def _changes(what: str, before: Any, after: Any) -> Iterator[Change]:
-    if before == after:
-        return
-    if isinstance(before, dict) and isinstance(after, dict):
-        for key in before | after:
-            yield from _changes(f"{what} {key}".strip(), before.get(key), after.get(key))
-    elif isinstance(before, list) and isinstance(after, list):
-        yield from _list_changes(what, before, after)
-    elif _in_one_folder(before, after):
-        yield Change(what, posixpath.basename(before), posixpath.basename(after))
-    else:
-        yield Change(what, _shown(before), _shown(after))
-
-
-def _in_one_folder(*values: Any) -> bool:
-    paths = all(isinstance(value, str) and re.fullmatch(r"(/[\w.+-]+){2,}", value) for value in values)
-    return paths and len(set(map(posixpath.dirname, values))) == 1
-
-
-def _list_changes(what: str, before: list[Any], after: list[Any]) -> Iterator[Change]:
-    for field in IDENTITIES:
-        if all(isinstance(item, dict) and len(item) > 1 and field in item for item in before + after):
-            keyed = [{str(item[field]): _without(item, field) for item in items} for items in (before, after)]
-            if list(map(len, keyed)) == [len(before), len(after)]:
-                yield from _changes(what, *keyed)
-                return
-    old, new = (dict.fromkeys(map(_shown, items)) for items in (before, after))
-    if old.keys() == new.keys():  # only their order or number differs, as it may in a search path
-        yield Change(what, _shown(before), _shown(after))
-    if gone := [item for item in old if item not in new]:
-        yield Change(what, _shown(gone), None)
-    if came := [item for item in new if item not in old]:
-        yield Change(what, None, _shown(came))
-
-
-def _without(item: dict[str, Any], field: str) -> dict[str, Any]:
-    return {key: value for key, value in item.items() if key != field}
-
-
-def _shown(value: Any) -> str | None:
-    if isinstance(value, dict):
-        said = {key: item for key, item in value.items() if item not in (None, "", [], {}, [{}])}
-        if len(value) == len(said) == 1 and isinstance(only := next(iter(said.values())), str):
-            return only
-        return ", ".join(f"{key} {_shown(item)}" for key, item in said.items()) or "(empty)"
-    if isinstance(value, list):
-        separator = "; " if any(isinstance(item, dict) for item in value) else ", "
-        return separator.join(str(_shown(item)) for item in value) or "(empty)"
-    return value if value is None or (value and isinstance(value, str)) else json.dumps(value)
+        return [_without_noise(item, noise) for item in value]
+    if isinstance(value, str):
+        return re.sub(r"\bpid=\d+", "pid=N", UUID.sub("UUID", value))
+    return value

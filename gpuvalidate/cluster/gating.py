@@ -1,179 +1,184 @@
-"""Put a node's verdict where Kubernetes acts on it: a condition, an event and a taint."""
+"""Decide what a node's report, an upgrade or a reboot changes in Kubernetes: the condition, the taint and the hold."""
 
-import os
-import re
-import threading
 import time
-from typing import Any
 
 from msgspec import Struct
 
-from gpuvalidate import values
-from gpuvalidate.cluster.api import DAEMON_SETS, EVENTS, NODES, Api, ApiError, Object
-from gpuvalidate.cluster.nodes import CONDITION, TAINT, condition_of, is_gpu_node, labels_of, taints_of
-from gpuvalidate.report import Report
-from gpuvalidate.reports.text import counted, printable
+from gpuvalidate.cluster import condition, decisions
+from gpuvalidate.cluster.api import Api, Object
+from gpuvalidate.cluster.cap import DEFAULT_CAP, Cap
+from gpuvalidate.cluster.events import try_event
+from gpuvalidate.cluster.maintenance import work_in_progress
+from gpuvalidate.cluster.marks import Marks
+from gpuvalidate.cluster.nodes import CONDITION, HOLD, TAINT, read_node
+from gpuvalidate.cluster.policy import Policy
+from gpuvalidate.cluster.taints import Tolerations, despite_conflicts
+from gpuvalidate.results.kernels import count_kernels
+from gpuvalidate.results.report import Report
 
-DEFAULT_CAP = "10%"
-CAP_HELP = "taint at most this many GPU nodes, or this share of them (default: 10%%; a share allows at least one)"
-parse_cap = values.matching(r"[0-9]{1,6}|(100|[0-9]{1,2})%", "5 or 10%")
-
-TOLERATION = f"{{key: {TAINT}, operator: Exists, effect: NoSchedule}}"
-NVIDIAS_OWN = re.compile(r"nvidia|gpu-feature-discovery|dcgm")
-STATES = {"pass": ("True", "Passed"), "fail": ("False", "Failed"), "undecided": ("Unknown", "Undecided")}
+LONG_SECONDS = 3600  # a node that stays closed gets an event this often
+WITHHELD_EVENTS = {TAINT: "GPUTaintWithheld", HOLD: "GPUHoldWithheld"}
 
 
-class Gated(Struct):
+class GateResult(Struct):
+    node: Object  # as it is now
     changes: list[str] = []  # what was changed on the node
-    withheld: str = ""  # why a failed node was not tainted
+    notes: list[str] = []  # why a failed node stays open, or one that passed stays closed
+    withheld: str = ""  # why a taint that is due was not added
+    reopened: bool = False  # the taint was removed
 
 
 class Gate:
-    """Keep one for as long as the Api. `cap` is as parse_cap gives it. Calls raise ApiError."""
+    """Keep one for as long as the Api. `cap` is a count, or a share such as `10%`. Calls raise ApiError."""
 
-    def __init__(self, api: Api, publish: bool, taint: bool, cap: str = DEFAULT_CAP) -> None:
-        self.api, self.publish, self.taint, self.cap = api, publish, taint, cap
-        self._fleet_size, self._counted = 0, -float("inf")
-        self._refusal, self._vetted = "", -float("inf")
-        self._full_until = 0.0
-        self._lock = threading.Lock()
+    def __init__(
+        self,
+        api: Api,
+        publish: bool,
+        taint: bool,
+        cap: str = DEFAULT_CAP,
+        policy: Policy | None = None,
+        hold: bool = False,
+    ) -> None:
+        self.api = api
+        self.publish = publish
+        self.taint = taint
+        self.hold = hold
+        self.policy = policy or Policy()
+        self.cap = Cap(api, cap)
+        self.tolerations = Tolerations(api)
 
-    def apply(self, report: Report, node: Object | None = None) -> Gated:
-        """Make the node named in the report show its verdict. Pass the Node object if it is at hand."""
-        gated, node = Gated(), node or self._read(report.node)
-        if self.publish:
-            node = self._publish(node, report, gated)
-        tainted = any(map(_is_ours, taints_of(node)))
-        if self.taint and report.verdict == "pass" and (tainted or TAINT in labels_of(node)):
-            self._set_taint(node, False)
-            self._full_until = 0.0
-            gated.changes += [f"removed the taint {TAINT}"] if tainted else []
-        elif self.taint and report.verdict == "fail" and not tainted:
-            with self._lock:
-                gated.withheld = self.refusal() or self._taint_within_cap(node)
-            gated.changes += [] if gated.withheld else [f"added the taint {TAINT}"]
-        return gated
+    @property
+    def active(self) -> bool:
+        """Whether it changes anything."""
+        return self.publish or self.taint
 
-    def refusal(self) -> str:
-        """Why no node may be tainted, or empty. A taint must not keep the repair off the node."""
-        if time.monotonic() - self._vetted > 60:
-            shut_out = [
-                f"{item['metadata']['namespace']}/{item['metadata']['name']}"
-                for item in self.api.list(DAEMON_SETS)
-                if _is_nvidias(item) and not _tolerates(item["spec"]["template"]["spec"].get("tolerations") or [])
-            ]
-            self._vetted = time.monotonic()
-            self._refusal = (
-                f"the taint {TAINT} would keep NVIDIA's DaemonSets off the node that they must repair:"
-                f" {', '.join(shut_out)}. Add this toleration to them (the GPU Operator's value is"
-                f" daemonsets.tolerations): {TOLERATION}"
-                if shut_out
-                else ""
-            )
-        return self._refusal
+    def apply(self, report: Report, node: Object | None = None, before: Object | None = None) -> GateResult:
+        """Make the node named in the report show what is now known of it.
 
-    def know_fleet_size(self, gpu_nodes: int) -> None:
-        """Spares a list of all nodes."""
-        self._fleet_size, self._counted = gpu_nodes, time.monotonic()
-
-    def _most_tainted(self) -> int:
-        if not self.cap.endswith("%"):
-            return int(self.cap)
-        if time.monotonic() - self._counted > 3600:
-            self.know_fleet_size(sum(map(is_gpu_node, self.api.list(NODES))))
-        share = int(self.cap[:-1])
-        return max(min(share, 1), self._fleet_size * share // 100)
-
-    def _taint_within_cap(self, node: Object) -> str:
-        """Many nodes may decide at once. Each first labels itself and then counts the labels, so the last one to
-        do so sees all the others: the cap holds without a lock. Who finds too many steps back until its next run.
+        Pass the Node object if it is at hand. `before` is the Node as it was when the report's run began.
         """
-        name, most = node["metadata"]["name"], self._most_tainted()
+        node = node or read_node(self.api, report.node)
+        began_on = before or node
+        result = GateResult(node)
+        if self.active:
+            result.node = despite_conflicts(self.api, node, lambda now: self._apply(report, began_on, now, result))
+        return result
 
-        def room() -> bool:
-            return sum(item["metadata"]["name"] != name for item in self.api.list(NODES, TAINT, brief=True)) < most
+    def review(self, node: Object) -> GateResult:
+        """Act on what needs no report: an upgrade, a reboot, or a node that has been closed for long."""
+        result = GateResult(node)
+        if self.active:
+            result.node = despite_conflicts(self.api, node, lambda now: self._review(now, result))
+        return result
 
-        claimed = TAINT in labels_of(node)
-        if time.monotonic() >= self._full_until and (claimed or room()):
-            node, claimed = self.api.patch(NODES, name, {"metadata": {"labels": {TAINT: "true"}}}), True
-            if room():
-                self._set_taint(node, True)
-                return ""
-        elif time.monotonic() >= self._full_until:
-            self._full_until = time.monotonic() + 10
-        if claimed:
-            self.api.patch(NODES, name, {"metadata": {"labels": {TAINT: None}}})
-        return f"the cap of {counted(most, 'tainted node')} is reached (--max-tainted {self.cap})"
+    def _apply(self, report: Report, before: Object, node: Object, result: GateResult) -> Object:
+        """Mark the Node as the report demands, and return it. `before` is the Node as it was when the run began."""
+        marks = Marks(self.api, node, time.time())
+        record = marks.record
+        decisions.note_findings(record, report, before, self.policy, marks.now)
+        if self.taint:
+            record.tainting = sorted({*record.tainting, *self.policy.due_codes(report, record.flaws, marks.now)})
+        passed = decisions.counts_as_a_pass(record, report, before, node, self.policy)
+        if passed:
+            decisions.note_fresh_pass(record, report, self.hold)
+        proven = passed and not decisions.awaits_proof(record, self.policy)
 
-    def _set_taint(self, node: Object, wanted: bool) -> None:
-        """Taints are replaced as a whole, so the patch holds only for the version that we read."""
-        name = node["metadata"]["name"]
-        for tries_left in reversed(range(8)):
-            taints = [taint for taint in taints_of(node) if not _is_ours(taint)]
-            taints += [{"key": TAINT, "effect": "NoSchedule"}] if wanted else []
-            metadata = {"resourceVersion": node["metadata"]["resourceVersion"]}
-            metadata["labels"] = {TAINT: "true" if wanted else None}
-            try:
-                self.api.patch(NODES, name, {"metadata": metadata, "spec": {"taints": taints}})
-                return
-            except ApiError as error:
-                if error.status != 409 or not tries_left:
-                    raise
-                node = self._read(name)
+        if self.publish:
+            self._publish(marks, condition.state_after(report, record), result)
+        marks.save(through_status=not self.taint)  # first of all, so that no later error can lose a flaw
+        if self.taint:
+            self._keep_hold(marks, result, passed=f"it has passed, and {count_kernels([report]).summary}")
+            self._keep_taint(marks, proven, result)
+        result.notes = self._notes(marks, report)
+        return self._finish(marks)
 
-    def _read(self, name: str) -> Object:
-        if not (node := self.api.get(NODES, name)):
-            raise ApiError(f"the cluster has no node named {name}", 404)
-        return node
+    def _review(self, node: Object, result: GateResult) -> Object:
+        marks = Marks(self.api, node, time.time())
+        if self.taint:
+            self._keep_hold(marks, result)
+        if self.publish and condition.is_outdated(marks):
+            self._publish(marks, condition.stale_state(marks.record), result)
+        return self._finish(marks)
 
-    def _publish(self, node: Object, report: Report, gated: Gated) -> Object:
-        now, name = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), node["metadata"]["name"]
-        status, reason = STATES[report.verdict]
-        said = [f"{cause.summary} [{cause.code}]. Fix: {cause.fix}" for cause in report.causes]
-        message = printable("; ".join(said) or report.headline)[:1000]
-        before = condition_of(node, CONDITION)
-        since = before.get("lastTransitionTime", now) if before.get("status") == status else now
-        condition = {"type": CONDITION, "status": status, "reason": reason, "message": message}
-        condition |= {"lastHeartbeatTime": now, "lastTransitionTime": since}
-        node = self.api.patch(NODES, name, {"status": {"conditions": [condition]}}, "status")
-        # A summary may hold a count or an age, which is no news.
-        if before.get("status") != status or _codes(before.get("message", "")) != _codes(message):
-            gated.changes.append(f"set {CONDITION}={status}")
-            event = {
-                "metadata": {"name": f"{name[:200].rstrip('.-')}.{os.urandom(8).hex()}"},
-                "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]},
-                "type": "Normal" if report.verdict == "pass" else "Warning",
-                "reason": f"GPUValidation{reason}",
-                "message": message,
-                "source": {"component": "gpuvalidate", "host": name},
-                "firstTimestamp": now,
-                "lastTimestamp": now,
-                "count": 1,
-            }
-            self.api.create(EVENTS.within("default"), event)  # where a node's events must be
-        return node
+    def _publish(self, marks: Marks, state: condition.State, result: GateResult) -> None:
+        if condition.publish(marks, state):
+            result.changes.append(f"set {CONDITION}={state.status}")
 
+    def _keep_taint(self, marks: Marks, proven: bool, result: GateResult) -> None:
+        """Add or remove the taint of a failed node. `proven` says that this run allows the node to reopen."""
+        tainted = TAINT in marks.record.closed
+        if tainted and proven:
+            marks.remove_taint(TAINT)
+            self.cap.note_reopened()
+            result.changes.append(f"removed the taint {TAINT}")
+            result.reopened = True
+        elif not tainted and marks.record.tainting and not work_in_progress(marks.node):
+            self._close(marks, result)
+        elif not tainted and marks.labelled:  # it would count against the cap
+            marks.set_label(None)
 
-def _codes(message: str) -> list[Any]:
-    return re.findall(r"\[([\w.-]+)\]\. Fix: ", message)
+    def _close(self, marks: Marks, result: GateResult) -> None:
+        if refusal := self.tolerations.refusal(TAINT):
+            self._withhold(marks, TAINT, "toleration", refusal, result)
+        elif refusal := self.cap.taint(marks):
+            self._withhold(marks, TAINT, "cap", refusal, result)
+        else:
+            result.changes.append(f"added the taint {TAINT}")
 
+    def _keep_hold(self, marks: Marks, result: GateResult, passed: str = "it has passed") -> None:
+        """Hold a node whose last pass is stale, but never where that would keep away what it needs to pass."""
+        held = HOLD in marks.record.closed
+        if not marks.record.stale:
+            if held:
+                self._release(marks, passed, result)
+        elif (held or self.hold) and (refusal := self.tolerations.refusal(HOLD)):
+            if held:
+                self._release(marks, "it could not have passed while it was held", result)
+            self._withhold(marks, HOLD, "toleration", refusal, result)
+        elif self.hold and not held:
+            marks.add_taint(HOLD)
+            result.changes.append(f"added the taint {HOLD}")
+            message = f"Held until its first full pass, because {marks.record.stale}"
+            try_event(self.api, marks.node, "GPUNodeHeld", message, kind="Normal")
 
-def _is_ours(taint: Object) -> bool:
-    return (taint["key"], taint.get("effect")) == (TAINT, "NoSchedule")
+    def _release(self, marks: Marks, why: str, result: GateResult) -> None:
+        marks.remove_taint(HOLD)
+        result.changes.append(f"removed the taint {HOLD}")
+        try_event(self.api, marks.node, "GPUNodeReleased", f"No longer held, because {why}", kind="Normal")
 
+    def _withhold(self, marks: Marks, key: str, reason: str, refusal: str, result: GateResult) -> None:
+        result.withheld = refusal
+        if marks.record.withheld.get(key) != reason:
+            marks.record.withheld[key] = reason
+            marks.save(through_status=False)
+            try_event(self.api, marks.node, WITHHELD_EVENTS[key], f"The taint {key} is withheld: {refusal}")
 
-def _is_nvidias(daemon_set: Object) -> bool:
-    owners = {owner["kind"] for owner in daemon_set["metadata"].get("ownerReferences") or ()}
-    return bool(owners & {"ClusterPolicy", "NVIDIADriver"} or NVIDIAS_OWN.search(daemon_set["metadata"]["name"]))
+    def _notes(self, marks: Marks, report: Report) -> list[str]:
+        """Return why the node stays closed although it passed, or open although it failed."""
+        record = marks.record
+        if report.verdict == "pass" and record.flaws:
+            return [f"not yet proven: waiting for {condition.awaited_proof(record)}"]
+        if report.verdict == "pass" and HOLD in record.closed and record.stale:
+            return ["still held: waiting for a pass that includes cuda.kernel"]
+        if self.taint and report.verdict == "fail" and not record.tainting and TAINT not in record.closed:
+            return [f"not tainted: {self.policy.why_not_tainted(report)}"]
+        return []
 
-
-def _tolerates(tolerations: list[Object]) -> bool:
-    return any(
-        each.get("effect", "") in ("", "NoSchedule")
-        and (
-            each.get("key", "") in ("", TAINT)
-            if each.get("operator") == "Exists"
-            else each.get("key") == TAINT and not each.get("value")
-        )
-        for each in tolerations
-    )
+    def _finish(self, marks: Marks) -> Object:
+        """Save the record, remind of a node that has been closed for long, and return the Node."""
+        record = marks.record
+        if not record.tainting or TAINT in record.closed:
+            record.withheld.pop(TAINT, None)
+        if not record.stale or HOLD in record.closed:
+            record.withheld.pop(HOLD, None)
+        since = min(record.closed.values(), default=marks.now)
+        overdue = marks.now - max(since, record.reminded) >= LONG_SECONDS
+        if overdue:
+            record.reminded = marks.now
+        marks.save(through_status=not self.taint)
+        if overdue:
+            awaited = condition.awaited_proof(record) or "a full pass"
+            message = f"Closed for {(marks.now - since) / 60:.0f} minutes by {', '.join(record.closed)}"
+            try_event(self.api, marks.node, "GPUNodeClosedLong", f"{message}, and waiting for {awaited}")
+        return marks.node

@@ -15,10 +15,11 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     config_map: str | None = None
     seconds: float = 900
     options: tuple[str, ...] = ()
+    has_load_test: bool = False
 
 
-def node_job(settings: JobSettings, run: str, name: str, node: str, more: list[str]) -> Object:
-    """It must start on a broken node: it claims no GPU, asks for no injection, and tolerates every taint."""
+def node_job(settings: JobSettings, run: str, name: str, node: str, extra_options: list[str]) -> Object:
+    """Return the Job. It must start on a broken node, so it asks for no GPU or driver, and tolerates every taint."""
     labels = {"app.kubernetes.io/name": "gpuvalidate", "app.kubernetes.io/component": "node", RUN_LABEL: run}
     arguments = ["--host-root=/host"]
     volumes: list[Object] = [{"name": "host", "hostPath": {"path": "/", "type": "Directory"}}]
@@ -30,7 +31,7 @@ def node_job(settings: JobSettings, run: str, name: str, node: str, more: list[s
     arguments += ["--termination-log=/dev/termination-log", "--json=-", "--log-format=json"]
     container = {
         "name": "gpuvalidate",
-        "args": [*arguments, *more, *settings.options],
+        "args": [*arguments, *extra_options, *settings.options],
         "image": settings.image,
         "imagePullPolicy": "IfNotPresent",
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -52,6 +53,11 @@ def node_job(settings: JobSettings, run: str, name: str, node: str, more: list[s
         "volumes": volumes,
         "containers": [container],
     }
+    if settings.has_load_test:
+        # NCCL needs more than a pod's 64 MB of shared memory, and RoCE adapters have addresses only on the host.
+        volumes.append({"name": "shm", "emptyDir": {"medium": "Memory"}})
+        mounts.append({"name": "shm", "mountPath": "/dev/shm"})
+        pod["hostNetwork"] = True
     if settings.service_account:
         pod["serviceAccountName"] = settings.service_account
     else:  # the default account may read nothing, which would leave the API checks undecided

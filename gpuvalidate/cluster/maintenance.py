@@ -1,20 +1,38 @@
 """Tell from a Node's labels that the GPU Operator is working on it. A probe could then get in its way."""
 
-from gpuvalidate.cluster.api import Object
-from gpuvalidate.cluster.nodes import MIG_STATE, UPGRADE_STATE, VALIDATOR_STATE, labels_of
+from typing import NamedTuple
 
-# A label -> its values at rest. With upgrade-required a node only waits for its turn, and that can take hours.
-AT_REST = {
+from gpuvalidate.cluster.api import Object
+from gpuvalidate.cluster.nodes import MIG_STATE, UPGRADE_STATE, VALIDATOR_STATE, labelled_driver, labels_of
+
+# Each label's values while no work is done. With upgrade-required a node only waits for its turn, for hours maybe.
+IDLE_VALUES = {
     UPGRADE_STATE: ("", "upgrade-required", "upgrade-done", "upgrade-failed"),
     MIG_STATE: ("", "success", "failed"),
 }
-# The driver's and MIG's managers pause the operands with this, also where no upgrade controller runs.
+# The driver's and MIG's managers pause the operator's pods with this, also where no upgrade controller runs.
 PAUSED = "paused-for-"
 
 
-def work_in_progress(node: Object) -> str:
-    """The label that says so, as KEY=VALUE, or empty."""
+class UpgradeLabels(NamedTuple):
+    """What a Node's labels say about its driver. A value that they do not give is empty."""
+
+    state: str
+    driver: str
+    work_in_progress: str
+
+
+def upgrade_labels(node: Object) -> UpgradeLabels:
     labels = labels_of(node)
-    busy = [key for key, at_rest in AT_REST.items() if labels.get(key, "") not in at_rest]
-    busy += [VALIDATOR_STATE] if PAUSED in labels.get(VALIDATOR_STATE, "") else []
-    return f"{busy[0]}={labels[busy[0]]}" if busy else ""
+    return UpgradeLabels(labels.get(UPGRADE_STATE, ""), labelled_driver(labels), work_in_progress(node))
+
+
+def work_in_progress(node: Object) -> str:
+    """Return the label that shows the operator at work, as KEY=VALUE, or an empty text."""
+    labels = labels_of(node)
+    for key, idle in IDLE_VALUES.items():
+        if labels.get(key, "") not in idle:
+            return f"{key}={labels[key]}"
+    if PAUSED in labels.get(VALIDATOR_STATE, ""):
+        return f"{VALIDATOR_STATE}={labels[VALIDATOR_STATE]}"
+    return ""

@@ -7,12 +7,13 @@ from msgspec import Struct
 from gpuvalidate.cluster.api import Object
 
 Ending = Literal["exited", "busy", "image", "refused", "timeout"]
-IMAGE_TROUBLE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-START_TROUBLE = ("CreateContainerError", "CreateContainerConfigError", "RunContainerError")
+IMAGE_ERRORS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+START_ERRORS = ("CreateContainerError", "CreateContainerConfigError", "RunContainerError")
 NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 # Not just "forbidden": so is a full quota, and everything while a restarted API server reads its RBAC rules.
 ADMISSION_REFUSALS = ("violates PodSecurity", "security context constraint", "denied", '" not found', "failed quota")
-SANDBOX_TROUBLE = "FailedCreatePodSandBox"  # only an event tells of it
+SANDBOX_ERROR = "FailedCreatePodSandBox"  # only an event tells of it
+CLAIM_ERROR = "FailedPrepareDynamicResources"  # the same, from a DRA driver
 # A loaded runtime says these of a call that was only slow, and the kubelet tries again.
 SLOW_RUNTIME = ("deadline exceeded", "failed to reserve", "name is reserved")
 
@@ -30,48 +31,83 @@ class PodEnd(Struct, frozen=True):
         return self.exit_code == 0
 
     @property
-    def words(self) -> str:
+    def description(self) -> str:
+        """The reason and the message, on one line."""
         return ": ".join(filter(None, (self.reason, " ".join(self.message.split()))))
 
 
 def ending(pod: Object) -> PodEnd | None:
-    """None while the pod may still get somewhere."""
+    """Return how the pod ended, or None while it is running or may still start."""
     status = pod.get("status", {})
-    reason, message = status.get("reason", ""), status.get("message", "")
-    if status.get("phase") == "Failed" and reason:
-        # A plugin that has no healthy device at all says so in other words.
-        full = reason.startswith("OutOf") or "requested number of devices unavailable" in message
-        return PodEnd("timeout" if reason == "DeadlineExceeded" else "busy" if full else "refused", reason, message)
+    failed = status.get("phase") == "Failed"
+    message = status.get("message", "")
+    if failed and status.get("reason"):
+        return _ended_by_kubelet(status["reason"], message)
     for container in status.get("containerStatuses") or ():
-        state = container.get("state", {})
-        if ended := state.get("terminated"):
-            reason, message = ended.get("reason", ""), ended.get("message", "")
-            if reason in NEVER_RAN:
-                return PodEnd("refused", reason, message)
-            return PodEnd("exited", reason, message, ended["exitCode"])
-        waiting = state.get("waiting", {})
-        why, said = waiting.get("reason", ""), waiting.get("message", "")
-        if why in IMAGE_TROUBLE or (why in START_TROUBLE and not any(words in said for words in SLOW_RUNTIME)):
-            return PodEnd("image" if why in IMAGE_TROUBLE else "refused", why, said)
-    return PodEnd("refused", "Failed", message) if status.get("phase") == "Failed" else None
+        if end := _container_end(container.get("state", {})):
+            return end
+    if failed:
+        return PodEnd("refused", "Failed", message)
+    return None
+
+
+def _ended_by_kubelet(reason: str, message: str) -> PodEnd:
+    if reason == "DeadlineExceeded":
+        return PodEnd("timeout", reason, message)
+    # A plugin that has no healthy device at all says so in other words.
+    if reason.startswith("OutOf") or "requested number of devices unavailable" in message:
+        return PodEnd("busy", reason, message)
+    return PodEnd("refused", reason, message)
+
+
+def _container_end(state: Object) -> PodEnd | None:
+    """Return how a container with this state ended or failed to start. None while it may still run."""
+    details = state.get("terminated") or state.get("waiting", {})
+    reason = details.get("reason", "")
+    message = details.get("message", "")
+    if state.get("terminated"):
+        if reason in NEVER_RAN:
+            return PodEnd("refused", reason, message)
+        return PodEnd("exited", reason, message, details["exitCode"])
+    if reason in IMAGE_ERRORS:
+        return PodEnd("image", reason, message)
+    if reason in START_ERRORS and not _is_only_slow(message):
+        return PodEnd("refused", reason, message)
+    return None
+
+
+def _is_only_slow(message: str) -> bool:
+    return any(words in message for words in SLOW_RUNTIME)
 
 
 def refusal_in(event: Object) -> PodEnd | None:
-    """An ending that no pod's status shows, unless the next try may well succeed."""
-    reason, message = event.get("reason", ""), event.get("message", "")
-    passing = any(words in message for words in ("network", *SLOW_RUNTIME))
-    lasting = {
-        SANDBOX_TROUBLE: not passing or event.get("count", 1) > 2,
-        "FailedCreate": any(words in message for words in ADMISSION_REFUSALS),
-        "FailedMount": message.endswith("not found"),
-    }
-    return PodEnd("refused", reason, message) if lasting.get(reason) else None
+    """Return the lasting refusal that a Warning event reports, if any. No pod's status shows these."""
+    reason = event.get("reason", "")
+    message = event.get("message", "")
+    lasting = False
+    if reason == SANDBOX_ERROR:
+        may_pass = "network" in message or _is_only_slow(message)
+        lasting = not may_pass or event.get("count", 1) > 2
+    elif reason == CLAIM_ERROR:
+        lasting = event.get("count", 1) > 2
+    elif reason == "FailedCreate":
+        lasting = any(words in message for words in ADMISSION_REFUSALS)
+    elif reason == "FailedMount":
+        lasting = message.endswith("not found")
+    if lasting:
+        return PodEnd("refused", reason, message)
+    return None
+
+
+def container_statuses(pod: Object) -> list[Object]:
+    """Return the status of each container, init containers first."""
+    status = pod.get("status", {})
+    return [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
 
 
 def state_of(pod: Object) -> str:
-    """A few words on where a pod stands, as kubectl would put it."""
-    status = pod.get("status", {})
-    for container in [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]:
+    """Return the pod's state in a few words, as kubectl would."""
+    for container in container_statuses(pod):
         if waiting := container.get("state", {}).get("waiting"):
             return ": ".join(filter(None, (waiting.get("reason"), waiting.get("message"))))
-    return str(status.get("phase", "Pending"))
+    return str(pod.get("status", {}).get("phase", "Pending"))

@@ -1,32 +1,44 @@
-"""What the API says about this node, as facts: so a capture holds them, and a replay calls nobody."""
+"""What the API says about this node. These are facts, so a capture holds them and a replay makes no API call."""
 
+import contextlib
 import os
 import re
 import signal
+from collections import Counter
+from collections.abc import Iterator
 
 from msgspec import Struct
 
-from gpuvalidate import signals
-from gpuvalidate.cluster.api import NODES, PODS, Api, ApiError, Object, Resource
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.cluster.api import NODES, PODS, RUNTIME_CLASSES, Api, ApiError, Object, Resource
+from gpuvalidate.cluster.claims import DRA_VERSIONS
 from gpuvalidate.cluster.credentials import in_a_pod_with_a_token
 from gpuvalidate.cluster.nodes import condition_of, gpu_amounts, labels_of
-from gpuvalidate.cluster.pods import PodEnd, state_of
+from gpuvalidate.cluster.pods import PodEnd, container_statuses, state_of
 from gpuvalidate.cluster.workload import Workload, own_pod_as_owner, run_workload
-from gpuvalidate.node.facts import Unreadable, fact
-from gpuvalidate.node.root import Root
-from gpuvalidate.settings import Settings
+from gpuvalidate.node.facts import Facts, Unreadable, fact
+from gpuvalidate.process import signals
 
-PATIENCE = 3
-DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
+RETRY_SECONDS = 3
 PLUGIN_POD = re.compile(r"(?!.*(mps-control|validator|sandbox|amd|intel)).*(nvidia|gpu).*(device|kubelet)-plugin")
 
 
-class Place(Root):
-    """The node as its cluster knows it. It stands first in each reader, so a capture holds no word of how to call."""
+class ClusterNode:
+    """This node's name in its cluster, and how to reach that cluster's API.
 
-    def __init__(self, node: Root, settings: Settings) -> None:
-        super().__init__(os.devnull, node.facts, name="kubernetes")
-        self.node, self.kubeconfig, self.namespace = settings.node_name or "", settings.kubeconfig, settings.namespace
+    The readers below take it as their first argument, which a capture does not record.
+    """
+
+    name = "kubernetes"  # captures file these facts under this word
+
+    def __init__(self, facts: Facts, settings: Settings) -> None:
+        self.facts = facts
+        self.node_name = settings.node_name or ""
+        self.kubeconfig = settings.kubeconfig
+        self.namespace = settings.namespace
+
+    def connect(self) -> Api:
+        return Api(self.kubeconfig, RETRY_SECONDS)
 
 
 class Offer(Struct, frozen=True):
@@ -51,105 +63,148 @@ class NodePods(Struct, frozen=True):
 
 
 @fact
-def name_in_cluster(place: Place) -> str:
-    """Empty unless there are credentials to ask about it."""
-    return place.node if place.kubeconfig or os.environ.get("KUBECONFIG") or in_a_pod_with_a_token() else ""
+def name_in_cluster(cluster: ClusterNode) -> str:
+    """Return the node's name, or an empty text if there are no credentials for the API."""
+    if cluster.kubeconfig or os.environ.get("KUBECONFIG") or in_a_pod_with_a_token():
+        return cluster.node_name
+    return ""
 
 
 @fact
-def node_offer(place: Place) -> Offer:
-    with Api(place.kubeconfig, PATIENCE) as api:
-        if not (node := api.get(NODES, place.node)):
-            raise Unreadable(f"the cluster has no node named {place.node}; check --node-name")
+def node_offer(cluster: ClusterNode) -> Offer:
+    """Return the GPU resources and NVIDIA's labels of the Node object."""
+    with cluster.connect() as api:
+        node = api.get(NODES, cluster.node_name)
+    if not node:
+        raise Unreadable(f"the cluster has no node named {cluster.node_name}; check --node-name")
     status = node.get("status", {})
     labels = {key: value for key, value in labels_of(node).items() if key.startswith("nvidia.com/")}
     return Offer(gpu_amounts(status.get("capacity")), gpu_amounts(status.get("allocatable")), labels)
 
 
 @fact
-def node_pods(place: Place) -> NodePods:
-    found = NodePods([], {})
-    with Api(place.kubeconfig, PATIENCE) as api:
-        for pod in api.list(PODS, fields=f"spec.nodeName={place.node},status.phase!=Succeeded,status.phase!=Failed"):
+def node_pods(cluster: ClusterNode) -> NodePods:
+    """Return the GPU plugin's pods on this node, and the GPUs that all its pods hold."""
+    plugins = []
+    requested: Counter[str] = Counter()
+    fields = f"spec.nodeName={cluster.node_name},status.phase!=Succeeded,status.phase!=Failed"
+    with cluster.connect() as api:
+        for pod in api.list(PODS, fields=fields):
             if PLUGIN_POD.match(pod["metadata"]["name"]):
-                found.plugins.append(_plugin_pod(pod))
-            for name, amount in _requested(pod["spec"]).items():
-                found.requested[name] = found.requested.get(name, 0) + amount
-    return found
+                plugins.append(_plugin_pod(pod))
+            requested += _gpus_held(pod["spec"])
+    return NodePods(plugins, dict(requested))
 
 
 @fact
-def dra_devices(place: Place) -> list[str]:
-    """The type of each device that NVIDIA's DRA driver publishes for the node: gpu, mig or vfio."""
-    with Api(place.kubeconfig, PATIENCE) as api:
-        for version in DRA_VERSIONS:
-            slices = Resource("resourceslices", api=f"resource.k8s.io/{version}")
-            try:
-                fields = f"spec.nodeName={place.node},spec.driver=gpu.nvidia.com"
-                devices = [each for item in api.list(slices, fields=fields) for each in item["spec"].get("devices", ())]
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-            else:
-                attributes = (device.get("basic", device).get("attributes", {}) for device in devices)
-                return [each.get("type", {}).get("string", "gpu") for each in attributes]
-    return []
+def dra_devices(cluster: ClusterNode) -> list[str]:
+    """Return the type of each device that NVIDIA's DRA driver publishes for the node: gpu, mig or vfio."""
+    with cluster.connect() as api:
+        slices = _resource_slices(api, cluster.node_name)
+    types = []
+    for resource_slice in slices:
+        for device in resource_slice["spec"].get("devices", ()):
+            attributes = device.get("basic", device).get("attributes", {})  # v1beta1 nests them under `basic`
+            types.append(attributes.get("type", {}).get("string", "gpu"))
+    return types
 
 
 @fact
-def runtime_handler(place: Place, runtime_class: str) -> str | None:
-    with Api(place.kubeconfig, PATIENCE) as api:
-        found = api.get(Resource("runtimeclasses", api="node.k8s.io/v1"), runtime_class)
-    return str(found["handler"]) if found else None
+def runtime_handler(cluster: ClusterNode, runtime_class: str) -> str | None:
+    """Return the handler of a RuntimeClass, or None if there is no such class."""
+    with cluster.connect() as api:
+        found = api.get(RUNTIME_CLASSES, runtime_class)
+    if not found:
+        return None
+    return str(found["handler"])
 
 
 @fact
-def workload_pod_end(place: Place, image: str, resource: str, runtime_class: str | None, *options: str) -> PodEnd:
+def workload_pod_end(
+    cluster: ClusterNode, image: str, resource: str, runtime_class: str | None, *options: str
+) -> PodEnd:
+    """Run a pod that requests one of `resource`, which may be a DeviceClass, on this node. Return how it ended."""
+    with _signals_postponed(), cluster.connect() as api:
+        namespace = cluster.namespace or api.namespace or "default"
+        owners = []
+        if namespace == api.namespace:
+            owners = own_pod_as_owner(api, cluster.node_name)
+        workload = Workload(
+            node=cluster.node_name,
+            namespace=namespace,
+            image=image,
+            resource=resource,
+            runtime_class=runtime_class,
+            arguments=options,
+            metadata={"ownerReferences": owners},
+        )
+        return run_workload(api, workload)
+
+
+@contextlib.contextmanager
+def _signals_postponed() -> Iterator[None]:
+    """Deliver a signal only after the block, so that the block can delete its pod first."""
     received = None
     try:
-        with signals.deferred(), Api(place.kubeconfig, PATIENCE) as api:
-            namespace = place.namespace or api.namespace or "default"
-            owners = own_pod_as_owner(api, place.node) if namespace == api.namespace else []
-            workload = Workload(
-                node=place.node,
-                namespace=namespace,
-                image=image,
-                resource=resource,
-                runtime_class=runtime_class,
-                arguments=options,
-                metadata={"ownerReferences": owners},
-            )
+        with signals.deferred():
             try:
-                return run_workload(api, workload)
+                yield
             finally:
                 received = signals.received()
     finally:
-        if received:  # held back only until the pod was gone
+        if received:
             signal.raise_signal(signal.Signals[received])
 
 
-def _requested(spec: Object) -> dict[str, int]:
-    """Init containers run one by one, and hand their devices on."""
-    total: dict[str, int] = {}
-    for kind, combine in (("containers", sum), ("initContainers", max)):
-        for container in spec.get(kind) or ():
-            for name, amount in gpu_amounts(container.get("resources", {}).get("limits")).items():
-                total[name] = combine((total.get(name, 0), amount))
-    return total
+def _resource_slices(api: Api, node_name: str) -> list[Object]:
+    """List the node's slices in the newest version of the DRA API that the cluster serves."""
+    fields = f"spec.nodeName={node_name},spec.driver=gpu.nvidia.com"
+    for version in DRA_VERSIONS:
+        try:
+            return list(api.list(Resource("resourceslices", api=f"resource.k8s.io/{version}"), fields=fields))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+    return []
+
+
+def _gpus_held(pod_spec: Object) -> Counter[str]:
+    """Return how many GPUs a pod with this spec holds, by resource name."""
+    held: Counter[str] = Counter()
+    for container in pod_spec.get("containers") or ():
+        held += _gpu_limits(container)
+    # Init containers run one by one and pass their devices on, so only the largest request counts.
+    for container in pod_spec.get("initContainers") or ():
+        held |= _gpu_limits(container)
+    return held
+
+
+def _gpu_limits(container: Object) -> Counter[str]:
+    return Counter(gpu_amounts(container.get("resources", {}).get("limits")))
 
 
 def _plugin_pod(pod: Object) -> PluginPod:
-    status, metadata = pod.get("status", {}), pod["metadata"]
-    containers = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
-    first: Object = next((container for container in containers if not container.get("ready")), {})
-    state, details = state_of(pod), []
-    if first in (status.get("initContainerStatuses") or ()) and "running" in first.get("state", {}):
-        state = f"waiting in the init container {first['name']}"
-    if last := first.get("lastState", {}).get("terminated") or first.get("state", {}).get("terminated"):
-        details = [f"{first['name']} last exited with {last['exitCode']}, {first.get('restartCount', 0)} restarts"]
-        details += last.get("message", "").strip().splitlines()[-3:]
-    ready = condition_of(pod, "Ready").get("status") == "True"
-    runtime_class = pod["spec"].get("runtimeClassName")
+    """Return what the checks need to know of a device plugin's pod."""
+    not_ready: Object = next((each for each in container_statuses(pod) if not each.get("ready")), {})
+    init_containers = pod.get("status", {}).get("initContainerStatuses") or ()
+    state = state_of(pod)
+    if not_ready in init_containers and "running" in not_ready.get("state", {}):
+        state = f"waiting in the init container {not_ready['name']}"
     return PluginPod(
-        metadata["namespace"], metadata["name"], ready, state, details, first.get("name", ""), runtime_class
+        namespace=pod["metadata"]["namespace"],
+        name=pod["metadata"]["name"],
+        ready=condition_of(pod, "Ready").get("status") == "True",
+        state=state,
+        details=_last_exit(not_ready),
+        container=not_ready.get("name", ""),
+        runtime_class=pod["spec"].get("runtimeClassName"),
     )
+
+
+def _last_exit(container: Object) -> list[str]:
+    """Return the container's last exit status and the end of its message, if it has ever exited."""
+    last = container.get("lastState", {}).get("terminated") or container.get("state", {}).get("terminated")
+    if not last:
+        return []
+    headline = f"{container['name']} last exited with {last['exitCode']}, {container.get('restartCount', 0)} restarts"
+    return [headline, *last.get("message", "").strip().splitlines()[-3:]]

@@ -1,68 +1,102 @@
 """gpuvalidate capture FILE: validate, and keep every fact that the run read."""
 
 import logging
+import math
 import shlex
 import sys
 
-from gpuvalidate import cli, options, reports, signals, values
-from gpuvalidate.capture.anonymize import anonymize
-from gpuvalidate.capture.file import make_capture, pack
-from gpuvalidate.errors import UsageError
+from gpuvalidate import reports
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.capture.file import Capture, make_capture, pack
+from gpuvalidate.options import table, values
+from gpuvalidate.options.option import flag_of
+from gpuvalidate.options.parser import Parser
+from gpuvalidate.process import signals
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.process.text import counted, printable
 from gpuvalidate.reports.files import can_write, write_atomically, write_stream
 from gpuvalidate.reports.progress import Progress
-from gpuvalidate.reports.text import counted, printable
 from gpuvalidate.run.supervisor import Supervisor
-from gpuvalidate.settings import Settings
+from gpuvalidate.startup.anonymizing import anonymize
+from gpuvalidate.startup.one_shot import OneShot
 
 log = logging.getLogger(__name__)
 
 
+class NotCaptured(Exception):
+    """No capture could be made or written. The message says why."""
+
+
 def main(arguments: list[str]) -> int:
-    parser = options.Parser(
+    parser = Parser(
         "gpuvalidate capture",
         "Record the facts that a run reads, to be judged anywhere with --replay. Exits 0 also on a broken node.",
         usage="%(prog)s FILE [--anonymize] [OPTIONS]",
     )
     parser.add_argument("file", metavar="FILE", help="such as node.json.gz; - is stdout")
-    parser.add_argument("--anonymize", action="store_true", help="replace host names, UUIDs and serial numbers")
-    options.add_run_options(parser)
-    parsed = parser.parse_args(arguments)
-    settings, path = cli.prepare(parsed), values.output(parsed.file)
-    _verify_destination(path, settings)
-
-    supervisor = Supervisor(settings, record=True)
-    with Progress(settings) as progress:
-        report = supervisor.validate(progress.waiting)
-    capture = make_capture(settings, report, supervisor.facts)
-    if parsed.anonymize and capture.facts and not signals.received():
-        capture = anonymize(capture, settings)
-    if signals.received() or not capture.facts:
-        log.error("nothing was captured: %s", f"ended by {signals.received()}" if capture.facts else report.headline)
-        return 3
-
-    data = pack(capture)
-    if path == "-":
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-        return 0 if reports.write_files(capture.report, settings) else 3
+    parser.add_options(table.CAPTURE, table.RUN)
     try:
-        write_atomically(path, data)
-    except OSError as error:
-        log.error("cannot write %s: %s", path, error.strerror)
+        with OneShot() as run:
+            sources = run.start(parser.parse_args, arguments, files=lambda flags: [flags.file])
+            settings = run.prepare(sources)
+            path = values.output(sources.flags.file)
+            _verify_destination(path, settings)
+            capture = _record(settings, sources.read(table.CAPTURE).get("anonymize", False))
+            size = _save(capture, path)
+    except NotCaptured as error:
+        log.error("%s", error)
         return 3
-    reports.publish(capture.report, settings)
-    if settings.log_format == "text":
-        size = f"{counted(len(capture.facts), 'fact')} in {-(-len(data) // 1000)} kB"
-        command = f"gpuvalidate --replay {printable(shlex.quote(parsed.file))}"
-        write_stream(sys.stderr, f"Captured {size}. To judge them on any machine: {command}\n")
+    with signals.bounded("writing the reports"):
+        if path != "-":
+            reports.publish(capture.report, settings)
+            _say_what_was_captured(capture, size, sources.flags.file, settings)
+        elif not reports.write_files(capture.report, settings):
+            return 3
     return 0
 
 
 def _verify_destination(path: str, settings: Settings) -> None:
-    taken = [field for field in reports.WRITERS if getattr(settings, field) == path]
-    if taken:
-        raise UsageError(f"the capture and --{taken[0].replace('_', '-')} both write to {path}")
+    for field in reports.WRITERS:
+        if getattr(settings, field) == path:
+            raise UsageError(f"the capture and {flag_of(field)} both write to {path}")
     if path == "-" and sys.stdout.isatty():
         raise UsageError("a capture is binary: name a file, or redirect stdout")
     if path != "-" and not can_write(path):
         raise UsageError(f"cannot write {path}")
+
+
+def _record(settings: Settings, anonymous: bool) -> Capture:
+    """Validate the node, and return the facts that the run read with its report."""
+    supervisor = Supervisor(settings, record=True)
+    with Progress(settings) as progress:
+        report = supervisor.validate(progress.waiting)
+    capture = make_capture(settings, report, supervisor.facts)
+    if not capture.facts:
+        raise NotCaptured(f"nothing was captured: {report.headline}")
+    if anonymous and not signals.received():
+        capture = anonymize(capture, settings)
+    if signals.received():
+        raise NotCaptured(f"nothing was captured: ended by {signals.received()}")
+    return capture
+
+
+def _save(capture: Capture, path: str) -> int:
+    """Write the capture, and return its size in bytes."""
+    data = pack(capture)
+    if path == "-":
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+        return len(data)
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        raise NotCaptured(f"cannot write {path}: {error.strerror}") from None
+    return len(data)
+
+
+def _say_what_was_captured(capture: Capture, size: int, file: str, settings: Settings) -> None:
+    if settings.log_format != "text":
+        return
+    amount = f"{counted(len(capture.facts), 'fact')} in {math.ceil(size / 1000)} kB"
+    command = f"gpuvalidate --replay {printable(shlex.quote(file))}"
+    write_stream(sys.stderr, f"Captured {amount}. To judge them on any machine: {command}\n")

@@ -1,160 +1,192 @@
 """gpuvalidate cluster: validate the GPU nodes of a Kubernetes cluster, a Job for each."""
 
-import argparse
 import logging
-import sys
 import time
 from typing import Any
 
-from gpuvalidate import options, values
 from gpuvalidate.cluster.api import Api, ApiError
 from gpuvalidate.cluster.credentials import NoCredentials
-from gpuvalidate.cluster.gating import CAP_HELP, DEFAULT_CAP, Gate, parse_cap
+from gpuvalidate.cluster.fleet_run import FleetRun
 from gpuvalidate.cluster.job import JobSettings
-from gpuvalidate.cluster.roster import Roster, Wanted
-from gpuvalidate.cluster.sweep import Sweep
-from gpuvalidate.commands import fleet_options
-from gpuvalidate.errors import UsageError
-from gpuvalidate.fleet import Fleet, summarize
-from gpuvalidate.options import Option
-from gpuvalidate.reports.files import write_stream
-from gpuvalidate.reports.progress import ERASE_LINE
-from gpuvalidate.reports.text import printable
-from gpuvalidate.values import count, duration, flag, several, text
+from gpuvalidate.cluster.nodes import TAINT
+from gpuvalidate.cluster.schedule import Schedule, Selection
+from gpuvalidate.commands.baseline import read_baseline
+from gpuvalidate.commands.fleet_options import report_on_fleet
+from gpuvalidate.commands.fleet_progress import FleetProgress
+from gpuvalidate.commands.gating_options import GatingSettings
+from gpuvalidate.node.load.results import LOAD_TEST_MARGIN
+from gpuvalidate.options import table
+from gpuvalidate.options.option import flag_of, flatten
+from gpuvalidate.options.parser import Parser
+from gpuvalidate.options.sources import Sources
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.results.fleet import Fleet, summarize
+from gpuvalidate.results.wording import natural
 
 log = logging.getLogger(__name__)
-PARALLEL, NODE_TIMEOUT, PATIENCE = 50, 900, 180
-OURS_TO_SET = ("json", "junit-xml", "html", "format", "termination-log", "replay")
-_name = values.matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "gpuvalidate or gpu-7")
+NODE_TIMEOUT = 900
+RETRY_SECONDS = 180
+PARALLEL = 50
+NOT_FOR_NODES = ("json", "junit_xml", "html", "format", "termination_log", "replay")
+# They go to each node. --strict does not: it is applied to the reports, so that an older image works too.
+PASSED_ON = ("load_test", "nccl_library", "expect_ports")
 
-GROUPS = {
-    "which nodes (default: every GPU node)": {
-        "selector": Option(text, "LABELS", "the nodes with these labels"),
-        "nodes": Option(several(lambda word: _name(word.lower().removeprefix("node/"))), "A,..", "these nodes", True),
-        "kubeconfig": Option(values.path, "FILE", "default: $KUBECONFIG, the pod's service account, ~/.kube/config"),
-    },
-    "the Job on each node": {
-        "image": Option(values.matching(r"\S+", "example.com/gpuvalidate:1"), "IMAGE", "a gpuvalidate image; required"),
-        "namespace": Option(_name, "NAME", "it must allow privileged pods (default: the context's)"),
-        "service-account": Option(_name, "NAME", "the pods' account; turns on the checks that ask the API"),
-        "config-map": Option(_name, "NAME", "its key config.yaml is the config of each node's run"),
-        "parallel": Option(count, "N", f"nodes at a time (default: {PARALLEL})"),
-        "node-timeout": Option(values.time_limit, "DURATION", "limit for one node, with the image pull (default: 15m)"),
-    },
-    "what must hold": {
-        **fleet_options.EXPECTATIONS,
-        "wait": Option(duration, "DURATION", "wait this long for nodes to join, be Ready and be upgraded (default: 0)"),
-    },
-    "gating": {
-        "publish": Option(flag, "", "set the node condition GPUValidated, with an event"),
-        "taint": Option(flag, "", "add the taint gpuvalidate.io/failed on a failure, and remove it on a pass"),
-        "max-tainted": Option(parse_cap, "N|P%", CAP_HELP),
-    },
-}
+
+class ClusterSettings(GatingSettings, frozen=True, kw_only=True):
+    """One field for each option in `table.CLUSTER`."""
+
+    selector: str = ""
+    nodes: tuple[str, ...] = ()
+    leave_out: tuple[str, ...] = ()
+    kubeconfig: str | None = None
+    image: str
+    namespace: str | None = None
+    service_account: str | None = None
+    config_map: str | None = None
+    parallel: int = PARALLEL
+    node_timeout: float  # default: NODE_TIMEOUT plus the nodes' --wait and load test
+    load_test: float = 0.0
+    nccl_library: str | None = None
+    expect_ports: int | None = None
+    expect_driver: str | None = None
+    expect_nodes: int = 0
+    strict: bool = False
+    baseline: str | None = None
+    wait: float = 0.0
+    max_failed: int = 0
 
 
 def main(arguments: list[str]) -> int:
-    parser = options.Parser(
+    parser = Parser(
         "gpuvalidate cluster",
         "Validate the GPU nodes of a Kubernetes cluster, a Job for each, and give one report.",
         usage="%(prog)s --image IMAGE [OPTIONS] [-- OPTIONS FOR EACH NODE]",
     )
-    fleet_options.add_options(parser, GROUPS)
-    split = arguments.index("--") if "--" in arguments else len(arguments)
-    parsed = parser.parse_args(arguments[:split])
-    return fleet_options.run(parsed, lambda: _validate(parsed, arguments[split + 1 :]))
+    parser.add_options(table.CLUSTER, table.FLEET_OUTPUT)
+    node_arguments: list[str] = []
+    if "--" in arguments:
+        split = arguments.index("--")
+        arguments, node_arguments = arguments[:split], arguments[split + 1 :]
+    return report_on_fleet(parser.parse_args, arguments, lambda sources: _validate(sources, node_arguments))
 
 
-def _validate(parsed: argparse.Namespace, node_options: list[str]) -> Fleet:
-    given = fleet_options.given(parsed, *GROUPS.values())
-    if "image" not in given:
-        raise UsageError("name the gpuvalidate image that the nodes can pull, with --image or GPUVALIDATE_IMAGE")
-    for key in ("parallel", "nodes", "selector"):
-        if key in given and not given[key]:  # an empty variable in a script must not mean the whole fleet
-            raise UsageError(f"--{key} must not be {'0' if key == 'parallel' else 'empty'}")
-    on_nodes = _vet(node_options)
-    if "workload-image" in on_nodes and "service_account" not in given and "kubeconfig" not in on_nodes:
-        raise UsageError("--workload-image needs --service-account: without one, no node could start the pod")
-    given.setdefault("node_timeout", NODE_TIMEOUT + on_nodes.get("wait", 0))
-    started, clock = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), time.monotonic()
+def _validate(sources: Sources, node_arguments: list[str]) -> Fleet:
+    given = sources.read(table.CLUSTER)
+    node_arguments = [f"{flag_of(field)}={given[field]}" for field in PASSED_ON if field in given] + node_arguments
+    settings = _cluster_settings(sources, given, node_arguments)
+    settings.verify_codes()
+    started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    clock = time.monotonic()
     try:
-        with Api(given.get("kubeconfig"), PATIENCE) as api:
-            fleet = _sweep(api, given, node_options)
+        with Api(settings.kubeconfig, RETRY_SECONDS) as api:
+            fleet = _run_jobs(api, settings, node_arguments)
             log.info("%d API calls", api.calls)
     except NoCredentials as error:
         raise UsageError(str(error)) from None
     except ApiError as error:
         fleet = summarize([], [str(error)])
-    fleet.started, fleet.seconds = started, round(time.monotonic() - clock, 3)
+    fleet.started = started
+    fleet.seconds = round(time.monotonic() - clock, 3)
     return fleet
 
 
-def _sweep(api: Api, given: dict[str, Any], node_options: list[str]) -> Fleet:
-    gate = Gate(api, given.get("publish", False), given.get("taint", False), given.get("max_tainted", DEFAULT_CAP))
-    if gate.taint and (refusal := gate.refusal()):
-        raise UsageError(f"--taint: {refusal}")
-    wanted = Wanted(
-        selector=given.get("selector", ""),
-        names=given.get("nodes", ()),
-        expect_driver=given.get("expect_driver"),
-        expect_nodes=given.get("expect_nodes", 0),
-        wait=given.get("wait", 0),
-    )
-    settings = JobSettings(
-        image=given["image"],
-        namespace=given.get("namespace") or api.namespace or "default",
-        service_account=given.get("service_account"),
-        config_map=given.get("config_map"),
-        seconds=given["node_timeout"],
-        options=tuple(node_options),
-    )
-    sweep = Sweep(api, Roster(wanted), settings, given.get("parallel", PARALLEL), gate)
-    progress = _Progress()
-    try:
-        reports = sweep.run(progress.show)
-    finally:
-        progress.clear()
-    fleet = summarize(reports, sweep.problems, wanted.expect_nodes)
-    fleet.gating = sweep.gating
-    return fleet
+def _cluster_settings(sources: Sources, given: dict[str, Any], node_arguments: list[str]) -> ClusterSettings:
+    """Return this command's settings. Raises UsageError, also for what each node would refuse."""
+    _verify(given)
+    on_nodes = _node_options(node_arguments)
+    if "workload_image" in on_nodes and "service_account" not in given and "kubeconfig" not in on_nodes:
+        raise UsageError("--workload-image needs --service-account: without one, no node could start the pod")
+    if "config_map" not in given:
+        _warn_of_keys_for_nodes(sources)
+    given["node_timeout"] = _node_timeout(given.get("node_timeout"), on_nodes)
+    return ClusterSettings(**given)
 
 
-def _vet(node_options: list[str]) -> dict[str, Any]:
-    """Refuse here, once, what each node would refuse."""
-    parser = options.Parser("gpuvalidate", "", add_help=False)
-    options.add_run_options(parser)
+def _verify(given: dict[str, Any]) -> None:
+    if "image" not in given:
+        raise UsageError("name the gpuvalidate image that the nodes can pull, with --image or GPUVALIDATE_IMAGE")
+    for field in ("parallel", "max_failed"):
+        if given.get(field) == 0:
+            raise UsageError(f"{flag_of(field)} must not be 0")
+    for name in ("nodes", "selector"):
+        if name in given and not given[name]:  # an empty variable in a script must not mean the whole fleet
+            raise UsageError(f"--{name} must not be empty")
+
+
+def _node_timeout(given: float | None, on_nodes: dict[str, Any]) -> float:
+    """Return the limit for one node. Raises UsageError for a limit that would cut the load test short."""
+    load_test = 0.0
+    if on_nodes.get("load_test"):
+        load_test = on_nodes["load_test"] + LOAD_TEST_MARGIN
+    for flag, limit in {"--node-timeout": given, "--timeout": on_nodes.get("timeout")}.items():
+        if limit and limit < load_test:
+            raise UsageError(f"{flag} is too short for --load-test, which needs {load_test:g} s")
+    return given or float(NODE_TIMEOUT + on_nodes.get("wait", 0) + load_test)
+
+
+def _node_options(node_arguments: list[str]) -> dict[str, Any]:
+    """Return the options after `--`, by field name."""
+    parser = Parser("gpuvalidate", "", add_help=False)
+    parser.add_options(table.RUN)
     try:
-        parsed = {key.replace("_", "-"): value for key, value in vars(parser.parse_args(node_options)).items()}
-        found = {key: parsed[key] for key in options.OPTIONS if parsed[key] is not None}
-        if taken := [key for key in OURS_TO_SET if key in found]:
-            raise UsageError(f"--{taken[0]} is not for a node's run")
-        return {key: options.parse_value(key, value, f"--{key}") for key, value in found.items()}
+        flags = parser.parse_args(node_arguments)
+        for field in NOT_FOR_NODES:
+            if getattr(flags, field) is not None:
+                raise UsageError(f"{flag_of(field)} is not for a node's run")
+        return Sources(flags, environ={}, with_config=False).read(table.RUN)
     except UsageError as error:
         raise UsageError(f"after --: {error}") from None
 
 
-class _Progress:
-    """One line that changes on a terminal; in a log, a new line at most every 10 s."""
+def _warn_of_keys_for_nodes(sources: Sources) -> None:
+    """Say so if the config holds keys such as expect-gpus, because a pass does not prove them."""
+    only_for_nodes = table.OPTIONS.keys() - flatten(table.CLUSTER, table.FLEET_OUTPUT).keys()
+    if unsent := sorted(only_for_nodes & sources.config.values.keys()):
+        log.warning(
+            "the nodes do not get these keys of %s: %s; give them after -- or with --config-map",
+            sources.config.path,
+            ", ".join(unsent),
+        )
 
-    def __init__(self) -> None:
-        self._live = bool(sys.stderr) and sys.stderr.isatty()
-        self._said, self._next = "", 0.0
 
-    def show(self, sweep: Sweep) -> None:
-        if time.monotonic() < self._next:
-            return
-        roster = sweep.roster
-        failed = sum(report.verdict == "fail" for report in roster.done.values())
-        line = f"{len(roster.done)} of {roster.size} nodes done, {failed} failed, {len(sweep.visits)} running"
-        if held := next(iter(roster.held.values()), None):
-            line += f", {len(roster.held)} waiting ({held.node}: {held.headline})"
-        elif roster.waiting and roster.size < roster.nodes_needed:
-            line += f", waiting until there are {roster.nodes_needed}"
-        if line != self._said:
-            self._said, self._next = line, time.monotonic() + (0.2 if self._live else 10)
-            # Without wrapping, so that the next line can replace all of this one.
-            write_stream(sys.stderr, (f"{ERASE_LINE}\x1b[?7l%s\x1b[?7h" if self._live else "%s\n") % printable(line))
-
-    def clear(self) -> None:
-        if self._live:
-            write_stream(sys.stderr, ERASE_LINE)
+def _run_jobs(api: Api, settings: ClusterSettings, node_arguments: list[str]) -> Fleet:
+    baseline = read_baseline(settings.baseline)
+    gate = settings.gate(api)
+    if gate.taint and (refusal := gate.tolerations.refusal(TAINT)):
+        raise UsageError(f"--taint: {refusal}")
+    selection = Selection(
+        selector=settings.selector,
+        names=settings.nodes,
+        expect_driver=settings.expect_driver,
+        expect_nodes=settings.expect_nodes,
+        wait=settings.wait,
+        strict=settings.strict,
+        max_failed=settings.max_failed,
+        leave_out=settings.leave_out,
+    )
+    job = JobSettings(
+        image=settings.image,
+        namespace=settings.namespace or api.namespace or "default",
+        service_account=settings.service_account,
+        config_map=settings.config_map,
+        seconds=settings.node_timeout,
+        options=tuple(node_arguments),
+        has_load_test=bool(_node_options(node_arguments).get("load_test")),
+    )
+    run = FleetRun(api, Schedule(selection), job, settings.parallel, gate)
+    progress = FleetProgress()
+    try:
+        reports = run.run(progress.show, progress.announce)
+    finally:
+        progress.clear()
+    left_out = run.schedule.left_out
+    if left_out and not reports:
+        run.problems.append("Every node was left out")
+    found = len(reports) + len(left_out)
+    fleet = summarize(
+        reports, run.problems, settings.expect_nodes, distinct=found, strict=settings.strict, baseline=baseline
+    )
+    fleet.gating = run.gating
+    for name in sorted(left_out, key=natural):
+        fleet.left_out.setdefault(left_out[name], []).append(name)
+    return fleet

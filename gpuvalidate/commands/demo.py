@@ -1,18 +1,22 @@
-"""gpuvalidate demo [NAME]: the real checks, on captures of simulated nodes."""
+"""gpuvalidate demo [NAME]: the real checks, on captures of simulated nodes, and the summary of a simulated fleet."""
 
 import os
 import shlex
 import sys
 
-from gpuvalidate import options, signals, values
-from gpuvalidate.capture.file import replay_options
-from gpuvalidate.errors import unknown
-from gpuvalidate.report import Report
-from gpuvalidate.reports import terminal
+from gpuvalidate.capture.inputs import read_input
+from gpuvalidate.capture.replay import open_replay
+from gpuvalidate.commands.merge_inputs import reports_in
+from gpuvalidate.options import values
+from gpuvalidate.options.parser import Parser
+from gpuvalidate.process import signals
+from gpuvalidate.process.errors import unknown
+from gpuvalidate.reports import fleet_terminal, terminal
 from gpuvalidate.reports.files import write_stream
-from gpuvalidate.run.catalog import BUILT_IN, Catalog, sources_of
-from gpuvalidate.run.supervisor import Supervisor
-from gpuvalidate.settings import Settings
+from gpuvalidate.results.fleet import summarize
+from gpuvalidate.results.report import Report
+from gpuvalidate.run.catalog import BUILT_IN
+from gpuvalidate.startup.replaying import judge, load_built_in_validators
 
 # scripts/make_demo.py makes a capture for each.
 STORIES = {
@@ -23,6 +27,9 @@ STORIES = {
     "libc": "nvidia-smi crashes in a container on a Tesla P4. And can that GPU time-slice?",
     "flatcar": "Flatcar, where modprobe cannot find the loaded modules and /dev/char has no links",
 }
+FLEET = "fleet"  # its file holds the nodes' reports
+FLEET_STORY = "Eight new nodes pass a load test, but one GPU is slower than its peers"
+NAMES = [*STORIES, FLEET]
 
 
 def capture_path(name: str) -> str:
@@ -30,38 +37,66 @@ def capture_path(name: str) -> str:
 
 
 def replay(name: str) -> Report:
-    # A site's own validators would find none of their facts in it.
-    return Supervisor(Settings(**replay_options({"replay": capture_path(name), "only": BUILT_IN}))).validate()
-
-
-def _time_slicing(report: Report, style: terminal.Style) -> list[str]:
-    lines = []
-    for model, has in report.inventory.get("gpu_features", {}).items():
-        shared, adjusted = ("can" if has[feature] else "cannot" for feature in ("time_slicing", "set_time_slice"))
-        text = f"{shared} be shared by time-slicing, and the slice's length {adjusted} be set"
-        lines += [*style.block(f"{model}: ", terminal.CYAN, text), ""]
-    return lines
+    """Judge one demo's capture. A site's own validators are left out, as they would find none of their facts in it."""
+    return judge(open_replay(capture_path(name)), name, only=BUILT_IN)
 
 
 def main(arguments: list[str]) -> int:
-    parser = options.Parser("gpuvalidate demo", "Show the reports of simulated nodes. Needs no GPU and no root.")
-    parser.add_argument("name", metavar="NAME", nargs="?", help=f"only one of: {', '.join(STORIES)}")
+    parser = Parser("gpuvalidate demo", "Show the reports of simulated nodes. Needs no GPU and no root.")
+    parser.add_argument("name", metavar="NAME", nargs="?", help=f"only one of: {', '.join(NAMES)}")
     chosen = parser.parse_args(arguments).name
-    names = [values.name(chosen)] if chosen else list(STORIES)
-    if names[0] not in STORIES:
-        raise unknown("demo", names[0], STORIES)
+    names = NAMES
+    if chosen:
+        names = [values.name(chosen)]
+    if names[0] not in NAMES:
+        raise unknown("demo", names[0], NAMES)
 
-    # Loaded here, our validators need not be imported again in each forked run.
-    Catalog(Settings(), broken={name: "left out" for name in sources_of(Settings()) if name not in BUILT_IN})
+    load_built_in_validators()
     style = terminal.Style.of(sys.stdout, os.environ)
     for name in names:
-        report = replay(name)
+        story = _story(name, style)
         if signals.received():
             return 3
-        title = style.block(f"== {name} (simulated): ", terminal.CYAN, STORIES[name], terminal.BOLD)
-        answer = _time_slicing(report, style) if name == "libc" else []
-        if not write_stream(sys.stdout, "\n".join([*title, "", terminal.render(report, style), *answer, ""])):
+        if not write_stream(sys.stdout, story):
             return 0  # the reader, such as head, has seen enough
-    hint = f"Try any option on it: gpuvalidate --replay {shlex.quote(capture_path(names[0]))}"
-    write_stream(sys.stdout, style.paint(hint if chosen else "To judge this machine: gpuvalidate", terminal.DIM) + "\n")
+    write_stream(sys.stdout, style.paint(_hint(names), terminal.DIM) + "\n")
     return 0
+
+
+def _hint(names: list[str]) -> str:
+    """Return the closing line: what to try next."""
+    if len(names) > 1:
+        return "To judge this machine: gpuvalidate"
+    path = shlex.quote(capture_path(names[0]))
+    if names == [FLEET]:
+        return f"See its plots: gpuvalidate merge {path} --html fleet.html"
+    return f"Try any option on it: gpuvalidate --replay {path}"
+
+
+def _story(name: str, style: terminal.Style) -> str:
+    """Return one demo's title and report."""
+    if name == FLEET:
+        return _fleet_story(style)
+    report = replay(name)
+    lines = style.block(f"== {name} (simulated): ", terminal.CYAN, STORIES[name], terminal.BOLD)
+    lines += ["", terminal.render(report, style)]
+    if name == "libc":
+        lines += _time_slicing(report, style)
+    return "\n".join([*lines, ""])
+
+
+def _fleet_story(style: terminal.Style) -> str:
+    fleet = summarize(reports_in(read_input(capture_path(FLEET)), problems=[]))
+    lines = style.block(f"== {FLEET} (simulated, with made-up figures): ", terminal.CYAN, FLEET_STORY, terminal.BOLD)
+    return "\n".join([*lines, "", fleet_terminal.render(fleet, style), ""])
+
+
+def _time_slicing(report: Report, style: terminal.Style) -> list[str]:
+    """A sentence for each GPU model on whether it can be shared."""
+    verbs = {True: "can", False: "cannot"}
+    lines = []
+    for model, features in report.inventory.get("gpu_features", {}).items():
+        shared, adjusted = verbs[bool(features["time_slicing"])], verbs[bool(features["set_time_slice"])]
+        text = f"{shared} be shared by time-slicing, and the slice's length {adjusted} be set"
+        lines += [*style.block(f"{model}: ", terminal.CYAN, text), ""]
+    return lines

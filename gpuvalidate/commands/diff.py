@@ -2,73 +2,133 @@
 
 import os
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpuvalidate import options
-from gpuvalidate.capture.differences import Change, Differences, compare
-from gpuvalidate.capture.file import parse_capture, read_unpacked
-from gpuvalidate.errors import UsageError
-from gpuvalidate.report import Report
+from gpuvalidate.capture import kinds
+from gpuvalidate.capture.changes import Change
+from gpuvalidate.capture.differences import Differences, compare
+from gpuvalidate.capture.file import capture_from
+from gpuvalidate.capture.inputs import read_input
+from gpuvalidate.capture.replay import CUT_SHORT, from_nvidia_tools
+from gpuvalidate.options import table
+from gpuvalidate.options.parser import Parser
+from gpuvalidate.options.sources import Sources
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.process.text import counted
 from gpuvalidate.reports import json
 from gpuvalidate.reports.files import write_stream
 from gpuvalidate.reports.terminal import BOLD, DIM, GREEN, RED, Style
-from gpuvalidate.reports.text import counted
+from gpuvalidate.results.report import Report
+from gpuvalidate.startup.replaying import judge_one_of_many
 
 MOST_LINES, LONGEST_VALUE = 40, 200
 
 
+class Side(NamedTuple):
+    name: str
+    report: Report
+    facts: dict[str, Any]  # empty for a JSON report
+
+    @property
+    def is_cut_short(self) -> bool:
+        return CUT_SHORT in self.report.problems
+
+
 def main(arguments: list[str]) -> int:
-    parser = options.Parser(
-        "gpuvalidate diff", "Compare two JSON reports or captures. Exits 0 when they agree, and 1 when they differ."
+    parser = Parser(
+        "gpuvalidate diff",
+        "Compare two JSON reports, captures, bug reports or outputs of nvidia-smi -q [-x]; - is stdin."
+        " Exits 0 when they agree, and 1 when they differ.",
     )
     parser.add_argument("a", metavar="A", help="the earlier run, or the good node")
     parser.add_argument("b", metavar="B", help="the later run, or the bad node")
-    parser.add_argument("--all", action="store_true", help="shorten nothing, and also compare times, ids and readings")
+    parser.add_options(table.DIFF)
     parsed = parser.parse_args(arguments)
-    (a, facts_a), (b, facts_b) = _read(parsed.a), _read(parsed.b)
+    show_all = Sources(parsed).read(table.DIFF).get("all", False)
+    if parsed.a == parsed.b == "-":
+        raise UsageError("only one of A and B can be stdin")
+    a, b = _read(parsed.a), _read(parsed.b)
     try:
-        found = compare(a, b, facts_a, facts_b, noise=parsed.all)
+        found = compare(a.report, b.report, a.facts, b.facts, noise=show_all)
     except RecursionError:
-        raise UsageError(f"{parsed.a} or {parsed.b} is damaged: nested too deeply") from None
+        raise UsageError(f"{a.name} or {b.name} is damaged: nested too deeply") from None
 
+    if not write_stream(sys.stdout, _render(a, b, found, show_all)):
+        return 3
+    if found:
+        return 1
+    if a.is_cut_short or b.is_cut_short:
+        return 3
+    return 0
+
+
+def _read(path: str) -> Side:
+    """Return one side of the comparison. A file of NVIDIA's tools is judged first. Raises UsageError."""
+    given = read_input(path)
+    if replay := from_nvidia_tools(given):
+        return Side(given.name, judge_one_of_many(replay, given.name), replay.facts)
+    if not kinds.is_json(given.whole()):
+        raise kinds.refusal(given.name, given.data, "a JSON report or a capture")
+    content = json.load(given.data, given.name)
+    if capture := capture_from(content, given.name):
+        return Side(given.name, capture.report, capture.facts)
+    return Side(given.name, json.report_from(content, given.name), {})
+
+
+def _render(a: Side, b: Side, found: Differences, show_all: bool) -> str:
     style = Style.of(sys.stdout, os.environ)
-    lines = style.block("--- ", RED, f"{parsed.a}: {a.node} {a.started}")
-    lines += style.block("+++ ", GREEN, f"{parsed.b}: {b.node} {b.started}")
-    lines += _body(found, style, parsed.all) if found else ["", "No difference"]
-    if bool(facts_a) != bool(facts_b):
-        lines += ["", style.paint("Facts are compared only between two captures", DIM)]
-    return int(bool(found)) if write_stream(sys.stdout, "\n".join(lines) + "\n") else 3
+    lines = style.block("--- ", RED, _heading(a)) + style.block("+++ ", GREEN, _heading(b))
+    lines += _body(found, style, show_all) or ["", "No difference"]
+    if bool(a.facts) != bool(b.facts):
+        lines += ["", style.paint("A JSON report holds no facts, so they are compared only between two captures", DIM)]
+    return "\n".join(lines) + "\n"
 
 
-def _read(path: str) -> tuple[Report, dict[str, Any]]:
-    data = read_unpacked(path)
-    capture = parse_capture(data, path)
-    return (capture.report, capture.facts) if capture else (json.parse(data, path), {})
+def _heading(side: Side) -> str:
+    report = side.report
+    if side.is_cut_short:
+        return f"{side.name}: {report.node}, from {report.source}, cut short"
+    if report.is_from_nvidia_tools:
+        return f"{side.name}: {report.node}, from {report.source}"
+    return f"{side.name}: {report.node} {report.started}"
 
 
-def _body(found: Differences, style: Style, whole: bool) -> list[str]:
+def _body(found: Differences, style: Style, show_all: bool) -> list[str]:
+    """Return the lines of every section that has a difference."""
     findings = [
         style.block(f"  {sign} {weight:<6} ", colour, f"{finding.summary} [{finding.code}, {finding.subject}]")
         for sign, colour, side in (("-", RED, found.gone), ("+", GREEN, found.new))
         for weight, finding in side
     ]
-    sections = {title: [_lines(c, style, whole) for c in changes] for title, changes in found.sections.items()}
     lines = []
-    for title, entries in {"run": sections.pop("run"), "findings": findings, **sections}.items():
-        shown = entries if whole else entries[:MOST_LINES]
-        lines += ["", style.paint(title, BOLD), *(line for entry in shown for line in entry)] if entries else []
-        if hidden := len(entries) - len(shown):
-            lines.append(style.paint(f"    and {counted(hidden, 'other')}: see --all", DIM))
+    for title, changes in found.sections.items():
+        lines += _section(title, [_lines(change, style, show_all) for change in changes], style, show_all)
+        if title == "run":
+            lines += _section("findings", findings, style, show_all)
     return lines
 
 
-def _lines(change: Change, style: Style, whole: bool) -> list[str]:
-    before, after = (
-        text if whole or text is None or len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
-        for text in (change.before, change.after)
-    )
+def _section(title: str, entries: list[list[str]], style: Style, show_all: bool) -> list[str]:
+    """A title and its entries, each of which may take several lines."""
+    if not entries:
+        return []
+    if not show_all and len(entries) > MOST_LINES:
+        others = counted(len(entries) - MOST_LINES, "other")
+        entries = [*entries[:MOST_LINES], [style.paint(f"    and {others}: see --all", DIM)]]
+    return ["", style.paint(title, BOLD), *(line for entry in entries for line in entry)]
+
+
+def _lines(change: Change, style: Style, show_all: bool) -> list[str]:
+    """Return one change as lines of the terminal: added, removed or changed."""
+    before, after = _shortened(change.before, show_all), _shortened(change.after, show_all)
     if before is None:
         return style.block("  + ", GREEN, f"{change.what}: {after}")
     if after is None:
         return style.block("  - ", RED, f"{change.what}: {before}")
     return style.block("    ", "", f"{change.what}: {before} -> {after}")
+
+
+def _shortened(value: str | None, show_all: bool) -> str | None:
+    if show_all or value is None or len(value) <= LONGEST_VALUE:
+        return value
+    return f"{value[:LONGEST_VALUE]}..."

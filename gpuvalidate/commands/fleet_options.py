@@ -1,58 +1,90 @@
-"""What `cluster` and `merge` share on the command line."""
+"""What `cluster` and `merge` share: the way from the command line to a published fleet report."""
 
-import argparse
+import math
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
-from gpuvalidate import logs, reports, values
-from gpuvalidate.errors import UsageError
-from gpuvalidate.fleet import Fleet
-from gpuvalidate.options import OPTIONS, Option
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.capture import kinds
+from gpuvalidate.options import table
+from gpuvalidate.options.option import flag_of, flatten
+from gpuvalidate.options.parser import Parser
+from gpuvalidate.options.sources import Sources
+from gpuvalidate.process import signals
+from gpuvalidate.process.errors import UsageError
 from gpuvalidate.reports import fleet as writers
-from gpuvalidate.settings import Settings
-
-EXPECTATIONS = {
-    "expect-driver": OPTIONS["expect-driver"],
-    "expect-nodes": Option(values.count, "N", "fewer nodes than this fail the run"),
-}
-OUTPUTS = {key: OPTIONS[key] for key in ("json", "junit-xml", "html", "termination-log", "log-level", "log-format")}
+from gpuvalidate.reports.files import holds_old_content, is_same_file
+from gpuvalidate.results.fleet import Fleet
+from gpuvalidate.startup import preparing
+from gpuvalidate.startup.one_shot import FileArguments, OneShot, Parse
 
 
-def add_options(parser: argparse.ArgumentParser, groups: Mapping[str, Mapping[str, Option]]) -> None:
-    for title, options in {**groups, "output (a FILE of - is stdout)": OUTPUTS}.items():
-        group = parser.add_argument_group(title)
-        for key, option in options.items():
-            if option.metavar:
-                action = "append" if option.repeatable else "store"
-                group.add_argument(f"--{key}", action=action, metavar=option.metavar, help=option.help)
-            else:
-                group.add_argument(f"--{key}", action=argparse.BooleanOptionalAction, help=option.help)
+def report_on_fleet(
+    parse: Parse, arguments: list[str], make_fleet: Callable[[Sources], Fleet], files: FileArguments = lambda _: ()
+) -> int:
+    """Parse the arguments, make the fleet's report and publish it. Return the exit status.
+
+    `files` gives the positional arguments that name reports to read, or directories of them.
+    """
+    run = _FleetOneShot(arguments)
+    with run:
+        sources = run.start(parse, arguments, files)
+        outputs = Settings(**sources.read(table.FLEET_OUTPUT))
+        run.refuse_to_overwrite_the_baseline(outputs)
+        preparing.prepare_outputs(outputs, sources)
+        fleet = make_fleet(sources)
+    # No time limit, since a pager may be reading. A signal still ends it.
+    with signals.bounded("writing the reports", fleet.exit_status or 3, seconds=math.inf):
+        return writers.publish(fleet, outputs)
 
 
-def given(parsed: argparse.Namespace, *groups: Mapping[str, Option]) -> dict[str, Any]:
-    """The value of each option that a flag or, failing that, its GPUVALIDATE_* variable sets."""
-    found: dict[str, Any] = {}
-    for key, option in (item for group in groups for item in group.items()):
-        field = key.replace("-", "_")
-        source, value = f"--{key}", getattr(parsed, field)
-        if value is None:
-            value = os.environ.get(source := f"GPUVALIDATE_{field.upper()}", "").strip() or None
-        try:
-            found |= {} if value is None else {field: option.parse(value)}
-        except UsageError as error:
-            raise UsageError(f"{source}: {error}") from None
-    return found
+class _FleetOneShot(OneShot):
+    """The report files of one run on many nodes."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        super().__init__()
+        # The flag is read apart from the others, so that the baseline also survives a mistake in them.
+        parser = Parser("gpuvalidate", "", add_help=False)
+        parser.add_argument("--baseline", nargs="?")
+        self._baseline: str | None = parser.parse_known_args(arguments)[0].baseline
+
+    def refuse_to_overwrite_the_baseline(self, outputs: Settings) -> None:
+        for field in writers.WRITERS:
+            path = getattr(outputs, field)
+            if path and self._is_baseline(path):
+                raise UsageError(f"{flag_of(field)} would overwrite {path}, which --baseline reads")
+
+    def _is_baseline(self, path: str) -> bool:
+        return bool(self._baseline and is_same_file(path, self._baseline))
+
+    def _replace_old_reports(self, sources: Sources) -> None:
+        self._baseline = self._baseline or sources.peek("baseline", flatten(table.MERGE)["baseline"])
+        super()._replace_old_reports(sources)
+
+    def _add(self, field: str, path: str | None) -> None:
+        if field in writers.WRITERS:
+            super()._add(field, path)
+
+    def _is_input(self, path: str) -> bool:
+        """A fleet's report is our own earlier output, even where it matches the wildcard of the inputs."""
+        if self._is_baseline(path):
+            return True
+        if _is_fleet_report(path):
+            return False
+        in_a_named_directory = any(is_same_file(os.path.dirname(path), other) for other in self._inputs)
+        if in_a_named_directory and path.endswith(".json") and os.path.exists(path):
+            return True
+        return super()._is_input(path)
+
+    def _render(self, field: str, problem: str) -> str:
+        return writers.WRITERS[field](Fleet(verdict="undecided", problems=[problem]))
 
 
-def run(parsed: argparse.Namespace, make_fleet: Callable[[], Fleet]) -> int:
-    outputs = Settings(**given(parsed, OUTPUTS))
-    logs.configure(outputs.log_level, outputs.log_format)
-    reports.verify_outputs(outputs)
+def _is_fleet_report(path: str) -> bool:
+    if not holds_old_content(path):
+        return False
     try:
-        fleet = make_fleet()
-    except UsageError as error:
-        # A gate must not find the last run's passing report in their place.
-        writers.write_files(Fleet(verdict="undecided", problems=[str(error)]), outputs)
-        raise
-    return writers.publish(fleet, outputs)
+        with open(path, "rb") as file:
+            return kinds.is_fleet_report(file.read(100))
+    except OSError:
+        return False

@@ -1,82 +1,113 @@
 """gpuvalidate watch: keep validating, serve metrics, and keep the node's condition and taint current."""
 
-import argparse
 import contextlib
 import logging
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpuvalidate import cli, options, reports, values
+from gpuvalidate import reports
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.cluster.api import Api
 from gpuvalidate.cluster.credentials import NoCredentials
-from gpuvalidate.cluster.gating import CAP_HELP, DEFAULT_CAP, Gate, parse_cap
 from gpuvalidate.cluster.steady_gate import SteadyGate
-from gpuvalidate.errors import UsageError
-from gpuvalidate.settings import Settings
+from gpuvalidate.commands.gating_options import GatingSettings
+from gpuvalidate.options import table
+from gpuvalidate.options.parser import Parser
+from gpuvalidate.options.sources import Sources
+from gpuvalidate.process import signals
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.results.flaws import KERNEL
+from gpuvalidate.run.selection import skipped
+from gpuvalidate.startup import preparing
 from gpuvalidate.watch.metrics_server import Address, MetricsServer
 from gpuvalidate.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
-SPEAKERS = (__name__, "gpuvalidate.watch.watcher", "gpuvalidate.cluster.steady_gate")
+DAEMON_LOGGERS = (__name__, "gpuvalidate.watch.watcher", "gpuvalidate.cluster.steady_gate")
+
+
+class WatchSettings(GatingSettings, frozen=True, kw_only=True):
+    """One field for each option in `table.WATCH`."""
+
+    interval: float = 60.0
+    listen: tuple[str, int] = ("127.0.0.1", 9405)
+    workload: bool = False
+    hold: bool = False
 
 
 def main(arguments: list[str]) -> int:
-    parsed = _parser().parse_args(arguments)
-    settings = _for_watching(cli.prepare(parsed), parsed.workload)
-    interval = _value("--interval", values.time_limit, parsed.interval)
-    cap = _value("--max-tainted", parse_cap, parsed.max_tainted)
-    if (parsed.publish or parsed.taint) and not settings.node_name:
-        raise UsageError("--publish and --taint need --node-name")
-    for name in SPEAKERS:  # a daemon says by default what it does, though not what each check does
-        logging.getLogger(name).setLevel("INFO" if settings.log_level == "warning" else "NOTSET")
-
-    with MetricsServer(Address.parse(parsed.listen, "--listen")) as server, contextlib.ExitStack() as stack:
-        gate = None
-        if settings.node_name:
-            try:
-                api = stack.enter_context(Api(settings.kubeconfig))
-                gate = SteadyGate(Gate(api, parsed.publish, parsed.taint, cap), settings.node_name)
-            except NoCredentials as error:
-                if parsed.publish or parsed.taint or settings.kubeconfig:
-                    raise UsageError(str(error)) from None
-                log.warning("runs will not pause for an upgrade or a MIG change: %s", error)
-        log.info("serving /metrics and /healthz on %s", server.address)
-        Watcher(settings, interval, server, gate).run()
-    return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = options.Parser(
+    parser = Parser(
         "gpuvalidate watch",
         "Validate at an interval and when the driver changes, and serve /metrics and /healthz. Exits 0 on SIGTERM.",
         usage="%(prog)s [OPTIONS]",
     )
-    add = parser.add_argument_group("watching").add_argument
-    add("--interval", default="1m", metavar="DURATION", help="the longest pause between runs (default: 1m)")
-    add("--listen", default="127.0.0.1:9405", metavar="HOST:PORT", help="no HOST is all (default: %(default)s)")
-    add("--workload", action="store_true", help="also run the checks that take a CUDA context or start a pod")
-    add("--publish", action="store_true", help="keep a condition on the Node, with an event for each change")
-    add("--taint", action="store_true", help="keep a NoSchedule taint on the Node while it fails")
-    add("--max-tainted", default=DEFAULT_CAP, metavar="N|N%", help=CAP_HELP)
-    options.add_run_options(parser)
-    return parser
+    parser.add_options(table.WATCH, table.RUN)
+    flags = parser.parse_args(arguments)
+    with signals.bounded(preparing.OPENING_FILES):
+        sources = Sources(flags)
+    watch = WatchSettings(**sources.read(table.WATCH))
+    settings = _for_watching(preparing.prepare(sources), watch)
+    _verify_gating(settings, watch)
+    _log_what_the_daemon_does(settings.log_level)
+
+    with MetricsServer(Address(*watch.listen)) as server, _gate(settings, watch) as gate:
+        log.info("serving /metrics and /healthz on %s", server.address)
+        Watcher(settings, watch.interval, server, gate).run()
+    return 0
 
 
-def _value(option: str, parse: Callable[[str], Any], text: str) -> Any:
-    try:
-        return parse(text)
-    except UsageError as error:
-        raise UsageError(f"{option}: {error}") from None
+def _verify_gating(settings: Settings, watch: WatchSettings) -> None:
+    if (watch.publish or watch.taint) and not settings.node_name:
+        raise UsageError("--publish and --taint need --node-name")
+    if watch.hold and not watch.taint:
+        raise UsageError("--hold needs --taint")
+    if watch.hold and "skip" in settings.flags and skipped(settings, KERNEL):
+        raise UsageError(f"--hold waits for {KERNEL}, which --skip leaves out; to do without it, skip it in the config")
+    watch.verify_codes()
 
 
-def _for_watching(settings: Settings, workload: bool) -> Settings:
+def _for_watching(settings: Settings, watch: WatchSettings) -> Settings:
+    """Return the settings of each run: no waiting, no load test, and no workload unless it was asked for."""
     if settings.format == "npd" or "-" in (getattr(settings, field) for field in reports.WRITERS):
         raise UsageError("watch writes each report to files, not to stdout")
-    markers = settings.markers
-    if not (workload or settings.require_workload or re.search(r"\bworkload\b", markers)):
-        markers = f"({markers}) and not workload" if markers else "not workload"
-    # A config's wait is meant for one-shot runs. Here it would probe on, blind to an upgrade that begins.
-    return replace(settings, markers=markers, wait=0)
+    if settings.load_test and "load-test" in settings.flags:
+        raise UsageError("watch runs no load test: use --load-test with a single run, or with cluster")
+    if settings.load_test:
+        log.warning("load-test is ignored: watch runs no load test")
+    # A config's wait is meant for one-shot runs. Here it would keep probing while an upgrade begins.
+    return replace(settings, markers=_markers(settings, watch), wait=0, load_test=0)
+
+
+def _markers(settings: Settings, watch: WatchSettings) -> str:
+    if watch.workload or settings.require_workload or re.search(r"\bworkload\b", settings.markers):
+        return settings.markers
+    if settings.markers:
+        return f"({settings.markers}) and not workload"
+    return "not workload"
+
+
+def _log_what_the_daemon_does(log_level: str) -> None:
+    """At the default level, also show the info lines of the watcher, though not those of each check."""
+    for name in DAEMON_LOGGERS:
+        if log_level == "warning":
+            logging.getLogger(name).setLevel(logging.INFO)
+        else:
+            logging.getLogger(name).setLevel(logging.NOTSET)
+
+
+@contextlib.contextmanager
+def _gate(settings: Settings, watch: WatchSettings) -> Iterator[SteadyGate | None]:
+    """Give what reads and marks this node in Kubernetes, or None outside a cluster."""
+    gate = None
+    with contextlib.ExitStack() as stack:
+        if settings.node_name:
+            try:
+                api = stack.enter_context(Api(settings.kubeconfig))
+                gate = SteadyGate(watch.gate(api, watch.hold), settings.node_name)
+            except NoCredentials as error:
+                if watch.publish or watch.taint or settings.kubeconfig:
+                    raise UsageError(str(error)) from None
+                log.warning("runs will not pause for an upgrade or a MIG change: %s", error)
+        yield gate

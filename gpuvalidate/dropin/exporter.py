@@ -5,22 +5,23 @@ import math
 import os
 import time
 
-from gpuvalidate import signals
 from gpuvalidate.cluster.maintenance import work_in_progress
 from gpuvalidate.cluster.nodes import gpu_amounts
 from gpuvalidate.dropin import kube, modules
-from gpuvalidate.dropin.driver import Search
-from gpuvalidate.dropin.flags import STATUS_FOLDER
+from gpuvalidate.dropin.driver import DriverSearch
 from gpuvalidate.dropin.step import NotReady, Step, could_not_look
 from gpuvalidate.node.facts import Unreadable
 from gpuvalidate.node.kernel.pci import nvidia_pci_devices
-from gpuvalidate.run.waiting import await_change, read_signs
+from gpuvalidate.node.operator_paths import VALIDATIONS
+from gpuvalidate.process import signals
+from gpuvalidate.run.waiting import await_change, read_fingerprints
 
 log = logging.getLogger(__name__)
 
 PREFIX = "gpu_operator_node_"
 READY_FILES = ("driver", "toolkit", "cuda", "plugin")
-ROUND_SECONDS, DRIVER_SECONDS = 30, 60
+ROUND_SECONDS = 30
+DRIVER_SECONDS = 60
 GAUGES = {
     f"{PREFIX}metrics_ready_ts_seconds": "When this exporter started.",
     **{f"{PREFIX}{name}_ready": f"1 if the status file {name}-ready exists." for name in READY_FILES},
@@ -33,26 +34,34 @@ GAUGES = {
 
 
 def metrics(step: Step) -> None:
+    """Serve the gauges until a signal arrives. They are measured every 30 s, and when a status file changes."""
     from gpuvalidate.watch.metrics_server import Address, MetricsServer
 
     host = step.flags.metrics_address
-    address = Address.parse(f"{f'[{host}]' if ':' in host else host}:{step.flags.metrics_port}", "METRICS_PORT")
+    if ":" in host:  # IPv6
+        host = f"[{host}]"
+    address = Address.parse(f"{host}:{step.flags.metrics_port}", "METRICS_PORT")
     gauges = _Gauges(step)
+    measurements = (gauges.measure_status_files, gauges.measure_bus, gauges.measure_capacity, gauges.measure_driver)
     with MetricsServer(address) as server:
         log.info("serving metrics on %s", server.address)
         while not signals.received():
-            signs = read_signs(step.settings, [STATUS_FOLDER])
-            for measure in (gauges.status_files, gauges.bus, gauges.capacity, gauges.driver):
+            fingerprints = read_fingerprints(step.settings, [VALIDATIONS])
+            for measure in measurements:
                 measure()
                 server.show(gauges.text(), math.inf)
-            await_change(step.settings, signs, ROUND_SECONDS)
+            await_change(step.settings, fingerprints, ROUND_SECONDS)
 
 
 class _Gauges:
+    """The gauges' current values. Each measure_* method updates some of them."""
+
     def __init__(self, step: Step) -> None:
-        self.step, self.search = step, Search(step, observing=True)
+        self.step = step
+        self.search = DriverSearch(step, read_only=True)
         self.values = dict.fromkeys(GAUGES, 0.0) | {f"{PREFIX}metrics_ready_ts_seconds": int(time.time())}
-        self._busy, self._driver_due = "", 0.0
+        self._work_in_progress = ""
+        self._driver_due = 0.0
 
     def text(self) -> str:
         from gpuvalidate.reports.prometheus import Page
@@ -62,50 +71,50 @@ class _Gauges:
             page.add(name, meaning, self.values[name])
         return page.text()
 
-    def status_files(self) -> None:
+    def measure_status_files(self) -> None:
         for name in READY_FILES:
             ready = os.path.exists(self.step.status_path(f"{name}-ready"))
             if name == "driver" and ready != self.values[f"{PREFIX}driver_ready"]:
                 self._driver_due = 0
             self.values[f"{PREFIX}{name}_ready"] = ready
 
-    def bus(self) -> None:
+    def measure_bus(self) -> None:
         try:
             count = len(nvidia_pci_devices(self.step.node()))
         except Unreadable:
             count = -1
         self.values["gpu_operator_nvidia_pci_devices_total"] = count
 
-    def capacity(self) -> None:
+    def measure_capacity(self) -> None:
         try:
             node = kube.own_node(self.step)
-            count, self._busy = (
-                sum(gpu_amounts(node.get("status", {}).get("capacity")).values()),
-                work_in_progress(node),
-            )
-            self.step.say("capacity", [])
+            count = sum(gpu_amounts(node.get("status", {}).get("capacity")).values())
+            self._work_in_progress = work_in_progress(node)
+            self.step.log_once("capacity", [])
         except Unreadable as error:
             count = -1
-            self.step.say("capacity", [could_not_look(error)])
-        # Zero would fire the operator's alert.
-        count = -1 if os.environ.get("DEVICE_PLUGIN_ENABLED") == "false" else count
+            self.step.log_once("capacity", [could_not_look(error)])
+        if os.environ.get("DEVICE_PLUGIN_ENABLED") == "false":
+            count = -1  # zero would fire the operator's alert
         self.values[f"{PREFIX}device_plugin_devices_total"] = count
         if count > 0:
             self.values[f"{PREFIX}device_plugin_validation_last_success_ts_seconds"] = int(time.time())
 
-    def driver(self) -> None:
-        if self._busy or time.monotonic() < self._driver_due:
+    def measure_driver(self) -> None:
+        """Validate the driver, at most once a minute and not during an upgrade or a MIG change."""
+        if self._work_in_progress or time.monotonic() < self._driver_due:
             return
-        self._driver_due, findings = time.monotonic() + DRIVER_SECONDS, []
+        self._driver_due = time.monotonic() + DRIVER_SECONDS
+        findings = []
         try:
             if "driver" not in self.step.skipped:
-                self.search.look()
-                for component in set(self.search.extras()) - self.step.skipped:
+                self.search.check()
+                for component in set(self.search.extra_components()) - self.step.skipped:
                     modules.require_extra(self.step, component)
             self.values[f"{PREFIX}driver_validation_last_success_ts_seconds"] = int(time.time())
         except NotReady as error:
             findings = error.findings
         except Unreadable as error:
             findings = [could_not_look(error)]
-        self.step.say("driver not ready", findings)
+        self.step.log_once("driver not ready", findings)
         self.values[f"{PREFIX}driver_validation"] = not findings

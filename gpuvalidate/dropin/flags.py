@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuvalidate import __version__, options, values
-from gpuvalidate.errors import UsageError
-from gpuvalidate.node.driver import DRIVER_CONTAINER
-from gpuvalidate.settings import Settings
+from gpuvalidate import options
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.node.operator_paths import DRIVER_CONTAINER, VALIDATIONS
+from gpuvalidate.options import table, values
+from gpuvalidate.options.option import field_of
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.process.version import __version__
 
-STATUS_FOLDER = "/run/nvidia/validations"
 # Where the operator mounts parts of the node.
-HOST_MOUNT, DEV_CHAR_MOUNT = "/host", "/host-dev-char"
+HOST_MOUNT = "/host"
+DEV_CHAR_MOUNT = "/host-dev-char"
 TERMINATION_LOG = "/dev/termination-log"
 IN_POD = "workload"  # our own component, which the workload pods run
 
@@ -27,7 +30,7 @@ class Flags(Struct, frozen=True):
     with_wait: bool = False
     with_workload: bool = True
     sleep_interval_seconds: int = 5
-    output_dir: str = STATUS_FOLDER
+    output_dir: str = VALIDATIONS
     cleanup_all: bool = False
     metrics_port: int = 0
     metrics_address: str = ""
@@ -49,12 +52,12 @@ class Flag(NamedTuple):
 
 
 def _switch(value: str) -> bool:
-    """Go also reads t and f."""
+    """Parse a boolean as Go does, which also takes t and f."""
     return values.flag({"t": "true", "f": "false"}.get(value.strip().lower(), value))
 
 
 def _sourced_path(value: str) -> str:
-    """Operands source driver-ready as shell, and it is written without quotes."""
+    """Parse a path that is safe without quotes, since the operator's pods source driver-ready as shell."""
     values.node_path(value)
     return values.matching(r"[\w@%+=:,./-]+", f"{DRIVER_CONTAINER}, with no space or shell character")(value)
 
@@ -65,8 +68,8 @@ FLAGS = {
     "namespace": Flag(values.text, "the operator's namespace", "ns", "OPERATOR_NAMESPACE"),
     "with-wait": Flag(_switch, "wait until the component is ready", "w"),
     "with-workload": Flag(_switch, "run a workload pod (default: true)", "l"),
-    "sleep-interval-seconds": Flag(values.count, "the longest time between looks (default: 5)", "s"),
-    "output-dir": Flag(values.path, f"the folder of status files (default: {STATUS_FOLDER})", "o"),
+    "sleep-interval-seconds": Flag(values.count, "the longest time between two checks (default: 5)", "s"),
+    "output-dir": Flag(values.path, f"the directory of status files (default: {VALIDATIONS})", "o"),
     "cleanup-all": Flag(_switch, "first remove every status file", "r"),
     "metrics-port": Flag(values.count, "the port of the metrics component", "p"),
     "metrics-address": Flag(values.text, "its address (default: all)"),
@@ -82,25 +85,22 @@ FLAGS = {
 
 
 def variable_of(name: str) -> str:
+    """Return the variable that stands for this flag."""
     return FLAGS[name].variable or name.upper().replace("-", "_")
 
 
 def parse_flags(arguments: list[str], environ: Mapping[str, str]) -> Flags:
-    parser = options.Parser("nvidia-validator", "gpuvalidate in the place of the GPU Operator's validator.")
-    parser.add_argument("--version", "-v", action="version", version=f"nvidia-validator (gpuvalidate {__version__})")
+    """Read each flag from the arguments or else from its variable. An empty value means the default."""
+    parsed = vars(_parser().parse_args(arguments))
+    given = {}
     for name, flag in FLAGS.items():
-        switch: dict[str, Any] = {"nargs": "?", "const": "true"} if flag.parse is _switch else {}
-        names = [name, flag.short] if flag.short else [name]
-        shown = [f"--{name}", *(f"-{short}" for short in names[1:])]
-        parser.add_argument(*shown, metavar="X", help=f"{flag.help} [${variable_of(name)}]", **switch)
-        # Go takes one dash or two before any name.
-        others = [f"-{name}", *(f"--{short}" for short in names[1:])]
-        parser.add_argument(*others, dest=name.replace("-", "_"), help=argparse.SUPPRESS, **switch)
-    parsed, given = vars(parser.parse_args(arguments)), {}
-    for name, flag in FLAGS.items():
-        field, variable = name.replace("-", "_"), variable_of(name)
-        source, value = (variable, environ.get(variable)) if parsed[field] is None else (f"--{name}", parsed[field])
-        if value and value.strip():
+        field = field_of(name)
+        source = f"--{name}"
+        value = parsed[field]
+        if value is None:
+            source = variable_of(name)
+            value = environ.get(source, "")
+        if value.strip():
             try:
                 given[field] = flag.parse(value)
             except UsageError as error:
@@ -108,25 +108,32 @@ def parse_flags(arguments: list[str], environ: Mapping[str, str]) -> Flags:
     return Flags(**given)
 
 
-def settings_for(flags: Flags, environ: Mapping[str, str]) -> Settings:
-    """GPUVALIDATE_* variables and a config file work as ever, on defaults that suit the operator's containers."""
-    # Without the mount, a privileged container still sees the node's kernel in its own /proc and /sys.
-    sees_host = os.path.isdir(HOST_MOUNT) and flags.component not in ("toolkit", IN_POD)
-    defaults = {
-        "host_root": HOST_MOUNT if sees_host else "/",
-        "load_modules": str(not flags.driver_validation_skip_gpu_init),
-        "fix": "true",
-        "termination_log": TERMINATION_LOG if os.path.isfile(TERMINATION_LOG) else "",
-    }
-    if config := environ.get("GPUVALIDATE_CONFIG"):
-        from gpuvalidate.config import read_config
+def _parser() -> argparse.ArgumentParser:
+    parser = options.Parser("nvidia-validator", "gpuvalidate in the place of the GPU Operator's validator.")
+    parser.add_argument("--version", "-v", action="version", version=f"nvidia-validator (gpuvalidate {__version__})")
+    for name, flag in FLAGS.items():
+        # Go takes one dash or two before any name. The help shows only the usual spelling.
+        shown = [f"--{name}"]
+        hidden = [f"-{name}"]
+        if flag.short:
+            shown.append(f"-{flag.short}")
+            hidden.append(f"--{flag.short}")
+        common: dict[str, Any] = {"dest": field_of(name)}
+        if flag.parse is _switch:
+            common |= {"nargs": "?", "const": "true"}
+        parser.add_argument(*shown, metavar="X", help=f"{flag.help} [${variable_of(name)}]", **common)
+        parser.add_argument(*hidden, help=argparse.SUPPRESS, **common)
+    return parser
 
-        defaults |= dict.fromkeys(read_config(config), "")
-    variables = {f"GPUVALIDATE_{field.upper()}": value for field, value in defaults.items()}
-    settings = options.settings_from(argparse.Namespace(), variables | {k: v for k, v in environ.items() if v.strip()})
+
+def settings_for(flags: Flags, environ: Mapping[str, str]) -> Settings:
+    """Return the settings from GPUVALIDATE_* variables and a config file, with defaults for the operator's pods."""
+    given = options.Sources(argparse.Namespace(), environ).read(table.RUN)
+    settings = Settings(**(_defaults(flags) | given))
     return replace(
         settings,
         scope="node",
+        replay=None,
         mounts=_mounts(flags, settings.host_root) | settings.mounts,
         fix=settings.fix and not flags.disable_dev_char_symlink_creation,
         wait=0,
@@ -135,14 +142,25 @@ def settings_for(flags: Flags, environ: Mapping[str, str]) -> Settings:
     )
 
 
+def _defaults(flags: Flags) -> dict[str, Any]:
+    """Return the fields of Settings whose default differs in the operator's pods."""
+    # Without the host's mount, a privileged container still sees the node's kernel in its own /proc and /sys.
+    defaults = {"host_root": "/", "fix": True, "load_modules": not flags.driver_validation_skip_gpu_init}
+    if os.path.isdir(HOST_MOUNT) and flags.component not in ("toolkit", IN_POD):
+        defaults["host_root"] = HOST_MOUNT
+    if os.path.isfile(TERMINATION_LOG):
+        defaults["termination_log"] = TERMINATION_LOG
+    return defaults
+
+
 def _mounts(flags: Flags, host: str) -> dict[str, str]:
+    """Return the node's paths that the operator mounts separately, and where each is in this container."""
     mounts = {values.node_path(flags.driver_install_dir): flags.driver_install_dir_ctr_path}
     if host == HOST_MOUNT:
-        mounts |= {"/dev/char": DEV_CHAR_MOUNT, STATUS_FOLDER: STATUS_FOLDER}
+        mounts |= {"/dev/char": DEV_CHAR_MOUNT, VALIDATIONS: VALIDATIONS}
         # A HOST_ROOT other than / need not have the kernel's file systems beneath it.
-        mounts |= {top: top for top, sign in (("/proc", "/modules"), ("/sys", "/bus")) if _lacks(host + top + sign)}
-    return {path: folder for path, folder in mounts.items() if os.path.isdir(folder)}
-
-
-def _lacks(path: str) -> bool:
-    return not os.path.exists(path)
+        if not os.path.exists(f"{host}/proc/modules"):
+            mounts["/proc"] = "/proc"
+        if not os.path.exists(f"{host}/sys/bus"):
+            mounts["/sys"] = "/sys"
+    return {path: directory for path, directory in mounts.items() if os.path.isdir(directory)}

@@ -5,52 +5,76 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuvalidate.dropin.step import NotReady, Step, obstacle
-from gpuvalidate.findings import gpu_subject
-from gpuvalidate.report import Finding, Report
+from gpuvalidate.api.findings import gpu_subject
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.dropin.step import NotReady, Step, operator_finding
+from gpuvalidate.results.report import Finding, Report
+from gpuvalidate.run.selection import validator_of
 from gpuvalidate.run.supervisor import Supervisor
-from gpuvalidate.settings import Settings
 
 
-class Claim(NamedTuple):
-    """What a step stands for."""
+class Goal(NamedTuple):
+    """What a step must prove."""
 
     validator: str
     proof: str  # the key that the report's inventory has once the GPUs were reached
-    beside: tuple[str, ...]  # validators that run too, to explain a failure or to be logged
+    also_run: tuple[str, ...]  # validators that only explain a failure, or are logged
     markers: str = "not workload"
 
 
-def judge(step: Step, settings: Settings, claim: Claim) -> list[Finding]:
-    """Raises NotReady for what refutes the claim. Logs and returns the other findings."""
-    only = (claim.validator, *claim.beside)
-    supervisor = Supervisor(replace(settings, only=only, markers=claim.markers, fix=False, load_modules=False))
+def judge(step: Step, settings: Settings, goal: Goal) -> list[Finding]:
+    """Run the goal's validators. Raise NotReady for the findings that block the step; log and return the others."""
+    only = (goal.validator, *goal.also_run)
+    settings = replace(settings, only=only, markers=goal.markers, fix=False, load_modules=False)
+    # One set of variables serves every step, so an expectation must not bring in another step's checks.
+    supervisor = Supervisor(settings, expectations=False)
     report = supervisor.validate()
-    step.signs = supervisor.signs | step.signs
-    # Whoever skips a check or lets a cause through may have meant the very one that reaches the GPUs.
-    waived = any(f.tuned for f in (*report.warnings, *report.ignored)) or any("." in s for s in step.settings.skip)
-    if blocking := _blocking_causes(report, claim) or _doubts(report, claim, waived):
-        # What was not injected into a container never will be. Failing has it created anew.
-        raise NotReady(*blocking, final=settings.scope == "container" and not all(f.heals for f in blocking))
+    step.fingerprints = supervisor.fingerprints | step.fingerprints
+    if blocking := _blocking_causes(report, goal) or _undecided(report, goal, step.settings.skip):
+        # What was not injected into a container never will be. Failing makes the kubelet recreate it.
+        final = settings.scope == "container" and not all(finding.heals for finding in blocking)
+        raise NotReady(*blocking, final=final)
     others = [*report.causes, *report.warnings]
-    step.say("not blocking", others)
+    step.log_once("not blocking", others)
     return others
 
 
-def _blocking_causes(report: Report, claim: Claim) -> list[Finding]:
-    """It goes by validator and subject, never by code, so that a new check needs no entry here."""
-    causes = [c for c in report.causes if claim.validator in {name.partition(".")[0] for name in (c.code, *c.explains)}]
+def _blocking_causes(report: Report, goal: Goal) -> list[Finding]:
+    """Return the causes that concern the goal's validator. One GPU's cause blocks only if no other GPU works."""
+    causes = [cause for cause in report.causes if _concerns(cause, goal.validator)]
     answering = {gpu_subject(gpu["address"]) for gpu in report.inventory.get("gpus", ())}
-    if claim.proof in report.inventory and answering - {cause.subject for cause in causes}:
+    working = answering - {cause.subject for cause in causes}
+    if goal.proof in report.inventory and working:
         return [cause for cause in causes if not cause.subject.startswith("gpu ")]
     return causes
 
 
-def _doubts(report: Report, claim: Claim, waived: bool) -> list[Finding]:
-    of_others = {f"{r.id}: {r.reason}" for r in report.checks if r.validator != claim.validator}
-    doubts = [problem for problem in report.problems if problem not in of_others]
-    if not (doubts or waived or claim.proof in report.inventory):
-        reasons = Counter(r.reason for r in report.checks if r.validator == claim.validator and r.status == "skipped")
-        doubts = ["no check reached a GPU", *(reason for reason, _ in reasons.most_common(2))]
+def _concerns(cause: Finding, validator: str) -> bool:
+    """Whether the cause is this validator's own, or blocks one of its checks."""
+    return any(validator_of(name) == validator for name in (cause.code, *cause.explains))
+
+
+def _undecided(report: Report, goal: Goal, skip: tuple[str, ...]) -> list[Finding]:
+    """Return a finding if the goal's validator could not decide, or never reached a GPU."""
+    of_others = {f"{check.id}: {check.reason}" for check in report.checks if check.validator != goal.validator}
+    reasons = [problem for problem in report.problems if problem not in of_others]
+    if not reasons and goal.proof not in report.inventory and not _proof_is_waived(report, goal, skip):
+        reasons = ["no check reached a GPU", *_commonest_skip_reasons(report, goal.validator)]
+    if not reasons:
+        return []
     fix = "GPUVALIDATE_LOG_LEVEL=debug shows more, and GPUVALIDATE_SKIP leaves out a check or a component"
-    return [obstacle(f"Undecided: {doubts[0]}", fix, *doubts[1:])] if doubts else []
+    return [operator_finding(f"Undecided: {reasons[0]}", evidence=reasons[1:], fix=fix, action="none")]
+
+
+def _proof_is_waived(report: Report, goal: Goal, skip: tuple[str, ...]) -> bool:
+    """Whether the user let a cause through, or skipped a check, that may be why no GPU was reached."""
+    if any(finding.tuned for finding in (*report.warnings, *report.ignored)):
+        return True
+    skips_a_check = any(name.startswith(f"{goal.validator}.") for name in skip)
+    another_passed = any(check.validator == goal.validator and check.status == "passed" for check in report.checks)
+    return skips_a_check and another_passed
+
+
+def _commonest_skip_reasons(report: Report, validator: str) -> list[str]:
+    skipped = [check for check in report.checks if check.validator == validator and check.status == "skipped"]
+    return [reason for reason, _ in Counter(check.reason for check in skipped).most_common(2)]

@@ -4,17 +4,12 @@ import logging
 import os
 
 from gpuvalidate.dropin import kube
-from gpuvalidate.dropin.step import NotReady, Step, obstacle
+from gpuvalidate.dropin.step import NotReady, Step, operator_finding
+from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
 from gpuvalidate.node.kernel.loaded import module_states
 
 log = logging.getLogger(__name__)
 
-# Component -> its module, and the driver pod's container that loads it.
-MODULES = {
-    "nvidia-fs": ("nvidia_fs", "nvidia-fs-ctr"),
-    "gdrcopy": ("gdrdrv", "nvidia-gdrcopy-ctr"),
-    "nvidia-peermem": ("nvidia_peermem", "nvidia-peermem-ctr"),
-}
 MELLANOX_LABEL = "feature.node.kubernetes.io/pci-15b3.present"
 MOFED_READY = "/run/mellanox/drivers/.driver-ready"
 # /sys/module gains a name before the module is live; only /proc/modules tells when it is.
@@ -22,36 +17,51 @@ WATCHED = ("/sys/module", "/proc/modules")
 
 
 def extra_module(step: Step, component: str = "") -> None:
+    """Validate a GPUDirect component: by default, the one that this step was started for."""
     component = component or step.flags.component
-    step.simply(component, lambda: require_extra(step, component), WATCHED)
+    step.validate(component, lambda: require_extra(step, component), WATCHED)
 
 
 def require_extra(step: Step, component: str) -> None:
-    module, container = MODULES[component]
-    _require(
-        step, module, f"Read the log of {container} in this node's driver pod; for a host driver, modprobe {module}"
+    """Raise NotReady unless the module of this GPUDirect component is loaded."""
+    direct = DIRECT_MODULES[component]
+    fix = (
+        f"Read the log of {direct.operator_container} in this node's driver pod."
+        f" With a driver on the host, {_load_now_and_at_boot(direct.modules[0])}"
     )
+    _require_loaded(step, direct.modules, fix)
 
 
 def mofed(step: Step) -> None:
+    """Where GPUDirect RDMA is on and the node has an adapter, validate that the adapter's driver is ready."""
     if os.environ.get("GPU_DIRECT_RDMA_ENABLED") != "true":
         log.info("mofed does not apply: GPUDirect RDMA is off")
     elif kube.labels(step).get(MELLANOX_LABEL) != "true":
         log.info("mofed does not apply: the node has no label %s=true", MELLANOX_LABEL)
     elif os.environ.get("USE_HOST_MOFED") == "true":
-        step.simply("mofed", lambda: _require(step, "mlx5_core", "Install MOFED, or modprobe mlx5_core"), WATCHED)
+        fix = f"Install MOFED on the host. If it is there, {_load_now_and_at_boot('mlx5_core')}"
+        step.validate("mofed", lambda: _require_loaded(step, ("mlx5_core",), fix), WATCHED)
     else:
-        step.simply("mofed", lambda: _require_mofed_container(step), [MOFED_READY])
+        step.validate("mofed", lambda: _require_mofed_container(step), [MOFED_READY])
 
 
-def _require(step: Step, module: str, fix: str) -> None:
-    if (state := module_states(step.node()).get(module)) != "Live":
-        raise NotReady(
-            obstacle(f"The {module} kernel module is not loaded", fix, f"/proc/modules: {state or 'absent'}")
-        )
+def _load_now_and_at_boot(module: str) -> str:
+    return f"run: modprobe {module} && echo {module} > /etc/modules-load.d/{module}.conf"
+
+
+def _require_loaded(step: Step, modules: tuple[str, ...], fix: str) -> None:
+    """Raise NotReady unless one of these modules is live."""
+    states = module_states(step.node())
+    if any(states.get(module) == "Live" for module in modules):
+        return
+    summary = f"The {modules[0]} kernel module is not loaded"
+    evidence = [f"/proc/modules: {states.get(modules[0], 'absent')}"]
+    raise NotReady(operator_finding(summary, evidence=evidence, fix=fix, action="reconfigure"))
 
 
 def _require_mofed_container(step: Step) -> None:
-    if not step.node().stat(MOFED_READY):
-        fix = "Read the log of the Network Operator's driver pod; if MOFED is on the host, set driver.rdma.useHostMofed"
-        raise NotReady(obstacle("The MOFED driver container is not ready", fix, f"{MOFED_READY} is missing"))
+    if step.node().stat(MOFED_READY):
+        return
+    summary = "The MOFED driver container is not ready"
+    fix = "Read the log of the Network Operator's driver pod; if MOFED is on the host, set driver.rdma.useHostMofed"
+    raise NotReady(operator_finding(summary, evidence=[f"{MOFED_READY} is missing"], fix=fix, action="wait"))

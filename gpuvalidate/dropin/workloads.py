@@ -5,26 +5,29 @@ import os
 
 from msgspec.structs import replace
 
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.cluster.api import DAEMON_SETS, Object
 from gpuvalidate.cluster.nodes import gpu_amounts
 from gpuvalidate.cluster.pods import PodEnd
 from gpuvalidate.cluster.workload import Workload, run_workload
 from gpuvalidate.dropin import kube
 from gpuvalidate.dropin.flags import IN_POD
-from gpuvalidate.dropin.judging import Claim, judge
-from gpuvalidate.dropin.step import NotReady, Step, obstacle
-from gpuvalidate.errors import UsageError
-from gpuvalidate.report import Report
-from gpuvalidate.settings import Settings
+from gpuvalidate.dropin.judging import Goal, judge
+from gpuvalidate.dropin.step import NotReady, Step, operator_finding
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.results.report import Report
 
 log = logging.getLogger(__name__)
 
 DAEMON_SET = "nvidia-operator-validator"
-RESOURCE_PATIENCE = 150
-INJECTED = Claim("driver", proof="gpus", beside=("glibc",))
-COMPUTES = Claim("cuda", proof="workload", beside=("driver", "glibc"), markers="")
+CUDA_POD = "nvidia-cuda-validator"
+PLUGIN_POD = "nvidia-device-plugin-validator"
+CAPACITY_SECONDS = 150
+INJECTED = Goal("driver", proof="gpus", also_run=("glibc",))
+COMPUTES = Goal("cuda", proof="workload", also_run=("driver", "glibc"), markers="")
 POD_FIXES = {
-    "exited": "Mend what the pod's message names",
+    "exited": "Apply the fix in the pod's message",
+    "busy": "Free room on the node for one more pod; the step is then tried again",
     "image": "Check validator.repository, .image, .version and .imagePullSecrets",
     "refused": "Read the log of this node's toolkit pod, and that of the container engine",
     "timeout": "Read the events of the operator's namespace",
@@ -32,77 +35,100 @@ POD_FIXES = {
 
 
 def toolkit(step: Step) -> None:
-    """The runtime has injected a working driver into this very container."""
-    step.simply("toolkit", lambda: judge(step, replace(step.settings, scope="container"), INJECTED))
+    """Validate that the runtime has injected a working driver into this container."""
+    step.validate("toolkit", lambda: judge(step, replace(step.settings, scope="container"), INJECTED))
 
 
 def in_pod(step: Step) -> None:
+    """Run a kernel on the GPUs. This is the command of the pods that `cuda` and `plugin` start."""
     others = judge(step, replace(step.settings, scope="container"), COMPUTES)
-    step.conclude(Report(node=step.flags.node_name, verdict="pass", warnings=others, scope="container"))
+    step.write_termination_message(
+        Report(node=step.flags.node_name, verdict="pass", warnings=others, scope="container")
+    )
 
 
 def cuda(step: Step) -> None:
-    step.clear("cuda")
+    """Validate that a privileged pod can run a kernel."""
+    step.remove_ready_file("cuda")
     if not step.skips("cuda") and step.flags.with_workload:
         container = {"name": "cuda-validation", "securityContext": {"privileged": True, "runAsUser": 0}}
         # With NRI there is no nvidia runtime to read the variable, and the annotation does its job.
         annotations = {"nvidia.cdi.k8s.io/container.cuda-validation": "management.nvidia.com/gpu=all"}
-        _run_pod(step, "nvidia-cuda-validator", container, {"NVIDIA_VISIBLE_DEVICES": "all"}, annotations)
-    step.ready("cuda")
+        end = _run_pod(step, CUDA_POD, container, {"NVIDIA_VISIBLE_DEVICES": "all"}, annotations)
+        _require_success(CUDA_POD, end)
+    step.write_ready_file("cuda")
 
 
 def plugin(step: Step) -> None:
-    step.clear("plugin")
+    """Validate that the node offers a GPU, and that a pod which requests one can run a kernel."""
+    step.remove_ready_file("plugin")
     if not step.skips("plugin"):
-        step.until(lambda: _resource(step, "capacity"), patience=RESOURCE_PATIENCE, pause=1)
+        step.wait_for(lambda: _resource(step, "capacity"), retry_seconds=CAPACITY_SECONDS, longest_pause=1)
         if step.flags.with_workload:
-            container = {"name": "plugin-validation", "resources": {"limits": {_resource(step, "allocatable"): "1"}}}
-            _run_pod(step, "nvidia-device-plugin-validator", container, {}, {})
-    step.ready("plugin")
+            _test_an_allocated_gpu(step)
+    step.write_ready_file("plugin")
+
+
+def _test_an_allocated_gpu(step: Step) -> None:
+    """Run a pod that requests one GPU. Raise NotReady if it fails; a node with no free GPU only logs."""
+    container = {"name": "plugin-validation", "resources": {"limits": {_resource(step, "allocatable"): "1"}}}
+    end = _run_pod(step, PLUGIN_POD, container, {}, {})
+    if end.kind == "busy":
+        log.warning("not blocking: no GPU is free for the pod %s (%s)", PLUGIN_POD, end.description)
+    else:
+        _require_success(PLUGIN_POD, end)
 
 
 def _resource(step: Step, kind: str) -> str:
-    """A GPU resource that the node has at least one of, MIG first."""
+    """Return a GPU resource of which the node's capacity or allocatable has at least one. MIG comes first."""
     amounts = gpu_amounts(kube.own_node(step).get("status", {}).get(kind))
-    if names := sorted((name for name in amounts if amounts[name]), key=lambda name: ("/mig-" not in name, name)):
-        return names[0]
+    if offered := [name for name in amounts if amounts[name]]:
+        return min(offered, key=lambda name: ("/mig-" not in name, name))
     evidence = [f"{name}: 0" for name in amounts] or ["neither nvidia.com/gpu nor nvidia.com/mig-*"]
-    raise NotReady(obstacle(f"The node's {kind} holds no GPU", "Read the log of its device plugin pod", *evidence))
+    fix = "Read the log of its device plugin pod"
+    raise NotReady(operator_finding(f"The node's {kind} holds no GPU", evidence=evidence, fix=fix, action="wait"))
 
 
-def _run_pod(step: Step, app: str, container: Object, variables: dict[str, str], annotations: dict[str, str]) -> None:
-    flags, environ = step.flags, os.environ
-    if not environ.get("VALIDATOR_IMAGE") or not flags.node_name:
+def _run_pod(step: Step, app: str, container: Object, variables: dict[str, str], annotations: dict[str, str]) -> PodEnd:
+    """Run the `workload` component in a pod like the operator's own, and return how it ended."""
+    flags = step.flags
+    if not os.environ.get("VALIDATOR_IMAGE") or not flags.node_name:
         raise UsageError("a workload pod needs VALIDATOR_IMAGE and NODE_NAME; or set WITH_WORKLOAD=false")
-    variables = {"COMPONENT": IN_POD, **_handed_on(step.settings), **variables}
+    variables = {"COMPONENT": IN_POD} | _pod_variables(step.settings) | variables
     container = container | {
         "command": ["nvidia-validator"],
         "args": [],
         "env": [{"name": name, "value": value} for name, value in variables.items() if value],
-        "imagePullPolicy": environ.get("VALIDATOR_IMAGE_PULL_POLICY") or "IfNotPresent",
+        "imagePullPolicy": os.environ.get("VALIDATOR_IMAGE_PULL_POLICY") or "IfNotPresent",
     }
     with kube.connect(step) as api:
-        ours = api.get(DAEMON_SETS.within(flags.namespace), DAEMON_SET) or {}
-        template = ours.get("spec", {}).get("template", {}).get("spec", {})
-        secrets = [name.strip() for name in environ.get("VALIDATOR_IMAGE_PULL_SECRETS", "").split(",")]
-        spec = {key: template[key] for key in ("tolerations", "serviceAccountName") if key in template}
-        owners = ours.get("metadata", {}).get("ownerReferences", [])
+        daemon_set = api.get(DAEMON_SETS.within(flags.namespace), DAEMON_SET) or {}
+        owners = daemon_set.get("metadata", {}).get("ownerReferences", [])
         workload = Workload(
             node=flags.node_name,
             namespace=flags.namespace,
-            image=environ["VALIDATOR_IMAGE"],
+            image=os.environ["VALIDATOR_IMAGE"],
             app=app,
-            runtime_class=environ.get("VALIDATOR_RUNTIME_CLASS"),
+            runtime_class=os.environ.get("VALIDATOR_RUNTIME_CLASS"),
             metadata={"annotations": annotations, "ownerReferences": owners},
-            spec=spec | {"imagePullSecrets": [{"name": name} for name in secrets if name]},
+            spec=_pod_spec(daemon_set),
             container=container,
         )
         log.info("starting the pod %s", app)
-        _require_success(app, run_workload(api, workload))
+        return run_workload(api, workload)
 
 
-def _handed_on(settings: Settings) -> dict[str, str]:
-    """The operator gives the pod no variables of its own, so it gets those of this step that apply there."""
+def _pod_spec(daemon_set: Object) -> Object:
+    """Return the pull secrets, and the tolerations and account of the validator's own DaemonSet."""
+    template = daemon_set.get("spec", {}).get("template", {}).get("spec", {})
+    spec = {key: template[key] for key in ("tolerations", "serviceAccountName") if key in template}
+    secrets = [name.strip() for name in os.environ.get("VALIDATOR_IMAGE_PULL_SECRETS", "").split(",")]
+    spec["imagePullSecrets"] = [{"name": name} for name in secrets if name]
+    return spec
+
+
+def _pod_variables(settings: Settings) -> dict[str, str]:
+    """Return this step's settings that apply in the pod, since the operator gives the pod no variables."""
     return {
         "GPUVALIDATE_SKIP": ",".join(settings.skip),
         "GPUVALIDATE_FINDINGS": ",".join(f"{code}={weight}" for code, weight in settings.findings.items()),
@@ -114,10 +140,12 @@ def _handed_on(settings: Settings) -> dict[str, str]:
 
 
 def _require_success(app: str, end: PodEnd) -> None:
-    if end.kind == "busy":
-        log.warning("not blocking: no GPU is free for the pod %s (%s)", app, end.words)
-    elif not end.passed:
-        raise NotReady(obstacle(f"The pod {app} did not succeed", POD_FIXES[end.kind], end.words))
+    """Raise NotReady unless the pod passed, and log its warnings."""
+    if not end.passed:
+        summary = f"The pod {app} did not succeed"
+        raise NotReady(
+            operator_finding(summary, evidence=[end.description], fix=POD_FIXES[end.kind], action="reconfigure")
+        )
     for line in end.message.splitlines():
         if line.startswith("WARN "):
             log.warning("not blocking: %s", line.removeprefix("WARN "))

@@ -33,11 +33,13 @@ class NoAnswer(Exception):
 
 
 class Child:
-    """Starts at once, so that several can run side by side. The function returns plain data."""
+    """A function running in a forked child. It starts at once, and must return plain data."""
 
     def __init__(self, function: Callable[[], Any], seconds: float, name: str = "gpuval-child") -> None:
-        self._seconds, self._deadline = seconds, time.monotonic() + seconds
-        self._received, self._complete = b"", False
+        self._seconds = seconds
+        self._deadline = time.monotonic() + seconds
+        self._received = b""
+        self._complete = False
         self._status: int | None = None
         self._pipe, out = os.pipe()
         parent = os.getpid()
@@ -55,9 +57,9 @@ class Child:
                 os._exit(0)
         os.close(out)
 
-    def settled(self, patience: float) -> bool:
-        """Wait up to this long. True once the child has answered, died or run out of time."""
-        until = min(time.monotonic() + patience, self._deadline)
+    def settled(self, seconds: float) -> bool:
+        """Wait up to this long. Return whether the child has answered, died or run out of time."""
+        until = min(time.monotonic() + seconds, self._deadline)
         poll = select.poll()
         poll.register(self._pipe, select.POLLIN)
         while not self._complete and poll.poll(max(0.0, until - time.monotonic()) * 1000):
@@ -67,7 +69,7 @@ class Child:
         return self._complete or time.monotonic() >= self._deadline
 
     def result(self, kind: type[T]) -> T:
-        """The function's value. Raises NoAnswer, or Unreadable if the function raised."""
+        """Wait for the function's value and return it. Raises NoAnswer, or Unreadable if the function raised."""
         self.settled(self._seconds)
         self.kill()
         if not self._complete:
@@ -80,7 +82,7 @@ class Child:
         return msgspec.convert(answer["value"], kind, str_keys=True)
 
     def kill(self) -> None:
-        """A child that is stuck in the kernel is left behind."""
+        """End the child. One that is stuck in the kernel is left behind."""
         if self._pipe >= 0:
             os.close(self._pipe)
             self._pipe = -1
@@ -89,6 +91,7 @@ class Child:
 
 
 def _answer(function: Callable[[], Any]) -> dict[str, Any]:
+    """Call the function, and return its value or its error as plain data."""
     try:
         return {"value": msgspec.to_builtins(function(), str_keys=True)}
     except Unreadable as error:
@@ -98,6 +101,7 @@ def _answer(function: Callable[[], Any]) -> dict[str, Any]:
 
 
 def die_with_parent() -> None:
+    """Have the kernel kill this process when its parent ends."""
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -124,26 +128,36 @@ def detach(parent: int, keep: int, stderr: int | None = None) -> None:
 
 
 def reap(pid: int) -> int | None:
-    """The wait status of a child that was killed, or None if it will not die."""
+    """Return the wait status of a child that was killed, or None if it will not die."""
     for earlier in _unreaped[:]:
         if os.waitpid(earlier, os.WNOHANG)[0]:
             _unreaped.remove(earlier)
-    give_up, pause = time.monotonic() + GRACE_SECONDS, 0.0005
+    # waitpid has no time limit, so poll. Not with tenacity: every run comes here, and importing it takes 40 ms.
+    give_up = time.monotonic() + GRACE_SECONDS
+    pause = 0.0005
     while time.monotonic() < give_up:
         done, status = os.waitpid(pid, os.WNOHANG)
         if done:
             return status
-        time.sleep(pause := min(pause * 1.5, 0.02))
+        pause = min(pause * 1.5, 0.02)
+        time.sleep(pause)
     _unreaped.append(pid)
     return None
 
 
 def describe_exit(status: int | None) -> str:
+    """Return what `reap` gave in words, such as "exit status 1"."""
     if status is None:
         return "stuck while exiting"
-    code = os.waitstatus_to_exitcode(status)
+    return describe_exit_code(os.waitstatus_to_exitcode(status))
+
+
+def describe_exit_code(code: int) -> str:
+    """Return "exit status 1" for 1, and "killed by SIGSEGV" for -11."""
+    if code >= 0:
+        return f"exit status {code}"
     names = {number.value: number.name for number in signal.Signals}
-    return f"killed by {names.get(-code, f'signal {-code}')}" if code < 0 else f"exit status {code}"
+    return f"killed by {names.get(-code, f'signal {-code}')}"
 
 
 os.register_at_fork(after_in_child=_unreaped.clear)

@@ -9,15 +9,13 @@ import inspect
 import json
 import typing
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import msgspec
 
-if TYPE_CHECKING:
-    from gpuvalidate.node.root import Root
-
 Reader = TypeVar("Reader", bound=Callable[..., Any])
-Key = tuple[Callable[..., Any], str, tuple[Any, ...]]  # reader, root's name, arguments
+Value = TypeVar("Value")
+Default = TypeVar("Default")
 
 
 class Unreadable(Exception):
@@ -29,14 +27,36 @@ class Malformed(Unreadable):
 
 
 class NotRecorded(Exception):
-    """A capture lacks a fact. It is no Unreadable, for code that falls back on that would judge a made-up node."""
+    """A replayed file lacks a fact. Not a subclass of Unreadable, so that fallbacks cannot hide a missing fact."""
+
+
+class FactSource(Protocol):
+    """A reader's first argument: a Root, or anything else that has a name and remembers facts."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def facts(self) -> "Facts": ...
+
+
+class _Call(NamedTuple):
+    reader: Callable[..., Any]
+    root_name: str
+    arguments: tuple[Any, ...]
+
+    @property
+    def label(self) -> str:
+        return label(self.reader, self.root_name, *self.arguments)
 
 
 class Facts:
+    """The facts of one run. With `replayed`, entries by label, they come from there and nothing is read."""
+
     def __init__(self, replayed: dict[str, Any] | None = None) -> None:
         self._replayed = replayed
-        self._known: dict[Key, Any] = {}
-        self._asked: dict[Key, None] = {}
+        self._known: dict[_Call, Any] = {}  # each call's value, or the Unreadable that it raised
+        self._outermost: dict[_Call, None] = {}  # the calls to record, in order
         self._handed_over = 0
         self._depth = 0
 
@@ -44,60 +64,58 @@ class Facts:
     def replaying(self) -> bool:
         return self._replayed is not None
 
-    def get(self, reader: Callable[..., Any], root: "Root", arguments: tuple[Any, ...]) -> Any:
-        key = (reader, root.name, arguments)
-        if key not in self._known:
-            self._depth += 1
-            try:
-                self._known[key] = self._recall(key) if self.replaying else reader(root, *arguments)
-            except Unreadable as error:
-                self._known[key] = error
-            finally:
-                self._depth -= 1
-        if not self._depth:
-            self._asked[key] = None
-        if isinstance(value := self._known[key], Unreadable):
+    def get(self, reader: Callable[..., Any], root: FactSource, arguments: tuple[Any, ...]) -> Any:
+        """Return what the reader gives, or raise what it raises. It is called only the first time."""
+        call = _Call(reader, root.name, arguments)
+        if call not in self._known:
+            self._known[call] = self._read(call, root)
+        if self._depth == 0:
+            self._outermost[call] = None
+        value = self._known[call]
+        if isinstance(value, Unreadable):
             raise type(value)(*value.args)
         return value
 
     def recorded(self) -> dict[str, Any]:
-        """Each fact that was asked for, as {"value": ...} or {"unreadable": why, "kind": the exception's name}."""
-        return self._entries(list(self._asked))
+        """Return each fact by label, as {"value": ...} or {"unreadable": why, "kind": the exception's name}."""
+        return self._entries(list(self._outermost))
 
     def newly_recorded(self) -> dict[str, Any]:
-        """Those asked for since the last call, so that a run which later hangs has handed over what it read."""
-        fresh, self._handed_over = list(self._asked)[self._handed_over :], len(self._asked)
-        return self._entries(fresh)
+        """Return those asked for since the last call, so that a run which later hangs has handed over what it read."""
+        calls = list(self._outermost)[self._handed_over :]
+        self._handed_over = len(self._outermost)
+        return self._entries(calls)
 
-    def _entries(self, keys: list[Key]) -> dict[str, Any]:
+    def _read(self, call: _Call, root: FactSource) -> Any:
+        self._depth += 1
+        try:
+            if self._replayed is not None:
+                return _recall(call, self._replayed.get(call.label))
+            return call.reader(root, *call.arguments)
+        except Unreadable as error:
+            return error
+        finally:
+            self._depth -= 1
+
+    def _entries(self, calls: list[_Call]) -> dict[str, Any]:
         entries = {}
-        for key in keys:
+        for call in calls:
+            value = self._known[call]
             try:
-                if isinstance(value := self._known[key], Unreadable):
-                    entries[_label(key)] = {"unreadable": str(value), "kind": type(value).__name__}
+                if isinstance(value, Unreadable):
+                    entries[call.label] = {"unreadable": str(value), "kind": type(value).__name__}
                 else:
-                    entries[_label(key)] = {"value": msgspec.to_builtins(value, str_keys=True)}
-            except TypeError:  # not plain data: on replay only the checks that need it are undecided
+                    entries[call.label] = {"value": msgspec.to_builtins(value, str_keys=True)}
+            except TypeError:  # not plain data: a replay loses only the checks that need it
                 continue
         return entries
-
-    def _recall(self, key: Key) -> Any:
-        entry = (self._replayed or {}).get(_label(key))
-        if not isinstance(entry, dict) or not entry.keys() & {"value", "unreadable"}:
-            raise NotRecorded(f"the capture does not hold the fact {describe(_label(key))}")
-        if "value" not in entry:
-            raise _kinds(Unreadable).get(str(entry.get("kind")), Unreadable)(str(entry["unreadable"]))
-        try:
-            return msgspec.convert(entry["value"], _result_type(key[0]), str_keys=True)
-        except msgspec.ValidationError as error:
-            raise NotRecorded(f"the capture holds the fact {describe(_label(key))} in another form: {error}") from None
 
 
 def fact(reader: Reader) -> Reader:
     """Mark a reader. Captures know it by its function name, so that name is unique and stays."""
 
     @functools.wraps(reader)
-    def read_once(root: "Root", *arguments: Any, **named: Any) -> Any:
+    def read_once(root: FactSource, *arguments: Any, **named: Any) -> Any:
         if named:
             bound = inspect.signature(reader).bind(root, *arguments, **named)
             bound.apply_defaults()
@@ -109,8 +127,24 @@ def fact(reader: Reader) -> Reader:
     return cast(Reader, read_once)
 
 
+def recorded_or(default: Default, reader: Callable[..., Value], *arguments: Any) -> Value | Default:
+    """Return `reader(*arguments)`, or the default if a replayed file lacks a fact that the reader needs."""
+    try:
+        return reader(*arguments)
+    except NotRecorded:
+        return default
+
+
+def label(reader: Callable[..., Any], root_name: str, *arguments: Any) -> str:
+    """Return the key under which a capture holds this call, such as `["stat", "", "/dev/nvidia0"]`."""
+    name = reader.__name__
+    if reader.__module__.partition(".")[0] != "gpuvalidate":
+        name = f"{reader.__module__}.{reader.__qualname__}"
+    return json.dumps([name, root_name, *msgspec.to_builtins(arguments, order="deterministic")])
+
+
 def split_label(label: str) -> tuple[str, str, list[Any]]:
-    """The reader's name, the root's name and the arguments. Raises ValueError for what is no label."""
+    """Return the reader's name, the root's name and the arguments. Raises ValueError for other text."""
     match json.loads(label):
         case [str(name), str(root), *arguments]:
             return name, root, arguments
@@ -118,25 +152,38 @@ def split_label(label: str) -> tuple[str, str, list[Any]]:
 
 
 def describe(label: str) -> str:
-    """Such as `stat /srv/jail/dev/nvidia0`, or `loaded_module`."""
+    """Return a label in words, such as `stat /srv/jail/dev/nvidia0` or `loaded_module`."""
     name, root, arguments = split_label(label)
-    words = [word if isinstance(word, str) else json.dumps(word) for word in arguments if word not in ("", None)]
+    words = [_as_text(argument) for argument in arguments if argument not in ("", None)]
     if words and words[0].startswith("/"):
         return " ".join([name, root + words[0], *words[1:]])
     return " ".join(filter(None, [name, root, *words]))
 
 
-def _label(key: Key) -> str:
-    reader, root, arguments = key
-    ours = reader.__module__.partition(".")[0] == "gpuvalidate"
-    name = reader.__name__ if ours else f"{reader.__module__}.{reader.__qualname__}"
-    return json.dumps([name, root, *msgspec.to_builtins(arguments, order="deterministic")])
+def _as_text(argument: Any) -> str:
+    if isinstance(argument, str):
+        return argument
+    return json.dumps(argument)
 
 
-def _kinds(error: type[Unreadable]) -> dict[str, type[Unreadable]]:
-    return {name: kind for sub in error.__subclasses__() for name, kind in _kinds(sub).items()} | {
-        error.__name__: error
-    }
+def _recall(call: _Call, entry: Any) -> Any:
+    """Return the value in a capture's entry, or raise the error in it."""
+    if not isinstance(entry, dict) or not entry.keys() & {"value", "unreadable"}:
+        raise NotRecorded(f"the file does not hold the fact {describe(call.label)}")
+    if "value" not in entry:
+        error_class = _classes_by_name(Unreadable).get(str(entry.get("kind")), Unreadable)
+        raise error_class(str(entry["unreadable"]))
+    try:
+        return msgspec.convert(entry["value"], _result_type(call.reader), str_keys=True)
+    except msgspec.ValidationError as error:
+        raise NotRecorded(f"the file holds the fact {describe(call.label)} in another form: {error}") from None
+
+
+def _classes_by_name(base: type[Unreadable]) -> dict[str, type[Unreadable]]:
+    classes = {base.__name__: base}
+    for subclass in base.__subclasses__():
+        classes = _classes_by_name(subclass) | classes
+    return classes
 
 
 @functools.cache

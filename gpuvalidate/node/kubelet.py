@@ -4,19 +4,22 @@ import contextlib
 import os
 import re
 import socket
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Malformed, Unreadable, fact
+from gpuvalidate.node.facts import Malformed, Unreadable, fact, recorded_or
 from gpuvalidate.node.formats import parse_json
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.pci import PciDevice
+from gpuvalidate.node.operator_paths import VALIDATIONS, WORKLOAD_TYPE
 from gpuvalidate.node.processes import Process, daemons, process_flag, process_variable, processes
 from gpuvalidate.node.root import Root
 
+T = TypeVar("T")
 HOME = "/var/lib/kubelet"
+CHECKPOINT_LIMIT = 32 << 20
 KUBELETS = ("kubelet", "kubelite", "hyperkube", "k3s", "k3s-server", "k3s-agent")
 PLUGINS = ("nvidia-device-plugin", "nvidia-gpu-device-plugin", "k8s-device-plugin")
 DRA_PLUGINS = ("gpu-kubelet-plugin", "nvidia-dra-plugin")
@@ -25,45 +28,50 @@ GPU_SOCKET = re.compile(r"nvidia|gpu", re.IGNORECASE)
 # Plugins that stand beside the GPUs' own. The Network Operator's has sockets such as nvidia.com_hostdev.sock.
 OTHER_SOCKET = re.compile(r"amd|intel|\befa\b|rdma|sriov|kubevirt|nvidia\.com_", re.IGNORECASE)
 GPU_RESOURCE = re.compile(r"(?!.*(amd|intel)).*(gpu|/mig-)", re.IGNORECASE)
+MIG_INSTANCES = "/proc/driver/nvidia/capabilities/gpu*/mig/gi*/ci*"
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"
 Answer = Literal["answers", "does not answer", "refuses connections"]
 
 
 class Kubelet(Struct, frozen=True):
-    folder: str  # device-plugins
+    """Where the running kubelet keeps its files."""
+
+    directory: str  # device-plugins
     home: str  # its --root-dir
 
     @property
     def socket(self) -> str:
-        return f"{self.folder}/kubelet.sock"
+        return f"{self.directory}/kubelet.sock"
 
     @property
     def checkpoint(self) -> str:
-        return f"{self.folder}/kubelet_internal_checkpoint"
+        return f"{self.directory}/kubelet_internal_checkpoint"
 
 
-class _Data(Struct):
+class _Registrations(Struct):
     RegisteredDevices: dict[str, list[str] | None] | None = None
 
 
-class _Checkpoint(Struct):
-    Data: _Data
+class _CheckpointOfRegistrations(Struct):
+    Data: _Registrations
 
 
 def find_kubelet(root: Root) -> Kubelet | None:
-    """A kubelet that runs. Its files stay behind when it is stopped or removed."""
+    """Return the running kubelet, if any. Its files alone do not count: they stay when it is stopped or removed."""
     try:
         running = daemons(root, *KUBELETS)
     except Unreadable:
         if not root.stat(HOME):
             return None
         raise
-    home = (process_flag(root, running[0].pid, "--root-dir") if running else None) or HOME
-    for folder in dict.fromkeys([f"{HOME}/device-plugins", f"{home}/device-plugins"]):
-        kubelet = Kubelet(folder, home)
-        if running and root.stat(folder):
+    home = HOME
+    if running:
+        home = process_flag(root, running[0].pid, "--root-dir") or HOME
+    for directory in dict.fromkeys([f"{HOME}/device-plugins", f"{home}/device-plugins"]):
+        kubelet = Kubelet(directory, home)
+        if running and root.stat(directory):
             return kubelet
-        # One under another name still answers. What a user may not look at is no sign of one.
+        # A kubelet with another process name still answers. A socket that we may not open does not count.
         with contextlib.suppress(Unreadable):
             if root.stat(kubelet.socket) and knock(root, kubelet.socket) == "answers":
                 return kubelet
@@ -71,27 +79,32 @@ def find_kubelet(root: Root) -> Kubelet | None:
 
 
 def sockets(root: Root, kubelet: Kubelet) -> list[str]:
-    """Those of every device plugin that may offer NVIDIA's GPUs."""
-    paths = [path for path in root.glob(f"{kubelet.folder}/*") if not OTHER_SOCKET.search(os.path.basename(path))]
+    """Return the sockets of every device plugin that may offer NVIDIA's GPUs."""
+    paths = [path for path in root.glob(f"{kubelet.directory}/*") if not OTHER_SOCKET.search(os.path.basename(path))]
     return _only_sockets(root, [path for path in paths if path != kubelet.socket])
 
 
 def gpu_sockets(root: Root, kubelet: Kubelet) -> list[str]:
+    """Return the device plugins' sockets that are named after NVIDIA or GPUs."""
     return [path for path in sockets(root, kubelet) if GPU_SOCKET.search(os.path.basename(path))]
 
 
 def dra_sockets(root: Root, kubelet: Kubelet) -> list[str]:
+    """Return the sockets of NVIDIA's DRA driver."""
     patterns = ("plugins_registry/gpu.nvidia.com*", "plugins/gpu.nvidia.com/*.sock")
     return _only_sockets(root, [path for pattern in patterns for path in root.glob(f"{kubelet.home}/{pattern}")])
 
 
 def plugin_processes(root: Root, dra: bool = False) -> list[Process]:
-    return processes(root, *(DRA_PLUGINS if dra else PLUGINS))
+    """Return the processes of NVIDIA's device plugin or, with `dra`, of its DRA driver."""
+    if dra:
+        return processes(root, *DRA_PLUGINS)
+    return processes(root, *PLUGINS)
 
 
 @fact
 def knock(root: Root, path: str) -> Answer:
-    """Whether a gRPC server greets us there. No method is called: ListAndWatch can swallow a later health event."""
+    """Return whether a gRPC server greets us on the socket. No method is called: that can swallow a health event."""
     try:
         # By descriptor, because a socket's address holds only 108 bytes.
         handle = os.open(root.local(path), os.O_PATH)
@@ -102,27 +115,38 @@ def knock(root: Root, path: str) -> Answer:
             client.settimeout(min(root.time_limit, 5))
             client.connect(f"/proc/self/fd/{handle}")
             client.sendall(HTTP2_GREETING)
-            return "answers" if client.recv(4096) else "does not answer"
+            if client.recv(4096):
+                return "answers"
+            return "does not answer"
     except ConnectionRefusedError:
         return "refuses connections"
     except (TimeoutError, BlockingIOError, ConnectionError):
         return "does not answer"
     except OSError as error:
-        hint = " (needs root)" if os.geteuid() else ""
+        hint = ""
+        if os.geteuid():
+            hint = " (needs root)"
         raise Unreadable(f"cannot connect to {root.show(path)}: {error.strerror}{hint}") from None
     finally:
         os.close(handle)
 
 
-@fact
-def healthy_devices(root: Root, checkpoint: str) -> dict[str, list[str]] | None:
-    """The IDs that were healthy when the kubelet last wrote its checkpoint, for each resource that holds GPUs."""
-    if (text := root.text(checkpoint, 32 << 20)) is None:
+def read_checkpoint(root: Root, path: str, kind: type[T]) -> T | None:
+    """Return the part of the kubelet's device checkpoint that `kind` describes. None if there is no such file."""
+    if (text := root.text(path, CHECKPOINT_LIMIT)) is None:
         return None
     try:
-        registered = msgspec.convert(parse_json(text, checkpoint), _Checkpoint).Data.RegisteredDevices or {}
+        return msgspec.convert(parse_json(text, path), kind)
     except msgspec.ValidationError:
-        raise Malformed(f"{checkpoint}:1: not a kubelet's device checkpoint") from None
+        raise Malformed(f"{path}:1: not a kubelet's device checkpoint") from None
+
+
+@fact
+def healthy_devices(root: Root, checkpoint: str) -> dict[str, list[str]] | None:
+    """Return the IDs that were healthy when the kubelet last wrote its checkpoint, for each GPU resource."""
+    if (content := read_checkpoint(root, checkpoint, _CheckpointOfRegistrations)) is None:
+        return None
+    registered = content.Data.RegisteredDevices or {}
     # Not all of nvidia.com/: the Network Operator offers NICs there.
     return {
         name: sorted(ids or ())
@@ -132,9 +156,10 @@ def healthy_devices(root: Root, checkpoint: str) -> dict[str, list[str]] | None:
 
 
 def device_of(offered: str) -> str:
-    """The GPU or MIG instance behind an ID. A shared one is offered many times: ID::1, or on GKE nvidia0/vgpu1."""
-    replica = re.fullmatch(r"(GPU-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\W.*", offered)
-    return replica[1] if replica else re.sub(r"(::|/vgpu)[0-9]+$", "", offered)
+    """Return the GPU or MIG instance behind an ID. A shared one has many: ID::1, ID-1, or on GKE nvidia0/vgpu1."""
+    if replica := re.fullmatch(r"(GPU-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\W.*", offered):
+        return replica[1]
+    return re.sub(r"(::|/vgpu)[0-9]+$", "", offered)
 
 
 def is_mig(device: str) -> bool:
@@ -142,11 +167,17 @@ def is_mig(device: str) -> bool:
 
 
 def mig_instances(root: Root) -> int:
-    return len(root.glob("/proc/driver/nvidia/capabilities/gpu*/mig/gi*/ci*"))
+    """Return how many MIG instances the node has."""
+    return len(root.glob(MIG_INSTANCES))
+
+
+def minors_with_mig_instances(root: Root) -> set[int]:
+    """Return the device minor of each GPU that has a MIG instance."""
+    return {int(minor) for path in root.glob(MIG_INSTANCES) for minor in re.findall(r"/gpu([0-9]{1,4})/", path)}
 
 
 def gpus_to_offer(root: Root, gpus: list[PciDevice]) -> int:
-    """All of them, unless the module excludes some or the plugin was given a choice."""
+    """Return how many GPUs the plugin should see: all, unless the module excludes some or it was given a list."""
     count = len({gpu.address for gpu in gpus} - {gpu.address for gpu in driver_gpus(root) if gpu.excluded})
     try:
         chosen = [process_variable(root, each.pid, "NVIDIA_VISIBLE_DEVICES") or "" for each in plugin_processes(root)]
@@ -158,9 +189,21 @@ def gpus_to_offer(root: Root, gpus: list[PciDevice]) -> int:
 
 
 def hosts_virtual_machines(root: Root) -> bool:
-    """Then another plugin offers vGPUs, under names of its own."""
-    workload = root.value("/run/nvidia/validations/workload-type") or ""
-    return workload.startswith("vm-") or bool(root.stat("/sys/module/nvidia_vgpu_vfio"))
+    """Whether the GPUs are for virtual machines. Another plugin then offers them, under names of its own."""
+    workload = root.value(WORKLOAD_TYPE) or ""
+    # Nothing removes that file when the node goes back to containers.
+    if workload.startswith("vm-") and not recorded_or(False, _serves_containers, root):
+        return True
+    return bool(root.stat("/sys/module/nvidia_vgpu_vfio"))
+
+
+def _serves_containers(root: Root) -> bool:
+    """Whether the device plugin runs, or the operator's validator for containers has passed its toolkit step."""
+    if root.stat(f"{VALIDATIONS}/toolkit-ready"):
+        return True
+    with contextlib.suppress(Unreadable):
+        return bool(plugin_processes(root))
+    return False
 
 
 def _only_sockets(root: Root, paths: list[str]) -> list[str]:

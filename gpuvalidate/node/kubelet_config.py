@@ -1,6 +1,7 @@
 """What the kubelet and NVIDIA's device plugin were told, as far as it bears on the container engine."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -8,10 +9,10 @@ from msgspec import Struct
 from gpuvalidate.node.engines.engine import setting
 from gpuvalidate.node.facts import Unreadable, fact
 from gpuvalidate.node.formats import parse_json, parse_yaml
-from gpuvalidate.node.processes import command_line, daemons, flag_values, process_variable, processes
+from gpuvalidate.node.kubelet import HOME
+from gpuvalidate.node.processes import command_line, daemons, flag_values, last_flag_value, process_variable, processes
 from gpuvalidate.node.root import Root
 
-HOME = "/var/lib/kubelet"
 EMBEDDERS = ("k3s-server", "k3s-agent", "k3s", "kubelite")
 TRUE = ("1", "t", "true")
 FLAGS = {
@@ -22,16 +23,27 @@ FLAGS = {
 
 
 class KubeletConfig(Struct, frozen=True):
-    """A value that is not set, or could not be read, is empty."""
+    """The kubelet's settings, each with the file or flag that set it.
+
+    A value that is not set, or could not be read, is empty.
+    """
 
     values: dict[str, str]
     sources: dict[str, str]
+    unreadable: list[str] = []  # why a config file could not be read
 
     def get(self, key: str) -> str:
         return self.values.get(key, "")
 
     def cite(self, key: str) -> str:
+        """Return a line of evidence: where the key is set, and to what."""
         return f"{self.sources[key]}: {key} is {self.values[key]}"
+
+    def set(self, key: str, value: Any, source: str) -> None:
+        """Override the value of a key, unless the new one is empty."""
+        if value:
+            self.values[key] = value
+            self.sources[key] = source
 
 
 class PluginOptions(Struct, frozen=True):
@@ -42,43 +54,68 @@ class PluginOptions(Struct, frozen=True):
 
 @fact
 def kubelet_config(root: Root) -> KubeletConfig | None:
-    """None on a node that is no Kubernetes node."""
+    """Return the kubelet's settings from its state, files and flags, or None if this is no Kubernetes node."""
     running = daemons(root, "kubelet")
-    words = command_line(root, running[0].pid) if running else []
-    home = (flag_values(words, "--root-dir") or [HOME])[-1]
+    arguments = []
+    if running:
+        arguments = command_line(root, running[0].pid)
+    installed = bool(running or daemons(root, *EMBEDDERS))
     config = KubeletConfig({}, {})
-
-    def take(key: str, value: Any, source: str) -> None:
-        if value:
-            config.values[key], config.sources[key] = value, source
-
-    present = bool(running or daemons(root, *EMBEDDERS))
     with contextlib.suppress(Unreadable):
-        if text := root.text(state := f"{home}/cpu_manager_state"):
-            take("cpuManagerPolicy", setting(parse_json(text, state), "policyName", ""), state)
-    with contextlib.suppress(Unreadable):
-        drop_ins = [path for folder in flag_values(words, "--config-dir") for path in root.glob(f"{folder}/*.conf")]
-        for path in [*(flag_values(words, "--config")[-1:] or [f"{HOME}/config.yaml"]), *drop_ins]:
-            if text := root.text(path):
-                present, content = True, parse_yaml(text, path, as_text=True)
-                for key in FLAGS:
-                    take(key, setting(content, key, ""), path)
+        state = f"{last_flag_value(arguments, '--root-dir') or HOME}/cpu_manager_state"
+        if text := root.text(state):
+            config.set("cpuManagerPolicy", setting(parse_json(text, state), "policyName", ""), state)
+    try:
+        for path, content in _config_files(root, arguments):
+            installed = True
+            for key in FLAGS:
+                config.set(key, setting(content, key, ""), path)
+    except Unreadable as error:
+        config.unreadable.append(str(error))
     for key, flag in FLAGS.items():
-        take(key, "".join(flag_values(words, flag)[-1:]), f"kubelet {flag}")
-    return config if present or config.values else None
+        config.set(key, last_flag_value(arguments, flag), f"kubelet {flag}")
+    if installed or config.values:
+        return config
+    return None
+
+
+def _config_files(root: Root, arguments: list[str]) -> Iterator[tuple[str, Any]]:
+    """Yield the path and content of the main config, and then of each drop-in."""
+    paths = [last_flag_value(arguments, "--config") or f"{HOME}/config.yaml"]
+    for directory in flag_values(arguments, "--config-dir"):
+        paths += root.glob(f"{directory}/*.conf")
+    for path in paths:
+        if text := root.text(path):
+            yield path, parse_yaml(text, path, as_text=True)
 
 
 @fact
 def plugin_options(root: Root) -> PluginOptions | None:
-    """None where the device plugin does not run, or takes its options from a file that we cannot see."""
+    """Return the device plugin's options. None if it does not run, or takes them from a file that we cannot see."""
     for process in processes(root, "nvidia-device-plugin"):
-        pid, words = process.pid, command_line(root, process.pid)
-        strategy = ",".join(flag_values(words, "--device-list-strategy"))
-        strategy = strategy or process_variable(root, pid, "DEVICE_LIST_STRATEGY") or ""
-        flags = [word.partition("=")[2] or "true" for word in words if word.startswith("--pass-device-specs")]
-        passes = (flags[-1] if flags else process_variable(root, pid, "PASS_DEVICE_SPECS") or "").lower() in TRUE
-        from_file = flag_values(words, "--config-file") or process_variable(root, pid, "CONFIG_FILE")
-        if passes or "cdi" in strategy or not from_file:
-            strategies = strategy.split(",") if strategy else [] if from_file else ["envvar"]
-            return PluginOptions(pid, strategies, passes or "cdi" in strategy)
+        if options := _options_of(root, process.pid):
+            return options
     return None
+
+
+def _options_of(root: Root, pid: int) -> PluginOptions | None:
+    """Return this plugin process's options, or None if they are in a file that we cannot see."""
+    arguments = command_line(root, pid)
+    strategy = ",".join(flag_values(arguments, "--device-list-strategy"))
+    strategy = strategy or process_variable(root, pid, "DEVICE_LIST_STRATEGY") or ""
+    passes_devices = "cdi" in strategy or _passes_device_specs(root, pid, arguments)
+    from_file = flag_values(arguments, "--config-file") or process_variable(root, pid, "CONFIG_FILE")
+    if from_file and not passes_devices:
+        return None
+    if strategy:
+        return PluginOptions(pid, strategy.split(","), passes_devices)
+    if from_file:
+        return PluginOptions(pid, [], passes_devices)
+    return PluginOptions(pid, ["envvar"], passes_devices)
+
+
+def _passes_device_specs(root: Root, pid: int, arguments: list[str]) -> bool:
+    for word in reversed(arguments):
+        if word.startswith("--pass-device-specs"):
+            return (word.partition("=")[2] or "true").lower() in TRUE
+    return (process_variable(root, pid, "PASS_DEVICE_SPECS") or "").lower() in TRUE

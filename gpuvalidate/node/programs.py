@@ -1,10 +1,13 @@
 """Run one of the node's programs, as the node would."""
 
+import errno
 import logging
 import os
 import posixpath
 import select
 import shlex
+import signal
+import stat
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -12,7 +15,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gpuvalidate.node.child import die_with_parent
+from gpuvalidate.node.child import describe_exit_code, die_with_parent
 from gpuvalidate.node.facts import Unreadable, fact
 from gpuvalidate.node.linking.loader import Loader
 from gpuvalidate.node.root import Root
@@ -20,52 +23,102 @@ from gpuvalidate.node.root import Root
 log = logging.getLogger(__name__)
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 OUTPUT_LIMIT = 1 << 16
+LONGEST_BANNER = 2000
+CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGABRT, signal.SIGFPE, signal.SIGTRAP)
 
 
-class Output(Struct, frozen=True):
+class ProgramOutput(Struct, frozen=True):
     status: int  # negative for a signal
     text: str  # stdout and stderr
 
 
+class ProgramFailed(Unreadable):
+    """A program gave no answer because it failed. The message says how."""
+
+
+class ProgramBroken(ProgramFailed):
+    """A program is empty, is not a program, or crashes. It fails for the node's own callers too."""
+
+
 def which(root: Root, name: str, path: str = PATH) -> str | None:
-    """An executable file of this name, or at this path."""
-    for candidate in [name] if "/" in name else [posixpath.join(folder, name) for folder in path.split(":") if folder]:
-        if (entry := root.stat(candidate)) and entry.kind == "file" and entry.mode & 0o111:
+    """Return the first executable file of this name in the search path. A name with a slash is itself the path."""
+    candidates = [name]
+    if "/" not in name:
+        candidates = [posixpath.join(directory, name) for directory in path.split(":") if directory]
+    for candidate in candidates:
+        entry = root.stat(candidate)
+        if entry and entry.kind == "file" and entry.mode & 0o111:
             return candidate
     return None
 
 
 @fact
 def banner(root: Root, program: str, flag: str = "--version", library_path: str = "") -> str:
-    """What a program says of itself. Raises Unreadable when it cannot be run or fails."""
-    output = run(root, [program, flag], {"LD_LIBRARY_PATH": library_path} if library_path else {})
-    if output.status:
-        raise Unreadable(f"{root.show(program)} {flag} ended with status {output.status}")
-    return output.text[:2000]
+    """Return what a program says of itself.
+
+    When that is unknown, the error gives the reason: ProgramBroken, ProgramFailed, or Unreadable if we could not ask.
+    """
+    environment = {}
+    if library_path:
+        environment["LD_LIBRARY_PATH"] = library_path
+    output = run(root, [program, flag], environment)
+    command = f"{root.show(program)} {flag}"
+    if -output.status in CRASH_SIGNALS:
+        raise ProgramBroken(f"{command} crashed: {describe_exit_code(output.status)}")
+    if output.status < 0:
+        raise Unreadable(f"{command} was {describe_exit_code(output.status)}")
+    if output.status > 0:
+        raise ProgramFailed(f"{command} ended with {describe_exit_code(output.status)}")
+    if not output.text.strip():
+        raise Unreadable(f"{command} prints nothing")
+    return output.text[:LONGEST_BANNER]
 
 
-def run(root: Root, argv: Sequence[str], environment: Mapping[str, str] | None = None) -> Output:
-    """Call this inside a reader or a repair. Raises Unreadable when the program cannot be run, or hangs."""
-    command = shlex.join([root.show(argv[0]), *argv[1:]])
+def run(root: Root, argv: Sequence[str], environment: Mapping[str, str] | None = None) -> ProgramOutput:
+    """Run a program of the root and return its output. Call this inside a reader or a repair.
+
+    Raises ProgramBroken for a file that is not a program, and Unreadable when it cannot be run or hangs.
+    """
+    program = root.show(argv[0])
+    command = shlex.join([program, *argv[1:]])
     log.debug("run %s", command)
-    entry, directory = root.stat(argv[0]), root.local("/")
-    if not root.trusted or not entry or entry.kind != "file":
-        raise Unreadable(f"cannot run {command}: no such program")
-    if entry.uid not in (0, os.geteuid()) or entry.mode & 0o002:
-        raise Unreadable(f"will not run {command}: another user can change it")
-    variables = {"PATH": PATH, "LC_ALL": "C", **(environment or {})}
-
+    _verify_runnable(root, argv[0], command)
     try:
-        try:
-            process = _start(argv, variables, directory)
-        except subprocess.SubprocessError:  # chroot is not permitted
-            process = _start(_without_chroot(root, argv, variables.pop("LD_LIBRARY_PATH", "")), variables, "/")
-        return _finish(process, root.time_limit)
-    except (OSError, Unreadable) as error:
-        raise Unreadable(f"cannot run {command}: {getattr(error, 'strerror', None) or error}") from None
+        return _finish(_start_in(root, argv, environment or {}), root.time_limit)
+    except Unreadable as error:
+        raise Unreadable(f"cannot run {command}: {error}") from None
+    except OSError as error:
+        if error.errno == errno.ENOEXEC:
+            raise ProgramBroken(f"{program} is not a program that this machine can run") from None
+        raise Unreadable(f"cannot run {command}: {error.strerror or error}") from None
+
+
+def _verify_runnable(root: Root, path: str, command: str) -> None:
+    """Raise Unreadable for a program that is absent or not safe to run, and ProgramBroken for an empty one."""
+    entry = root.stat(path)
+    if not root.trusted:
+        raise Unreadable(f"will not run {command}: nothing in this root is ever run")
+    if not entry or entry.kind != "file":
+        raise Unreadable(f"cannot run {command}: no such program")
+    if entry.size == 0:
+        raise ProgramBroken(f"{root.show(path)} is an empty file")
+    if entry.uid not in (0, os.geteuid()) or entry.mode & stat.S_IWOTH:
+        raise Unreadable(f"will not run {command}: another user can change it")
+
+
+def _start_in(root: Root, argv: Sequence[str], environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    """Start the program in a chroot of the root or, where that is not permitted, through the root's own loader."""
+    variables = {"PATH": PATH, "LC_ALL": "C", **environment}
+    try:
+        return _start(argv, variables, root.local("/"))
+    except subprocess.SubprocessError:
+        library_path = variables.pop("LD_LIBRARY_PATH", "")
+        return _start(_without_chroot(root, argv, library_path), variables, "/")
 
 
 def _start(argv: Sequence[str], variables: Mapping[str, str], directory: str) -> "subprocess.Popen[bytes]":
+    """Start the program in a chroot of `directory`. It dies with us."""
+
     def enter() -> None:
         die_with_parent()
         if directory != "/":
@@ -76,28 +129,31 @@ def _start(argv: Sequence[str], variables: Mapping[str, str], directory: str) ->
     return subprocess.Popen(argv, env=variables, preexec_fn=enter, **streams)
 
 
-def _finish(process: "subprocess.Popen[bytes]", seconds: float) -> Output:
-    """A program that is stuck in the kernel is left behind."""
-    deadline, data = time.monotonic() + seconds, b""
+def _finish(process: "subprocess.Popen[bytes]", seconds: float) -> ProgramOutput:
+    """Wait for the program's output and status. One that is stuck in the kernel is left behind."""
+    deadline = time.monotonic() + seconds
+    data = b""
     assert process.stdout
     with process.stdout as pipe:
         while len(data) < OUTPUT_LIMIT and select.select([pipe], [], [], max(0, deadline - time.monotonic()))[0]:
-            if not (piece := os.read(pipe.fileno(), OUTPUT_LIMIT - len(data))):
+            piece = os.read(pipe.fileno(), OUTPUT_LIMIT - len(data))
+            if not piece:
                 break
             data += piece
     try:
-        return Output(process.wait(max(0, deadline - time.monotonic())), data.decode(errors="replace"))
+        return ProgramOutput(process.wait(max(0, deadline - time.monotonic())), data.decode(errors="replace"))
     except subprocess.TimeoutExpired:
         process.kill()
         raise Unreadable(f"no answer in {seconds:g} s") from None
 
 
 def _without_chroot(root: Root, argv: Sequence[str], library_path: str) -> list[str]:
-    """Any user can hand the root's own loader the libraries that it would find there."""
+    """Return a command line that runs the program with the root's own loader and libraries. It needs no privilege."""
     load = Loader(root, library_path).load(argv[0])
     if load.failures:
         raise Unreadable(load.failures[0].message)
-    if not (interpreter := load.program and load.program.interpreter):
+    if not load.program or not load.program.interpreter:
         return [root.local(argv[0]), *argv[1:]]
-    folders = dict.fromkeys(posixpath.dirname(root.local(found.path)) for found in load.libraries.values())
-    return [root.local(interpreter), "--library-path", ":".join(folders), root.local(argv[0]), *argv[1:]]
+    loader = root.local(load.program.interpreter)
+    directories = dict.fromkeys(posixpath.dirname(root.local(found.path)) for found in load.libraries.values())
+    return [loader, "--library-path", ":".join(directories), root.local(argv[0]), *argv[1:]]

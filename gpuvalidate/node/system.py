@@ -4,30 +4,38 @@ import os
 import re
 from typing import Literal, NamedTuple
 
-from gpuvalidate.node.facts import Unreadable, fact
+from gpuvalidate.node.facts import Unreadable, fact, recorded_or
 from gpuvalidate.node.root import Root
 
 Platform = Literal["linux", "wsl", "tegra"]
 
 # The packaging family of an os-release ID or ID_LIKE. An "image" has no package manager: its driver is baked in.
 FAMILIES = {
-    **dict.fromkeys(("cos", "bottlerocket", "talos", "flatcar", "rhcos", "nixos"), "image"),
+    **dict.fromkeys(("cos", "bottlerocket", "talos", "flatcar", "rhcos", "scos", "nixos", "ubuntu-core"), "image"),
     **dict.fromkeys(("rhel", "fedora", "centos", "amzn", "azurelinux", "mariner"), "rhel"),
     **dict.fromkeys(("suse", "opensuse", "sles"), "suse"),
     "ubuntu": "ubuntu",
     "debian": "debian",
     "arch": "arch",
 }
+UNIT_FOLDERS = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")
 
 
 class Distribution(NamedTuple):
     id: str
     version: str
     family: str  # a value of FAMILIES, or empty
+    variant: str = ""
+
+    @property
+    def is_coreos(self) -> bool:
+        """Whether it is OpenShift's system or Fedora CoreOS. Their images hold no driver and no toolkit."""
+        return self.id in ("rhcos", "scos") or self.variant == "coreos"
 
 
 @fact
 def host_name(root: Root) -> str:
+    """The node's host name, or our own where the node's cannot be read."""
     # procfs answers with the reader's own host name, which in a pod is the pod's.
     own = os.uname().nodename
     try:
@@ -46,54 +54,70 @@ def variable(root: Root, name: str) -> str | None:
 
 
 def kernel_release(root: Root) -> str:
-    if not (release := root.value("/proc/sys/kernel/osrelease")):
+    """The release of the running kernel, as `uname -r` prints it."""
+    release = root.value("/proc/sys/kernel/osrelease")
+    if not release:
         raise Unreadable("/proc/sys/kernel/osrelease is missing or empty: is the node's /proc mounted there?")
     return release
 
 
 @fact
 def boot_time(root: Root) -> int:
-    if not (found := re.search(r"^btime (\d{1,12})$", root.text("/proc/stat") or "", re.MULTILINE)):
+    """When the node booted, in seconds since 1970."""
+    found = re.search(r"^btime (\d{1,12})$", root.text("/proc/stat") or "", re.MULTILINE)
+    if not found:
         raise Unreadable("/proc/stat gives no boot time")
     return int(found[1])
 
 
 @fact
 def distribution(root: Root) -> Distribution:
-    """It only chooses the wording of fixes, so an unreadable file gives an unknown distribution."""
+    """The distribution that os-release names. An unreadable file gives an unknown one, with empty fields."""
     try:
         text = root.text("/etc/os-release") or root.text("/usr/lib/os-release") or ""
     except Unreadable:
         text = ""
-    keys = {key: value.lower() for key, value in re.findall(r"""^(\w+)=["']?([\w .-]*)""", text, re.MULTILINE)}
-    names = [keys.get("ID", "").strip(), *keys.get("ID_LIKE", "").split()]
+    pairs = re.findall(r"""^[ \t]*(\w+)=["']?([\w .-]*)""", text, re.MULTILINE)
+    keys = {key: value.strip().lower() for key, value in pairs}
+    names = [keys.get("ID", ""), *keys.get("ID_LIKE", "").split()]
     family = next((FAMILIES[name] for name in names if name in FAMILIES), "")
-    return Distribution(names[0], keys.get("VERSION_ID", "").strip(), family)
+    variant = keys.get("VARIANT_ID", "")
+    if variant == "coreos":  # its ID is fedora or, from OpenShift 4.19 on, rhel
+        family = "image"
+    return Distribution(names[0], keys.get("VERSION_ID", ""), family, variant)
+
+
+def known_distribution(root: Root) -> Distribution:
+    """As `distribution`, but a replayed file that lacks it gives an unknown one. For the wording of fixes."""
+    return recorded_or(Distribution("", "", ""), distribution, root)
 
 
 @fact
 def is_virtual_machine(root: Root) -> bool:
-    """Only x86 tells."""
+    """Whether the CPU reports a hypervisor. Only x86 does."""
     with root.open("/proc/cpuinfo") as file:
         return bool(file and re.search(rb"\nflags\s*:.* hypervisor\b", file.read(1 << 14) or b""))
     return False
 
 
 def platform(root: Root) -> Platform:
-    """WSL2 and Jetson have a GPU that is not on the PCI bus, and no ordinary nvidia module."""
+    """The kind of machine. On WSL2 and Jetson (tegra) the GPU is not on the PCI bus, and has no nvidia module."""
     if root.stat("/dev/dxg"):
         return "wsl"
-    return "tegra" if root.stat("/etc/nv_tegra_release") or root.stat("/sys/module/nvgpu") else "linux"
+    if root.stat("/etc/nv_tegra_release") or root.stat("/sys/module/nvgpu"):
+        return "tegra"
+    return "linux"
 
 
 def version_key(version: str) -> tuple[int, ...]:
-    """For comparing: 580.65.06 is (580, 65, 6)."""
+    """The version's numbers, for comparing: 580.65.06 gives (580, 65, 6)."""
     return tuple(int(part) for part in re.findall(r"[0-9]{1,18}", version))
 
 
 def service_enabled(root: Root, name: str) -> bool | None:
     """Whether systemd starts it at boot. None where there is no such unit."""
-    folders = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")
-    if not any(root.stat(f"{folder}/{name}.service") for folder in folders):
+    if not any(root.stat(f"{folder}/{name}.service") for folder in UNIT_FOLDERS):
         return None
-    return any(root.glob(f"{folder}/*.{kind}/{name}.service") for folder in folders for kind in ("wants", "requires"))
+    return any(
+        root.glob(f"{folder}/*.{kind}/{name}.service") for folder in UNIT_FOLDERS for kind in ("wants", "requires")
+    )

@@ -1,62 +1,98 @@
-"""Write a Fleet wherever it was asked for. Each format is made node by node, so that 1,000 nodes stay small."""
+"""Write a Fleet wherever it was asked for. Each format is made node by node, so that a large fleet stays small."""
 
+import functools
 import json
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from xml.etree import ElementTree
 
 import msgspec
 
-from gpuvalidate.fleet import Fleet
-from gpuvalidate.report import Finding, Report
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.process.text import some_of
 from gpuvalidate.reports import fleet_terminal
-from gpuvalidate.reports.files import write_atomically, write_stream
+from gpuvalidate.reports.files import write_in_pieces, write_stream
 from gpuvalidate.reports.terminal import Style
-from gpuvalidate.reports.termination import LIMIT
-from gpuvalidate.reports.text import printable
-from gpuvalidate.settings import Settings
+from gpuvalidate.reports.termination import within_limit
+from gpuvalidate.results.fleet import Fleet
+from gpuvalidate.results.report import EXIT_STATUS, CheckResult, Report
 
 log = logging.getLogger(__name__)
 
 
 def render_json(fleet: Fleet) -> str:
+    return "".join(_json_pieces(fleet))
+
+
+def _json_pieces(fleet: Fleet) -> Iterator[str]:
+    """The summary indented, and then each node's report on one line."""
     summary = msgspec.to_builtins(msgspec.structs.replace(fleet, nodes=[]))
     del summary["nodes"]
-    nodes = ",".join(f"\n    {json.dumps(msgspec.to_builtins(report))}" for report in fleet.nodes)
-    return json.dumps(summary, indent=2).removesuffix("\n}") + f',\n  "nodes": [{nodes}\n  ]\n}}\n'
+    yield json.dumps(summary, indent=2).removesuffix("\n}") + ',\n  "nodes": ['
+    separator = ""
+    for report in fleet.nodes:
+        yield f"{separator}\n    {json.dumps(msgspec.to_builtins(report))}"
+        separator = ","
+    yield "\n  ]\n}\n"
 
 
 def render_junit(fleet: Fleet) -> str:
     from gpuvalidate.reports import junit
 
-    causes = [Finding(g.code, "cluster", "fleet", g.summary, g.evidence, g.fix) for g in fleet.causes if not g.nodes]
-    whole = Report(node="fleet", verdict="fail" if causes else "pass", causes=causes, problems=fleet.problems)
     totals, pieces = dict.fromkeys(("tests", "failures", "errors", "skipped"), 0), []
-    for report in (whole, *fleet.nodes):
+    for report in (_about_the_whole(fleet), *fleet.nodes):
         for suite in junit.suites(report, f"{report.node}/"):
             element = suite.build_xml_doc()
             totals = {key: count + int(element.get(key)) for key, count in totals.items()}
             pieces.append(ElementTree.tostring(element, "unicode"))
     counts = " ".join(f'{key}="{count}"' for key, count in totals.items())
-    return "\n".join(['<?xml version="1.0" encoding="utf-8"?>', f"<testsuites {counts}>", *pieces, "</testsuites>\n"])
+    start = ['<?xml version="1.0" encoding="utf-8"?>', f"<testsuites {counts}>"]
+    return "\n".join([*start, _kernels_suite(fleet), *pieces, "</testsuites>\n"])
+
+
+def _kernels_suite(fleet: Fleet) -> str:
+    """How many GPUs ran a kernel, as a suite without tests."""
+    suite = ElementTree.Element("testsuite", name="fleet/kernels", tests="0", failures="0", errors="0", skipped="0")
+    properties = ElementTree.SubElement(suite, "properties")
+    ElementTree.SubElement(properties, "property", name="gpus", value=str(fleet.kernels.gpus))
+    ElementTree.SubElement(properties, "property", name="gpus-that-ran-a-kernel", value=str(fleet.kernels.ran))
+    ElementTree.SubElement(suite, "system-out").text = fleet.kernels.summary
+    return ElementTree.tostring(suite, "unicode")
+
+
+def _about_the_whole(fleet: Fleet) -> Report:
+    """The causes and problems that belong to no node, as the report of one more node."""
+    causes = [group.as_finding("fleet") for group in fleet.causes if not group.nodes]
+    report = Report(node="fleet", verdict="pass", causes=causes, problems=fleet.problems)
+    for reason, nodes in fleet.left_out.items():
+        why = f"{reason}: {', '.join(nodes)}"
+        report.checks.append(CheckResult("cluster.left-out", "cluster", "skipped", reason=why))
+    if causes:
+        report.verdict = "fail"
+    return report
 
 
 def render_html(fleet: Fleet) -> str:
-    from gpuvalidate.reports.html import render_fleet
+    from gpuvalidate.reports.fleet_html import render
 
-    return render_fleet(fleet)
+    return render(fleet)
 
 
 def render_termination(fleet: Fleet) -> str:
-    lines = [f"{fleet.verdict.upper()} {fleet.headline}", *(f"UNDECIDED {problem}" for problem in fleet.problems)]
+    lines = ["; ".join([f"{fleet.verdict.upper()} {fleet.headline}", *fleet.reservations])]
+    if fleet.nodes and not fleet.kernels.shortfall:
+        lines.append(f"NOTE {fleet.kernels.summary}")
+    lines += [f"UNDECIDED {problem}" for problem in fleet.problems]
     for group in fleet.causes:
-        lines += [f"FAIL {group.code}: {group.summary} [{fleet_terminal.names(group.nodes) or 'fleet'}]"]
+        lines += [f"FAIL {group.code}: {group.summary} [{some_of(group.nodes) or 'fleet'}]"]
         lines += [*(f"  {line}" for line in group.evidence[:1]), f"  Fix: {group.fix}"]
-    lines += [f"UNDECIDED {why} [{fleet_terminal.names(nodes)}]" for why, nodes in fleet.undecided.items()]
+    lines += [f"UNDECIDED {why} [{some_of(nodes)}]" for why, nodes in fleet.undecided.items()]
+    lines += [f"LEFT OUT {why} [{some_of(nodes)}]" for why, nodes in fleet.left_out.items()]
+    lines += [f"WARN {group.code}: {group.summary} [{some_of(group.nodes)}]" for group in fleet.warnings]
     lines += [f"SKEW {skew.key}: {', '.join(skew.versions)}" for skew in fleet.skew]
-    return "\n".join(map(printable, lines)).encode()[: LIMIT - 1].decode(errors="ignore") + "\n"
+    return within_limit(lines)
 
 
 # By the field of Settings that holds the path.
@@ -68,13 +104,20 @@ WRITERS: dict[str, Callable[[Fleet], str]] = {
 }
 
 
+def _pieces(field: str, fleet: Fleet) -> Iterable[str]:
+    """One format's text. The JSON of thousands of nodes is too large to hold, so it is made as it is written."""
+    if field == "json":
+        return _json_pieces(fleet)
+    return [WRITERS[field](fleet)]
+
+
 def write_files(fleet: Fleet, outputs: Settings) -> bool:
-    """Whether every file was written."""
+    """Write the report files, and return whether every one was written."""
     written = True
-    for field, render in WRITERS.items():
+    for field in WRITERS:
         if (path := getattr(outputs, field)) not in (None, "-"):
             try:
-                write_atomically(path, render(fleet))
+                write_in_pieces(path, functools.partial(_pieces, field, fleet))
             except OSError as error:
                 log.error("cannot write %s: %s", path, error.strerror)
                 written = False
@@ -82,10 +125,13 @@ def write_files(fleet: Fleet, outputs: Settings) -> bool:
 
 
 def publish(fleet: Fleet, outputs: Settings) -> int:
-    """The exit status. A pass that a gate cannot read is no pass."""
+    """Write the report everywhere it was asked for, and return the exit status. An unwritten pass is undecided."""
     written = write_files(fleet, outputs)
-    if piped := [render for field, render in WRITERS.items() if getattr(outputs, field) == "-"]:
-        written &= write_stream(sys.stdout, piped[0](fleet))
-    stream = sys.stderr if piped else sys.stdout
+    stream = sys.stdout
+    if piped := [field for field in WRITERS if getattr(outputs, field) == "-"]:
+        written &= all(write_stream(sys.stdout, piece) for piece in _pieces(piped[0], fleet))
+        stream = sys.stderr
     write_stream(stream, fleet_terminal.render(fleet, Style.of(stream, os.environ)))
-    return fleet.exit_status or (0 if written else 3)
+    if fleet.verdict == "pass" and not written:
+        return EXIT_STATUS["undecided"]
+    return fleet.exit_status

@@ -1,58 +1,140 @@
 """The fleet's report for a person: one table, then each cause once, with its nodes."""
 
-from gpuvalidate.fleet import SKEW_KEYS, Fleet, Group
-from gpuvalidate.report import Finding, Report
-from gpuvalidate.reports.terminal import BOLD, DIM, INDENT, PLAIN, RED, VERDICTS, YELLOW, Style, finding_lines
-from gpuvalidate.reports.text import counted, printable
+from gpuvalidate.process.text import counted, printable, some_of
+from gpuvalidate.reports import measurements, terminal
+from gpuvalidate.reports.terminal import BOLD, DIM, GREEN, INDENT, PLAIN, RED, VERDICTS, YELLOW, Style
+from gpuvalidate.results.fleet import Fleet, Group, verdict_word
+from gpuvalidate.results.kernels import kernels_on
+from gpuvalidate.results.report import Report
+from gpuvalidate.results.skew import SKEW_KEYS, Skew
+from gpuvalidate.results.wording import figure
 
 MOST_ROWS = 24  # beyond this, like nodes share a row
-MOST_NAMES = 8
-COLUMNS = {"GPUS": "gpu_count", **{key.upper(): key for key in SKEW_KEYS}}
+COLOURS = {"pass": GREEN, "warn": YELLOW, "fail": RED, "undecided": YELLOW}
+Row = dict[str, str]  # a cell under each column's title
 
 
 def render(fleet: Fleet, style: Style = PLAIN) -> str:
-    parts = [_table(fleet, style)]
-    for label, code, groups in (("cause", RED, fleet.causes), ("warn", YELLOW, fleet.warnings)):
-        parts += [_group(label, code, group, style) for group in groups]
-    for skew in fleet.skew:
-        odd = f"; the odd {'one' if len(skew.odd) == 1 else 'ones'} out: {names(skew.odd)}" if skew.odd else ""
-        lines = style.block("skew  ", YELLOW, f"The {skew.key} differs{odd}", BOLD)
-        for version, nodes in skew.versions.items():
-            lines += style.block(f"{INDENT}| ", DIM, f"{version} on {counted(len(nodes), 'node')}: {names(nodes)}")
-        parts.append(lines)
-    asides = [("undecided", problem) for problem in fleet.problems]
-    for label, told in (("undecided", fleet.undecided), ("gating", fleet.gating)):
-        asides += [(label, f"{text} [{names(nodes)}]") for text, nodes in told.items()]
-    parts.append([line for label, text in asides for line in style.block(f"{label}: ", YELLOW, text)])
     label, code = VERDICTS[fleet.verdict]
-    parts.append(style.block(f"{label}  ", code, fleet.headline + (f" in {fleet.seconds:.0f} s" * bool(fleet.seconds))))
-    return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
+    closing = fleet.headline
+    if fleet.seconds:
+        closing += f" in {fleet.seconds:.0f} s"
+    return terminal.paragraphs(
+        _table(_rows(fleet.nodes), style),
+        _spreads(fleet, style),
+        *(_group("cause", RED, group, style) for group in fleet.causes),
+        *(_group("warn", YELLOW, group, style) for group in fleet.warnings),
+        *(_skew(skew, style) for skew in fleet.skew),
+        terminal.aside_lines(_asides(fleet), style),
+        style.block(f"{label}  ", code, "; ".join([closing, *fleet.reservations])),
+    )
 
 
-def names(nodes: list[str], most: int = MOST_NAMES) -> str:
-    return ", ".join(nodes) if len(nodes) <= most else f"{', '.join(nodes[:most])} and {len(nodes) - most} more"
+def _rows(nodes: list[Report]) -> list[Row]:
+    """A row for each node or, in a large fleet, for each set of like nodes."""
+    with_coverage = any(report.is_from_nvidia_tools or report.not_checked for report in nodes)
+    rows = [(report.node, _cells(report, with_coverage)) for report in nodes]
+    if len(rows) <= MOST_ROWS:
+        return [{"NODE": name, **cells} for name, cells in rows]
+    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for name, cells in rows:
+        alike.setdefault(tuple(cells.items()), []).append(name)
+    return [{"NODE": some_of(names, 1), **dict(cells)} for cells, names in alike.items()]
 
 
-def _table(fleet: Fleet, style: Style) -> list[str]:
-    alike: dict[tuple[str, ...], list[Report]] = {}
-    for report in fleet.nodes:
-        causes = ", ".join(dict.fromkeys(cause.code for cause in report.causes))
-        cells = (*(str(report.inventory.get(key, "-")) for key in COLUMNS.values()), causes)
-        alike.setdefault(("" if fleet.nodes[MOST_ROWS:] else report.node, report.verdict, *cells), []).append(report)
-    rows = [("NODE", "VERDICT", *COLUMNS, "CAUSES")]
-    for key, reports in alike.items():
-        rows.append(tuple(map(printable, (names([report.node for report in reports], 1), *key[1:]))))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+def _cells(report: Report, with_coverage: bool) -> Row:
+    cells = {"VERDICT": verdict_word(report), "GPUS": _gpu_count(report), "TESTED": _kernels(report)}
+    cells |= {key.upper(): str(report.inventory.get(key, "-")) for key in SKEW_KEYS}
+    if with_coverage:
+        cells["CHECKS"] = report.coverage
+        if report.is_from_nvidia_tools:
+            cells["CHECKS"] += f", from {report.source}"
+    cells["CAUSES"] = ", ".join(dict.fromkeys(cause.code for cause in report.causes))
+    return cells
+
+
+def _gpu_count(report: Report) -> str:
+    match report.inventory:
+        case {"gpu_count": count}:
+            return str(count)
+        case {"gpus": list(gpus)}:  # nvidia-smi's output does not show the PCI bus
+            return str(len(gpus))
+    return "-"
+
+
+def _kernels(report: Report) -> str:
+    ran, gpus = kernels_on(report)
+    if not gpus:
+        return "-"
+    return f"{ran} of {gpus}"
+
+
+def _spreads(fleet: Fleet, style: Style) -> list[str]:
+    """A row for each measurement in each group of like nodes."""
+    rows = []
+    has_baseline = any(spread.baseline is not None for spread in fleet.spreads)
+    for spread in fleet.spreads[:MOST_ROWS]:
+        row = {"MEASUREMENT": spread.name, "UNIT": spread.unit, "LOWEST": figure(spread.lowest)}
+        row |= {"MEDIAN": figure(spread.median), "HIGHEST": figure(spread.highest)}
+        if spread.baseline is not None:
+            row["BASELINE"] = figure(spread.baseline)
+        elif has_baseline:
+            row["BASELINE"] = "-"
+        rows.append(row | {"ON": f"{counted(spread.nodes, 'node')}: {spread.peers}"})
+    remarks = measurements.caveats(fleet.nodes)
+    if len(fleet.spreads) > MOST_ROWS:
+        remarks.insert(0, f"and {len(fleet.spreads) - MOST_ROWS} more in --json")
+    return _table(rows, style) + [style.paint(remark, DIM) for remark in remarks]
+
+
+def _table(rows: list[Row], style: Style) -> list[str]:
+    if not rows:
+        return []
+    titles = {title: title for title in rows[0]}
+    rows = [{title: printable(cell) for title, cell in row.items()} for row in (titles, *rows)]
+    widths = {title: max(len(row[title]) for row in rows) for title in titles}
     lines = []
     for row in rows:
-        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        padded[1] = style.paint(padded[1], VERDICTS[row[1]][1] if row[1] in VERDICTS else "")
-        lines.append("  ".join(padded).rstrip())
-    return lines if alike else []
+        padded = {title: cell.ljust(widths[title]) for title, cell in row.items()}
+        if code := COLOURS.get(row.get("VERDICT", "")):
+            padded["VERDICT"] = style.paint(padded["VERDICT"], code)
+        lines.append("  ".join(padded.values()).rstrip())
+    return lines
 
 
 def _group(label: str, code: str, group: Group, style: Style) -> list[str]:
-    finding = Finding(group.code, "", "node", group.summary, group.evidence, group.fix)
-    *lines, last = finding_lines(label, code, finding, style)
-    where = style.block(f"{INDENT}on {counted(len(group.nodes), 'node')}: ", code, names(group.nodes))
-    return [*lines, *(where if group.nodes else ()), last]
+    lines = terminal.finding_lines(label, code, group.as_finding(), style)
+    remarks = [group.code]
+    if group.action:
+        remarks.append(f"action: {group.action}")
+    lines.pop()  # a group has its own last line
+    if group.nodes:
+        lines += style.block(f"{INDENT}on {counted(len(group.nodes), 'node')}: ", code, some_of(group.nodes))
+    return lines + style.block(INDENT, "", f"[{', '.join(remarks)}]", DIM)
+
+
+def _skew(skew: Skew, style: Style) -> list[str]:
+    summary = f"The {skew.key} differs"
+    if len(skew.odd) == 1:
+        summary += f"; the odd one out: {skew.odd[0]}"
+    elif skew.odd:
+        summary += f"; the odd ones out: {some_of(skew.odd)}"
+    lines = style.block("skew  ", YELLOW, summary, BOLD)
+    for version, nodes in skew.versions.items():
+        lines += style.block(f"{INDENT}| ", DIM, f"{version} on {counted(len(nodes), 'node')}: {some_of(nodes)}")
+    return lines
+
+
+def _asides(fleet: Fleet) -> list[tuple[str, str]]:
+    asides = [("undecided", problem) for problem in fleet.problems]
+    for label, nodes_by_text in (
+        ("undecided", fleet.undecided),
+        ("note", fleet.notices),
+        ("not compared", fleet.not_compared),
+        ("left out", fleet.left_out),
+        ("gating", fleet.gating),
+    ):
+        asides += [(label, f"{text} [{some_of(nodes)}]") for text, nodes in nodes_by_text.items()]
+    if fleet.nodes:
+        asides.append(("kernels", fleet.kernels.summary))
+    return asides

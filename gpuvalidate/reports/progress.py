@@ -6,10 +6,10 @@ import sys
 import time
 from types import TracebackType
 
-from gpuvalidate.report import Report
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.process.text import printable
 from gpuvalidate.reports.files import write_stream
-from gpuvalidate.reports.text import printable
-from gpuvalidate.settings import Settings
+from gpuvalidate.results.report import Report
 
 log = logging.getLogger(__name__)
 ERASE_LINE = "\r\x1b[K"
@@ -20,7 +20,7 @@ class Progress:
 
     def __init__(self, settings: Settings) -> None:
         self._limit, self._start = settings.wait, time.monotonic()
-        self._said: list[str] = []
+        self._reasons: list[str] = []
         self._live = bool(sys.stderr) and sys.stderr.isatty() and settings.log_level == "warning"
         self._live &= settings.log_format == "text"
 
@@ -28,24 +28,27 @@ class Progress:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._live and self._said:
+        if self._live and self._reasons:
             signal.setitimer(signal.ITIMER_REAL, 0)
             write_stream(sys.stderr, ERASE_LINE)
 
     def waiting(self, report: Report) -> None:
-        reasons = [f"{cause.summary} [{cause.code}]" for cause in report.causes]
+        """Show the causes of this report that are new or, if it has no cause, its warnings that can heal."""
+        awaited = report.causes or [warning for warning in report.warnings if warning.heals]
+        reasons = [f"{finding.summary} [{finding.code}]" for finding in awaited]
         for reason in reasons:
-            if reason in self._said:
+            if reason in self._reasons:
                 continue
             if self._live:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 write_stream(sys.stderr, f"{ERASE_LINE}waiting: {printable(reason)}\n")
             else:
                 log.warning("waiting up to %g s: %s", self._limit, reason)
-        self._said = reasons
+        self._reasons = reasons
         if self._live:
             signal.signal(signal.SIGALRM, lambda *_: self._tick())
             signal.setitimer(signal.ITIMER_REAL, 0.01, 1)
 
     def _tick(self) -> None:
+        """Redraw the clock."""
         write_stream(sys.stderr, f"{ERASE_LINE}  {time.monotonic() - self._start:.0f} s of {self._limit:g} s")

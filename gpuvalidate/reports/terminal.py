@@ -5,9 +5,10 @@ import textwrap
 from collections.abc import Mapping
 from typing import NamedTuple, TextIO
 
-from gpuvalidate.findings import NO_GPU
-from gpuvalidate.report import CheckResult, Finding, Report, overall
-from gpuvalidate.reports.text import counted, printable
+from gpuvalidate.api.findings import NO_GPU
+from gpuvalidate.process.text import counted, printable, some_of
+from gpuvalidate.reports import measurements
+from gpuvalidate.results.report import CheckResult, Finding, Report, overall
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "1;31", "1;32", "1;33", "36"
 LABELS = {
@@ -21,6 +22,8 @@ LABELS = {
 VERDICTS = {"pass": ("PASS", GREEN), "fail": ("FAIL", RED), "undecided": ("UNDECIDED", YELLOW)}
 MOST_EVIDENCE = 6
 INDENT = " " * 6
+LOG_WIDTH = 120  # of a table that is not written to a terminal
+NOT_IN_THE_FILE = "does not hold"  # in the reason of a check whose facts a replayed file lacks
 
 
 class Style(NamedTuple):
@@ -29,13 +32,20 @@ class Style(NamedTuple):
 
     @classmethod
     def of(cls, stream: TextIO | None, environ: Mapping[str, str]) -> "Style":
+        """The style that suits a stream: colour and wrapping only on a terminal."""
         if stream is None or not stream.isatty():
             return cls(colour=bool(environ.get("FORCE_COLOR")))
+        colour = not environ.get("NO_COLOR") and environ.get("TERM") != "dumb"
         columns = os.get_terminal_size(stream.fileno()).columns
-        return cls(not environ.get("NO_COLOR") and environ.get("TERM") != "dumb", max(columns, 40) if columns else None)
+        if not columns:
+            return cls(colour)
+        return cls(colour, width=max(columns, 40))
 
     def paint(self, text: str, code: str) -> str:
-        return f"\x1b[{code}m{text}\x1b[0m" if self.colour and code else text
+        """The text in the colour of an ANSI code, if this style has colour."""
+        if self.colour and code:
+            return f"\x1b[{code}m{text}\x1b[0m"
+        return text
 
     def block(self, label: str, label_code: str, text: str, code: str = "") -> list[str]:
         """`text` beside `label`, wrapped under itself. Paths and commands are never split."""
@@ -51,72 +61,147 @@ PLAIN = Style()
 
 
 def render(report: Report, style: Style = PLAIN) -> str:
-    if [cause.code for cause in report.causes] == [NO_GPU]:
+    if [cause.code for cause in report.causes] == [NO_GPU] and not report.is_from_nvidia_tools:
         return f"{style.paint('FAIL', RED)}  {printable(report.headline)}\n"
+    label, code = VERDICTS[report.verdict]
+    return paragraphs(
+        _validator_lines(report, style),
+        _measurement_lines(report, style),
+        *(finding_lines("cause", RED, cause, style) for cause in report.causes),
+        *(finding_lines("warn", YELLOW, warning, style) for warning in report.warnings),
+        aside_lines(_asides(report), style),
+        style.block(f"{label}  ", code, _closing(report)),
+    )
+
+
+def paragraphs(*parts: list[str]) -> str:
+    """The lines of each part, with a blank line between the parts that have any."""
+    return "\n\n".join("\n".join(lines) for lines in parts if lines) + "\n"
+
+
+def aside_lines(asides: list[tuple[str, str]], style: Style) -> list[str]:
+    """Each text after its label."""
+    return [line for label, text in asides for line in style.block(f"{label}: ", YELLOW, text)]
+
+
+def finding_lines(label: str, code: str, finding: Finding, style: Style) -> list[str]:
+    """A finding's summary, evidence and fix, and a last line with its code."""
+    lines = style.block(f"{label:<6}", code, finding.summary, BOLD)
+    evidence = finding.evidence
+    if len(evidence) > MOST_EVIDENCE + 1:
+        evidence = [*evidence[:MOST_EVIDENCE], f"and {len(evidence) - MOST_EVIDENCE} more in --json"]
+    for line in evidence:
+        lines += style.block(f"{INDENT}| ", DIM, line)
+    lines += style.block(f"{INDENT}fix: ", CYAN, finding.fix)
+    remarks = [finding.code]
+    if finding.subject not in ("node", "container"):
+        remarks.append(finding.subject)
+    if finding.explains:
+        remarks.append(f"explains {counted(len(finding.explains), 'other check')}")
+    if finding.tuned:
+        remarks.append(f"config: {finding.tuned}")
+    return lines + style.block(INDENT, "", f"[{', '.join(remarks)}]", DIM)
+
+
+def _validator_lines(report: Report, style: Style) -> list[str]:
     groups = report.by_validator()
     width = max(map(len, groups), default=0)
     lines = []
     for name, results in groups.items():
         label, code = LABELS[overall(results)]
-        lines += style.block(f"{label:<6}{printable(name):<{width}}  ", code, _gist(results), DIM)
-    for label, code, findings in (("cause", RED, report.causes), ("warn", YELLOW, report.warnings)):
-        for finding in findings:
-            lines += ["", *finding_lines(label, code, finding, style)]
-    if asides := [line for label, text in _asides(report) for line in style.block(f"{label}: ", YELLOW, text)]:
-        lines += ["", *asides]
-    label, code = VERDICTS[report.verdict]
-    return "\n".join([*lines, "", *style.block(f"{label}  ", code, _closing(report))]).lstrip("\n") + "\n"
+        lines += style.block(f"{label:<6}{printable(name):<{width}}  ", code, _validator_summary(results), DIM)
+    return lines
 
 
-def finding_lines(label: str, code: str, finding: Finding, style: Style) -> list[str]:
-    lines = style.block(f"{label:<6}", code, finding.summary, BOLD)
-    hidden = len(finding.evidence) - MOST_EVIDENCE
-    shown = [*finding.evidence[:MOST_EVIDENCE], f"and {hidden} more in --json"] if hidden > 1 else finding.evidence
-    for line in shown:
-        lines += style.block(f"{INDENT}| ", DIM, line)
-    lines += style.block(f"{INDENT}fix: ", CYAN, finding.fix)
-    remarks = [finding.code]
-    remarks += [finding.subject] if finding.subject not in ("node", "container") else []
-    remarks += [f"explains {counted(len(finding.explains), 'other check')}"] if finding.explains else []
-    remarks += [f"config: {finding.tuned}"] if finding.tuned else []
-    return lines + style.block(INDENT, "", f"[{', '.join(remarks)}]", DIM)
+def _measurement_lines(report: Report, style: Style) -> list[str]:
+    lines: list[str] = []
+    for table in measurements.tables(report):
+        for names, units, *rows in measurements.aligned(table, style.width or LOG_WIDTH):
+            lines += [style.paint(names, BOLD), style.paint(units.rstrip(), DIM), *rows]
+    return lines + [style.paint(caveat, DIM) for caveat in measurements.caveats([report])]
 
 
-def _gist(results: list[CheckResult]) -> str:
+def _validator_summary(results: list[CheckResult]) -> str:
+    """A few words on one validator's checks."""
     status = overall(results)
-    telling = [result for result in results if result.status == status]
-    codes = ", ".join(dict.fromkeys(code for result in telling for code in result.codes))
-    if status in ("failed", "blocked"):
-        return codes if status == "failed" else f"blocked by {codes}"
+    deciding = [result for result in results if result.status == status]
+    codes = ", ".join(dict.fromkeys(code for result in deciding for code in result.codes))
+    if status == "failed":
+        return codes
+    if status == "blocked":
+        return f"blocked by {codes}"
     if status == "error":
-        return f"{counted(len(telling), 'check')} could not decide"
+        return f"{counted(len(deciding), 'check')} could not decide"
     if status == "skipped":
-        return next((result.reason for result in telling if result.reason != "not selected"), "not selected")
-    notes = ", ".join(dict.fromkeys(note for result in results for note in result.notes))
-    return notes or counted(sum(result.status in ("passed", "warned") for result in results), "check")
+        return _why_skipped(results)
+    return _what_was_proven(results)
+
+
+def _why_skipped(results: list[CheckResult]) -> str:
+    if any(map(_is_not_in_the_file, results)):
+        return "not in the file"
+    return next((result.reason for result in results if result.reason != "not selected"), "not selected")
+
+
+def _what_was_proven(results: list[CheckResult]) -> str:
+    """The checks' own notes or else their number, and how many could not look."""
+    parts = list(dict.fromkeys(note for result in results for note in result.notes))
+    if not parts:
+        parts = [_checks_on_gpus([result for result in results if result.status in ("passed", "warned")])]
+    if unchecked := sum(result.unchecked for result in results):
+        parts.append(f"{unchecked} not checked")
+    return ", ".join(parts)
+
+
+def _checks_on_gpus(results: list[CheckResult]) -> str:
+    gpus = {subject for result in results for subject in result.subjects if subject.startswith("gpu ")}
+    if gpus:
+        return f"{counted(len(results), 'check')} on {counted(len(gpus), 'GPU')}"
+    return counted(len(results), "check")
+
+
+def _is_not_in_the_file(result: CheckResult) -> bool:
+    return result.unchecked and NOT_IN_THE_FILE in result.reason
 
 
 def _asides(report: Report) -> list[tuple[str, str]]:
-    asides = [("repair", change) for change in report.repairs]
-    asides += [("ignored by the config", f"{f.summary} [{f.code}]") for f in report.ignored]
-    of_checks = {f"{result.id}: {result.reason}" for result in report.checks}
-    asides += [("undecided", problem) for problem in report.problems if problem not in of_checks]
+    """What else a reader should know, each with its label."""
+    return [
+        *(("repair", change) for change in report.repairs),
+        *(("ignored by the config", f"{finding.summary} [{finding.code}]") for finding in report.ignored),
+        *(("note", remark) for remark in report.remarks),
+        *(("undecided", problem) for problem in report.run_problems),
+        *_unanswered_checks(report),
+    ]
+
+
+def _unanswered_checks(report: Report) -> list[tuple[str, str]]:
+    """The checks that could not look or decide. Those with one reason share a line."""
     sharing: dict[tuple[str, str], list[str]] = {}
     for result in report.checks:
-        if result.status == "error" or result.unchecked:
-            sharing.setdefault(("not checked" if result.unchecked else "undecided", result.reason), []).append(
-                result.id
-            )
-    for (label, reason), ids in sharing.items():
-        asides.append((label, f"{reason} [{ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}]"))
-    return asides
+        if _is_not_in_the_file(result):
+            sharing.setdefault(("not checked", "the file does not hold their facts"), []).append(result.id)
+        elif result.unchecked:
+            sharing.setdefault(("not checked", result.reason), []).append(result.id)
+        elif result.status == "error":
+            sharing.setdefault(("undecided", result.reason), []).append(result.id)
+    return [(label, f"{reason} [{some_of(ids, 1)}]") for (label, reason), ids in sharing.items()]
 
 
 def _closing(report: Report) -> str:
-    name = report.node if report.scope == "node" else f"this container on {report.node}"
-    ran = sum(result.status != "skipped" for result in report.checks)
-    counts = [
-        counted(len(found), noun) for found, noun in ((report.causes, "cause"), (report.warnings, "warning")) if found
-    ]
-    timing = "replayed" if report.replayed else f"in {report.seconds:.1f} s"
-    return f"{name}: {', '.join([*counts, counted(ran, 'check')])} {timing}"
+    """Such as `gpu-7: 1 cause, 52 checks in 0.9 s`."""
+    name = report.node
+    if report.scope != "node":
+        name = f"this container on {report.node}"
+    counts = []
+    if report.causes:
+        counts.append(counted(len(report.causes), "cause"))
+    if report.warnings:
+        counts.append(counted(len(report.warnings), "warning"))
+    if report.is_from_nvidia_tools:
+        counts.append(f"{report.coverage} checks replayed from {report.source}")
+    elif report.replayed:
+        counts.append(f"{counted(report.ran, 'check')} replayed")
+    else:
+        counts.append(f"{counted(report.ran, 'check')} in {report.seconds:.1f} s")
+    return f"{name}: {', '.join(counts)}"

@@ -1,7 +1,7 @@
 """A pod's termination message, which `kubectl describe` shows."""
 
-from gpuvalidate.report import Report
-from gpuvalidate.reports.text import printable
+from gpuvalidate.process.text import printable
+from gpuvalidate.results.report import Report
 
 # The kubelet keeps 4096 bytes a container and 12 KiB a pod, and cuts from the front.
 LIMIT = 2048
@@ -17,4 +17,10 @@ def render(report: Report) -> str:
         ]
     lines = lines or [f"UNDECIDED {problem}" for problem in report.problems] or [f"PASS {report.headline}"]
     lines += [f"WARN {warning.code}: {warning.summary}" for warning in report.warnings]
+    lines += [f"NOTE {remark}" for remark in report.remarks]
+    return within_limit(lines)
+
+
+def within_limit(lines: list[str]) -> str:
+    """As much of the lines as the kubelet keeps."""
     return "\n".join(map(printable, lines)).encode()[: LIMIT - 1].decode(errors="ignore") + "\n"

@@ -1,153 +1,177 @@
 """Get an answer for every check from forked pytest runs, whatever hangs or crashes in them."""
 
-import contextlib
-import json
+import math
 import os
-import select
-import signal
+import shutil
 import time
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from gpuvalidate import logs, signals
-from gpuvalidate.errors import UsageError
-from gpuvalidate.node import stalls
-from gpuvalidate.node.child import describe_exit, detach, reap
-from gpuvalidate.report import CheckResult
-from gpuvalidate.run import engine
-from gpuvalidate.run.catalog import selected
-from gpuvalidate.run.outcome import Outcome, undecided
-from gpuvalidate.run.plan import Answered, Began, Ended, Event, Plan, Ready
-from gpuvalidate.settings import Settings
-
-CLEAN_UP_SECONDS = 3
+from gpuvalidate.history.past import Past
+from gpuvalidate.node import heartbeat, stalls
+from gpuvalidate.process import signals
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.run.demands import Demands
+from gpuvalidate.run.forked import ForkedRun
+from gpuvalidate.run.outcome import Outcome, not_run, undecided
+from gpuvalidate.run.plan import START, Answered, Began, Collected, Ended, Event, Plan, Ready
+from gpuvalidate.run.selection import NOT_SELECTED, selected, validator_selected
 
 
 class Attempt:
-    def __init__(self, settings: Settings, record: bool, deadline: float) -> None:
-        self.settings, self.record, self.deadline = settings, record, deadline
-        self.node = settings.node_name or os.uname().nodename
-        self.problem = ""
+    """One pass over the checks. When a step hangs or crashes, the run is forked again without that step."""
+
+    def __init__(self, plan: Plan, deadline: float) -> None:
+        self.plan, self.settings, self.deadline = plan, plan.settings, deadline
+        self.node = self.settings.node_name or os.uname().nodename
+        self.problem = ""  # why the attempt ended early
         self.repairs: list[str] = []
-        self.begun: set[str] = set()
-        self.signs: dict[str, str] = {}
+        self.notices: list[str] = []
+        self.begun: set[str] = set()  # every step that began
+        self.fingerprints: dict[str, str] = {}
         self.facts: dict[str, Any] = {}
+        self.demands = Demands()
+        self.past: Past | None = None
+
         self._checks: list[str] = []
         self._answers: dict[str, Outcome] = {}
-        self._broken: dict[str, str] = {}
-        self._running: dict[str, float] = {}  # step -> when it counts as hung
-        self._ended = self._in_workload = False
+        self._broken: dict[str, str] = {}  # a validator -> why it cannot run
+        self._running: dict[str, float] = {}  # a step -> when it counts as hung
+        self._ended: Ended | None = None  # the last event of the current run
+        self._in_workload = False
+        self._temporary_directory: str | None = None
         self._stalls = stalls.Stalls()
+        self._reading, self._reading_since = "", 0.0
         # One check may be the first to need several probes, each with its own limit.
-        self._step_limit = 3 * settings.probe_timeout + 2
+        self._step_limit = 3 * self.settings.probe_timeout + 2
 
     def run(self) -> list[Outcome]:
-        while not self._ended and not self.problem:
+        """Return an outcome for every check, also for those that did not run."""
+        while not self.problem and (not self._ended or self._ended.broken):
             self._fork()
         for name, reason in self._broken.items():
-            if name not in self.settings.skip and (not self.settings.only or self._names(name)):
+            if validator_selected(self.settings, name):
                 self._answers[f"{name}.load"] = undecided(f"{name}.load", reason)
-        return [
-            self._answers.get(step) or self._left_out(step) for step in dict.fromkeys([*self._checks, *self._answers])
-        ]
-
-    def _names(self, validator: str) -> bool:
-        return any(word.partition(".")[0] == validator for word in self.settings.only)
+        steps = dict.fromkeys([*self._checks, *self._answers])
+        return [self._answers.get(step) or self._left_out(step) for step in steps]
 
     def _left_out(self, check_id: str) -> Outcome:
-        cut_short = self.problem and selected(self.settings, check_id)
-        reason = "the run ended first" if cut_short else "not selected"
-        return Outcome(CheckResult(check_id, check_id.partition(".")[0], "skipped", reason=reason))
+        """Return the outcome of a check that did not run."""
+        if self.problem and selected(self.settings, check_id):
+            return not_run(check_id, "the run ended first")
+        return not_run(check_id, NOT_SELECTED)
 
     def _fork(self) -> None:
-        plan = Plan(self.settings, True, self.record, tuple(self._answers), self._broken)
-        (events, events_out), (stderr, stderr_out) = os.pipe(), os.pipe()
-        parent = os.getpid()
-        if not (pid := os.fork()):
-            try:
-                # Even its stderr is a pipe to us: a run that will not die must not hold our caller's.
-                detach(parent, keep=events_out, stderr=stderr_out)
-                os.setsid()
-                stalls.use(self._stalls)
-                logs.configure(self.settings.log_level, self.settings.log_format)
-                with open(events_out, "w", buffering=1) as pipe:
-                    engine.run(plan, lambda event: print(json.dumps(msgspec.to_builtins(event)), file=pipe))
-            finally:
-                os._exit(0)
-        os.close(events_out)
-        os.close(stderr_out)
-        self._running = {"gpuvalidate.start": time.monotonic() + self._step_limit}
+        """Fork one pytest run for the checks that have no answer yet, and follow it to its end."""
+        self._ended = None
+        self._running = {START: time.monotonic() + self._step_limit}
+        run = ForkedRun(replace(self.plan, done=tuple(self._answers), broken=self._broken), self._stalls)
         try:
-            accounted_for = self._follow(events, stderr)
+            self._follow(run)
             if self.problem and self._in_workload and self._running:
-                _signal_group(pid, signal.SIGTERM)  # so that it can remove its pod
-                select.select([events], [], [], CLEAN_UP_SECONDS)
+                run.ask_to_end()
         finally:
-            _signal_group(pid, signal.SIGKILL)
-            status = reap(pid)
-            os.close(events)
-            os.close(stderr)
+            how_it_ended = run.kill()
             self._stalls.end()
-        if not accounted_for:
-            self._give_up_on(next(iter(self._running), ""), f"ended the run's process ({describe_exit(status)})")
+            if self._temporary_directory:
+                shutil.rmtree(self._temporary_directory, ignore_errors=True)
+                self._temporary_directory = None
+        if run.died:
+            self._give_up_on(next(iter(self._running), ""), f"ended the run's process ({how_it_ended})")
 
-    def _follow(self, events: int, stderr: int) -> bool:
-        """Take events until the run is over or must be ended. False if it died."""
-        pending, sources = b"", [events, stderr]
-        reading, since = "", 0.0
-        while not self._ended:
-            ready = select.select(sources, [], [], 0.05)[0]
-            if stderr in ready and not _pass_on(stderr):
-                sources.remove(stderr)
-            if events in ready:
-                if not (data := os.read(events, 1 << 20)):
-                    return False
-                *lines, pending = (pending + data).split(b"\n")
-                for line in lines:  # NaN and Infinity would make the report invalid JSON
-                    self._take(msgspec.convert(json.loads(line, parse_constant=lambda _: None), Event))
-            if reading != (reading := self._stalls.under_way()):
-                since = time.monotonic()
-            if not self._ended and self._must_end(reading.partition(" ")[2], since):
-                return True
-        while select.select([stderr], [], [], 0)[0] and _pass_on(stderr):
-            pass
-        return True
+    def _follow(self, run: ForkedRun) -> None:
+        """Take the run's events until it is over, dies or must be ended."""
+        while True:
+            for event in run.poll():
+                self._take(event)
+            if self._ended:
+                run.flush_log()
+                return
+            if run.died or self._end_if_told() or self._end_if_a_read_hangs() or self._end_if_a_step_hangs():
+                return
 
-    def _must_end(self, reading: str, since: float) -> bool:
-        now, read_limit = time.monotonic(), max(self.settings.probe_timeout, 1)
-        if signals.received() or now >= self.deadline:
-            why = f"by {signals.received()}" if signals.received() else f"at the {self.settings.run_limit:g} s timeout"
-            self.problem = f"The run was ended {why}" + "".join(f", in {step}" for step in list(self._running)[:1])
-        elif reading and now - since > read_limit and reading not in self._stalls.dead:
-            self._stalls.dead[reading] = read_limit
-        elif overdue := [step for step, limit in self._running.items() if now > limit]:
-            self._give_up_on(overdue[0], f"gave no answer in {self._step_limit:g} s")
+    def _end_if_told(self) -> bool:
+        """Return whether a signal or the timeout ends the attempt. If so, set `problem`."""
+        if signals.received():
+            self.problem = f"The run was ended by {signals.received()}"
+        elif time.monotonic() >= self.deadline:
+            self.problem = f"The run was ended at the {self.settings.run_limit:g} s timeout"
         else:
             return False
+        if self._running:
+            self.problem += f", in {next(iter(self._running))}"
+        return True
+
+    def _end_if_a_read_hangs(self) -> bool:
+        """Return whether the run hangs in a read.
+
+        A path that gives no answer, as on a dead mount, is unreadable for the next run.
+        """
+        reading = self._stalls.under_way()
+        if reading != self._reading:
+            self._reading, self._reading_since = reading, time.monotonic()
+        path, limit = reading.partition(" ")[2], max(self.settings.probe_timeout, 1)
+        if not path or path in self._stalls.dead or time.monotonic() - self._reading_since <= limit:
+            return False
+        self._stalls.dead[path] = limit
+        return True
+
+    def _end_if_a_step_hangs(self) -> bool:
+        """Return whether a step is past its limit. If so, the next run leaves it out."""
+        overdue = [step for step, limit in self._running.items() if time.monotonic() > limit]
+        if not overdue or heartbeat.seconds_since_beat() <= self._step_limit:  # a slow driver is no hung check
+            return False
+        self._give_up_on(overdue[0], f"gave no answer in {self._step_limit:g} s")
         return True
 
     def _take(self, event: Event) -> None:
+        """Record one event of the run."""
         if isinstance(event, Began):
-            self.begun.add(event.step)
-            self._in_workload |= event.workload
-            # Only checks overlap, under xdist. Any other step is over when the next begins.
-            self._running = {step: limit for step, limit in self._running.items() if step in self._checks}
-            self._running[event.step] = self.deadline + 1 if event.workload else time.monotonic() + self._step_limit
+            self._begin(event)
         elif isinstance(event, Ready):
-            self.node, self._checks, self._broken, self.signs = event.node, event.checks, event.broken, event.signs
-            self.repairs += event.repairs
+            self._take_ready(event)
+        elif isinstance(event, Collected):
+            self._checks = [case for check in self._checks for case in event.cases.get(check, [check])]
         elif isinstance(event, Answered):
             self._answers[event.outcome.result.id] = event.outcome
             self._running.pop(event.outcome.result.id, None)
             self.facts |= event.facts
-        elif isinstance(event, Ended):
-            if event.usage_error:
-                raise UsageError(event.usage_error)
-            self._ended, self._running, self.problem = True, {}, event.problem
-            self.facts |= event.facts
+        else:
+            self._take_end(event)
+
+    def _begin(self, event: Began) -> None:
+        """Note that a step is under way, and when it will count as hung."""
+        self.begun.add(event.step)
+        self._in_workload |= event.workload
+        # Only checks overlap, under xdist. Any other step is over when the next begins.
+        self._running = {step: limit for step, limit in self._running.items() if step in self._checks}
+        if event.workload or event.probes_in_worker:
+            self._running[event.step] = math.inf  # each probe has its own limit
+        else:
+            self._running[event.step] = time.monotonic() + self._step_limit
+
+    def _take_ready(self, event: Ready) -> None:
+        self.node = event.node
+        self.fingerprints = event.fingerprints
+        self.demands = event.demands
+        self.past = event.past
+        self.notices = event.notices
+        self.repairs += event.repairs
+        self._checks = event.checks
+        self._broken = event.broken
+        self._temporary_directory = event.temporary_directory
+
+    def _take_end(self, event: Ended) -> None:
+        if event.usage_error:
+            raise UsageError(event.usage_error)
+        self._ended, self._running = event, {}
+        self.problem = event.problem
+        self.facts |= event.facts
+        self._broken |= event.broken
 
     def _give_up_on(self, step: str, what: str) -> None:
+        """Blame a hang or a crash on this step: a check, a validator's import or repair, or gpuvalidate itself."""
         validator, _, part = step.partition(".")
         if step in self._checks or part == "repair":
             self._answers[step] = undecided(step, f"it {what}")
@@ -155,19 +179,3 @@ class Attempt:
             self._broken[validator] = f"loading the validator {what}"
         else:
             self.problem = f"gpuvalidate itself {what}"
-
-
-def _signal_group(pid: int, number: int) -> None:
-    for kill in (os.killpg, os.kill):  # it may not lead its group yet
-        with contextlib.suppress(OSError):
-            return kill(pid, number)
-    return None
-
-
-def _pass_on(stderr: int) -> bool:
-    """Copy some of the run's log to ours, or drop it if nobody reads ours. False at its end."""
-    data = os.read(stderr, select.PIPE_BUF)
-    with contextlib.suppress(OSError):
-        if select.select([], [2], [], 1)[1]:
-            os.write(2, data)
-    return bool(data)

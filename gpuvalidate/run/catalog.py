@@ -1,55 +1,18 @@
-"""Find the validators, and load their checks and finding codes."""
+"""All validators of a run, with their checks and finding codes."""
 
-import importlib
-import importlib.machinery
-import importlib.metadata
-import importlib.util
-import inspect
 import logging
-import os
-import pkgutil
 import re
-import sys
-from collections.abc import Callable, Iterator
-from types import ModuleType
+from collections.abc import Callable, Collection, Iterable
 
-from msgspec import Struct
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.process.errors import unknown
+from gpuvalidate.run.loading import Loaded, load
+from gpuvalidate.run.selection import is_stated, validator_of, validator_selected, without_case
+from gpuvalidate.run.sources import BUILT_IN, BUILT_IN_PREFIX, is_built_in, sources_of
 
-from gpuvalidate import values
-from gpuvalidate.checks import Traits, Validator
-from gpuvalidate.errors import UsageError, unknown
-from gpuvalidate.findings import Code, Findings
-from gpuvalidate.settings import Settings
+__all__ = ["BUILT_IN", "Catalog", "sources_of"]
 
 log = logging.getLogger(__name__)
-BUILT_IN = ("driver", "toolkit", "glibc", "cuda", "health", "devchar", "device-plugin")
-
-
-class Check(Struct, frozen=True):
-    id: str
-    validator: str
-    function: Callable[..., Findings]
-    traits: Traits
-
-    @property
-    def description(self) -> str:
-        return inspect.getdoc(self.function) or ""
-
-    @property
-    def markers(self) -> set[str]:
-        own = {mark.name for mark in getattr(self.function, "pytestmark", ())}
-        return (
-            own | {self.validator, self.validator.replace("-", "_")} | ({"workload"} if self.traits.workload else set())
-        )
-
-
-class Loaded(Struct, frozen=True):
-    name: str
-    description: str
-    spec: Validator
-    plugins: list[ModuleType]  # the modules that hold its fixtures
-    checks: list[Check]
-    codes: list[Code]
 
 
 class Catalog:
@@ -58,93 +21,86 @@ class Catalog:
     def __init__(
         self, settings: Settings, broken: dict[str, str] | None = None, announce: Callable[[str], None] = log.debug
     ) -> None:
+        """Validators in `broken` are not loaded. `announce` is told of each step before it begins."""
+        sources = sources_of(settings)
         self.validators: list[Loaded] = []
         self.broken = dict(broken or {})
-        for name, source in sources_of(settings).items():
+        self._renamed = _renamed_built_ins(sources)
+        for name, source in sources.items():
             if name not in self.broken:
                 announce(f"{name}.load")
-                try:
-                    self.validators.append(_load(name, source))
-                except BaseException as error:  # pytest's skip and fail are no Exceptions
-                    log.debug("%s did not load", name, exc_info=True)
-                    self.broken[name] = f"the validator did not load: {type(error).__name__}: {error}"
+                self._load(name, source)
         self.checks = [check for validator in self.validators for check in validator.checks]
         self.codes = {code.name: code for validator in self.validators for code in validator.codes}
 
+    def _load(self, name: str, source: str) -> None:
+        """Add one validator, or note in `broken` why it did not load."""
+        try:
+            self.validators.append(load(name, source, self._renamed))
+        except BaseException as error:  # pytest's skip and fail are not Exceptions
+            log.debug("%s did not load", name, exc_info=True)
+            self.broken[name] = f"the validator did not load: {type(error).__name__}: {error}"
+
+    @property
+    def site_validators(self) -> list[Loaded]:
+        """Those that are not built in."""
+        return [validator for validator in self.validators if not validator.built_in]
+
+    def enabled(self, settings: Settings) -> list[Loaded]:
+        """Return the validators that take part in a run. One with `enabled_by` needs that option, or --only."""
+        named = {validator_of(word) for word in settings.only}
+        return [
+            validator
+            for validator in self.validators
+            if not validator.spec.enabled_by
+            or validator.name in named
+            or is_stated(settings, validator.spec.enabled_by)
+        ]
+
+    def notices(self, settings: Settings) -> list[str]:
+        """Return what a user should know about the selected validators."""
+        notices = [
+            f"Your validator {usual} has the name of a built-in one, which is called {name} here"
+            for usual, name in self._renamed.items()
+            if validator_selected(settings, name)
+        ]
+        for validator in self.validators:
+            if validator_selected(settings, validator.name):
+                notices += validator.notices
+        return notices
+
     def verify(self, settings: Settings) -> None:
-        """Refuse names in the settings that no validator has."""
+        """Raise UsageError for a name in the settings that no validator has.
+
+        A site's cases and markers are known only once pytest has collected them, and are verified then.
+        """
         ids = {check.id for check in self.checks}
-        names = {validator.name for validator in self.validators} | set(self.broken)
-        markers = {"workload", *names, *(marker for check in self.checks for marker in check.markers)}
-        wanted = [word for word in re.findall(r"[^\s()]+", settings.markers) if word not in ("and", "or", "not")]
-        for kind, words, valid in (
-            ("validator or check", (*settings.only, *settings.skip), names | ids),
-            ("finding code", settings.findings, {*self.codes, *ids}),
-            ("marker", wanted, markers),
-        ):
-            for word in words:
-                if word not in valid and word.partition(".")[0] not in self.broken:
-                    raise unknown(kind, word, valid)
+        self._refuse_unknown("validator or check", map(without_case, settings.only + settings.skip), self._names | ids)
+        self._refuse_unknown("finding code", map(without_case, settings.findings), {*self.codes, *ids})
+        if not self.site_validators:
+            self.verify_markers(settings, ())
+
+    def verify_markers(self, settings: Settings, collected: Iterable[str]) -> None:
+        """Raise UsageError for a marker in -m that is neither declared nor among the collected ones."""
+        valid = {"workload", *self._names, *collected}.union(*(check.markers for check in self.checks))
+        words = re.findall(r"[^\s()]+", settings.markers)
+        self._refuse_unknown("marker", [word for word in words if word not in ("and", "or", "not")], valid)
+
+    @property
+    def _names(self) -> set[str]:
+        return {validator.name for validator in self.validators} | set(self.broken)
+
+    def _refuse_unknown(self, kind: str, words: Iterable[str], valid: Collection[str]) -> None:
+        """Raise UsageError for a word that is not valid. One of a validator that did not load cannot be judged."""
+        for word in words:
+            if word not in valid and validator_of(word) not in self.broken:
+                raise unknown(kind, word, valid)
 
 
-def selected(settings: Settings, check_id: str) -> bool:
-    names = {check_id, check_id.partition(".")[0]}
-    return not names & set(settings.skip) and (not settings.only or bool(names & set(settings.only)))
-
-
-def sources_of(settings: Settings) -> dict[str, str]:
-    """Each validator's module name or folder, ours first."""
-    points = [(point.name, point.module) for point in importlib.metadata.entry_points(group="gpuvalidate.validators")]
-    folders = [(os.path.basename(folder), folder) for folder in settings.check_dirs]
-    sources: dict[str, str] = {}
-    for written, source in points + folders:
-        name = re.sub(r"[^a-z0-9]+", "-", written.lower()).strip("-")
-        if sources.setdefault(name, source) != source:
-            raise UsageError(f"two validators are named {name!r}: {sources[name]} and {source}")
-    order = [name for name in BUILT_IN if name in sources] + sorted(set(sources) - set(BUILT_IN))
-    return {name: sources[name] for name in order}
-
-
-def _load(name: str, source: str) -> Loaded:
-    if os.path.isabs(source):
-        plugins = suite = list(_modules_of(_package_from(source, name)))[1:]
-    else:
-        plugins = suite = [importlib.import_module(source)]
-    declared = [
-        (module, module.validator) for module in plugins if isinstance(vars(module).get("validator"), Validator)
-    ]
-    module, spec = declared[0] if declared else (None, Validator())
-    if spec.suite:
-        suite = list(_modules_of(importlib.import_module(spec.suite)))
-
-    checks: dict[str, Check] = {}
-    for part in suite:
-        for function in vars(part).values():
-            if inspect.isfunction(function) and function.__module__ == part.__name__ and "traits" in vars(function):
-                check_id = f"{name}.{values.name(function.__name__).strip('-')}"
-                if (
-                    checks.setdefault(check_id, Check(check_id, name, function, vars(function)["traits"])).function
-                    != function
-                ):
-                    raise ValueError(f"two checks have the id {check_id}")
-    if not checks and not spec.suite:
-        raise ValueError(f"{source} holds no function marked with @check")
-    codes = {value for part in (*plugins, *suite) for value in vars(part).values() if isinstance(value, Code)}
-    description = (inspect.getdoc(module or plugins[0]) or "").partition("\n")[0]
-    return Loaded(name, description, spec, plugins, list(checks.values()), sorted(codes, key=lambda code: code.name))
-
-
-def _package_from(folder: str, name: str) -> ModuleType:
-    """A package of its own for each folder, so that two folders may hold files of one name."""
-    if not os.path.isdir(folder):
-        raise FileNotFoundError(f"{folder} is not a folder")
-    spec = importlib.machinery.ModuleSpec(f"gpuvalidate_site_{name.replace('-', '_')}", None, is_package=True)
-    spec.submodule_search_locations = [folder]
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    return sys.modules[spec.name]
-
-
-def _modules_of(package: ModuleType) -> Iterator[ModuleType]:
-    yield package
-    for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
-        yield from _modules_of(importlib.import_module(f"{package.__name__}.{found.name}"))
+def _renamed_built_ins(sources: dict[str, str]) -> dict[str, str]:
+    """Map the usual name of each built-in validator that gave way to a site's to its name in this run."""
+    return {
+        name.removeprefix(BUILT_IN_PREFIX): name
+        for name, source in sources.items()
+        if is_built_in(source) and name.startswith(BUILT_IN_PREFIX)
+    }

@@ -1,63 +1,172 @@
 """From the checks' outcomes to a verdict: apply the config, then fold symptoms under their causes."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuvalidate.findings import NO_GPU, SOME_GPU, WHOLE
-from gpuvalidate.report import CheckResult, Finding, Report
+from gpuvalidate.api.findings import NO_GPU, SOME_GPU, WHOLE
+from gpuvalidate.api.settings import Weight
+from gpuvalidate.results.report import CheckResult, Report
+from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.outcome import Outcome, Raised
-from gpuvalidate.settings import Weight
-
-Key = tuple[str, str, str]
+from gpuvalidate.run.selection import without_case
 
 
-def conclude(report: Report, outcomes: list[Outcome], tuning: Mapping[str, Weight]) -> None:
-    """Fill in the report's findings, checks and verdict."""
-    distinct: dict[Key, Raised] = {}
-    # A check's own word on a fault comes before a fixture's.
-    for raised in sorted((r for outcome in outcomes for r in outcome.raised), key=lambda r: r.blocking):
-        distinct.setdefault(_key(raised), replace(raised, finding=replace(raised.finding, explains=[])))
-    weights = {key: _weigh(raised, tuning) for key, raised in distinct.items()}
-    cause_of = _fold({key: raised for key, raised in distinct.items() if weights[key] == "fail"})
-    findings = {key: raised.finding for key, raised in distinct.items()}
+class Key(NamedTuple):
+    """Findings with the same key are one finding, whichever checks raised it."""
 
+    code: str
+    subject: str
+    summary: str
+
+
+def conclude(
+    report: Report,
+    outcomes: list[Outcome],
+    tuning: Mapping[str, Weight],
+    demands: Demands | None = None,
+    strict: bool = False,
+) -> None:
+    """Fill in the report's findings, checks and verdict.
+
+    `tuning` is the `findings` option. With `strict`, every warning is a cause.
+    """
+    findings = _Findings(outcomes, tuning, strict)
     for outcome in outcomes:
-        report.checks.append(_settle(outcome, findings, weights, cause_of))
+        report.checks.append(findings.final_result(outcome))
         report.inventory |= outcome.inventory
-    for key, finding in findings.items():
-        if finding.subject in (WHOLE, SOME_GPU):
-            finding.subject = report.scope
-        if cause_of.get(key, key) == key:
-            {"fail": report.causes, "warn": report.warnings, "ignore": report.ignored}[weights[key]].append(finding)
+        report.measurements += outcome.measurements
+    findings.add_to(report)
 
+    if demands:
+        unrecorded = {outcome.result.id for outcome in outcomes if outcome.unrecorded}
+        report.problems += demands.enforce(report.checks, unrecorded)
     report.problems += [f"{result.id}: {result.reason}" for result in report.checks if result.status == "error"]
-    if not (report.causes or report.problems or any(r.status in ("passed", "warned") for r in report.checks)):
-        report.problems.append("No check ran: each was left out or does not apply here")
-    report.verdict = "fail" if report.causes else "undecided" if report.problems else "pass"
+
+    if report.causes:
+        report.verdict = "fail"
+    elif report.problems:
+        report.verdict = "undecided"
+    elif _a_selected_check_ran(report.checks, outcomes):
+        report.verdict = "pass"
+    else:
+        report.verdict = "undecided"
+        report.problems.append(_why_nothing_ran(outcomes))
+
+
+def withdraw_causes(report: Report) -> None:
+    """Make the causes warnings, for a file that is cut short: its lost part may show that they have passed."""
+    report.verdict = "undecided"
+    report.warnings = report.causes + report.warnings
+    report.causes = []
+    for result in report.checks:
+        if result.status == "failed":
+            result.status = "warned"
+        elif result.status == "blocked":
+            result.status = "skipped"
+
+
+def _a_selected_check_ran(results: list[CheckResult], outcomes: list[Outcome]) -> bool:
+    """Whether a check passed or warned that the user selected, and not only an expectation."""
+    brought_along = {outcome.result.id for outcome in outcomes if outcome.brought_along}
+    return any(result.status in ("passed", "warned") and result.id not in brought_along for result in results)
+
+
+def _why_nothing_ran(outcomes: list[Outcome]) -> str:
+    if any(outcome.unrecorded for outcome in outcomes):
+        return "No check ran: the replayed file lacks the facts that they need"
+    return "No check ran: each was left out or does not apply here"
+
+
+class _Findings:
+    """The distinct findings of a run, each with its weight and, if it fails, its root cause."""
+
+    def __init__(self, outcomes: list[Outcome], tuning: Mapping[str, Weight], strict: bool) -> None:
+        self.distinct: dict[Key, Raised] = {}
+        everything = [raised for outcome in outcomes for raised in outcome.raised]
+        # A check's own word on a fault comes before a fixture's.
+        for raised in sorted(everything, key=lambda raised: raised.blocking):
+            self.distinct.setdefault(_key(raised), replace(raised, finding=replace(raised.finding, explains=[])))
+        self.weights = {key: _weigh(raised, tuning, strict) for key, raised in self.distinct.items()}
+        self.cause_of = _fold({key: raised for key, raised in self.distinct.items() if self.weights[key] == "fail"})
+
+    def add_to(self, report: Report) -> None:
+        """List each finding in the report, unless it folded under another."""
+        lists = {"fail": report.causes, "warn": report.warnings, "ignore": report.ignored}
+        for key, raised in self.distinct.items():
+            if raised.finding.subject in (WHOLE, SOME_GPU):
+                raised.finding.subject = report.scope
+            if self.cause_of.get(key, key) == key:
+                lists[self.weights[key]].append(raised.finding)
+
+    def final_result(self, outcome: Outcome) -> CheckResult:
+        """Return a check's result after folding. Causes learn here which checks they explain."""
+        result = replace(outcome.result)
+        keys = [_key(raised) for raised in outcome.raised]
+        own = [_key(raised) for raised in outcome.raised if not raised.blocking]
+        own_causes = [key for key in own if self.cause_of.get(key) == key]
+        causes = self._root_causes(keys)
+        if own_causes:
+            result.status, result.codes = "failed", _codes(own_causes)
+        elif causes:
+            result.status, result.codes, result.reason = "blocked", _codes(causes), causes[0].summary
+            for key in causes:
+                self.distinct[key].finding.explains.append(result.id)
+        else:
+            result.codes = _codes(keys)
+            self._apply_warnings(result, outcome.raised)
+        return result
+
+    def _root_causes(self, keys: list[Key]) -> list[Key]:
+        return list(dict.fromkeys(self.cause_of[key] for key in keys if key in self.cause_of))
+
+    def _apply_warnings(self, result: CheckResult, findings: list[Raised]) -> None:
+        """Set the status of a check whose findings all warn or are ignored."""
+        blocking = [raised for raised in findings if raised.blocking]
+        if blocking:
+            result.status, result.reason = "skipped", blocking[0].finding.summary
+        elif result.status != "error" and any(self.weights[_key(raised)] == "warn" for raised in findings):
+            result.status = "warned"
 
 
 def _key(raised: Raised) -> Key:
-    return raised.finding.code, raised.finding.subject, raised.finding.summary
+    return Key(raised.finding.code, raised.finding.subject, raised.finding.summary)
 
 
-def _weigh(raised: Raised, tuning: Mapping[str, Weight]) -> Weight:
+def _codes(keys: list[Key]) -> list[str]:
+    """Return the distinct codes, in order."""
+    return list(dict.fromkeys(key.code for key in keys))
+
+
+def _weigh(raised: Raised, tuning: Mapping[str, Weight], strict: bool) -> Weight:
+    """Return the finding's weight. If the config changed it, the finding says so."""
     natural: Weight = "fail" if raised.fails else "warn"
-    weight = tuning.get(raised.finding.code, natural)
+    code = raised.finding.code
+    weight = tuning.get(code) or tuning.get(without_case(code)) or natural
+    if strict and weight == "warn":
+        raised.fails = False  # so that it folds nothing, even if the config had made it a warning
+        natural, weight = "warn", "fail"
     if weight != natural:
         raised.finding.tuned = f"{natural} -> {weight}"
     return weight
 
 
 def _explains(cause: Raised, symptom: Raised) -> bool:
-    if _key(cause)[:2] == _key(symptom)[:2] or symptom.finding.code == NO_GPU:
+    """Whether the symptom may be folded under the cause."""
+    outer, inner = cause.finding, symptom.finding
+    same_kind = without_case(outer.code) == without_case(inner.code) and outer.subject == inner.subject
+    if same_kind or inner.code == NO_GPU:
         return False
-    if cause.finding.code == NO_GPU:
+    if outer.code == NO_GPU:
         return True
-    outer, inner = cause.finding.subject, symptom.finding.subject
-    contains = outer in (WHOLE, inner) or (inner == SOME_GPU and outer.startswith("gpu "))
     # A warning that the config made a failure has broken nothing yet.
-    return cause.fails and contains and bool(cause.breaks & symptom.needs)
+    return cause.fails and _contains(outer.subject, inner.subject) and bool(cause.breaks & symptom.needs)
+
+
+def _contains(outer: str, inner: str) -> bool:
+    """Whether the subject `outer` is, or includes, the subject `inner`."""
+    return outer in (WHOLE, inner) or (inner == SOME_GPU and outer.startswith("gpu "))
 
 
 def _fold(faults: dict[Key, Raised]) -> dict[Key, Key]:
@@ -77,27 +186,3 @@ def _fold(faults: dict[Key, Raised]) -> dict[Key, Key]:
                 parent[symptom] = cause
                 break
     return {key: root(key) for key in faults}
-
-
-def _settle(
-    outcome: Outcome, findings: dict[Key, Finding], weights: dict[Key, Weight], cause_of: dict[Key, Key]
-) -> CheckResult:
-    """A check's final status. Causes learn here which checks they explain."""
-    result = replace(outcome.result, codes=[])
-    own = [_key(raised) for raised in outcome.raised if not raised.blocking]
-    failing = [key for key in map(_key, outcome.raised) if key in cause_of]
-    if standing := [key for key in own if cause_of.get(key) == key]:
-        result.status, named = "failed", standing
-    elif failing:
-        named = list(dict.fromkeys(cause_of[key] for key in failing))
-        result.status, result.reason = "blocked", findings[named[0]].summary
-        for key in named:
-            findings[key].explains.append(result.id)
-    else:
-        named = [_key(raised) for raised in outcome.raised]
-        if stoppers := [raised for raised in outcome.raised if raised.blocking]:
-            result.status, result.reason = "skipped", stoppers[0].finding.summary
-        elif result.status != "error" and any(weights[key] == "warn" for key in own):
-            result.status = "warned"
-    result.codes = list(dict.fromkeys(code for code, _, _ in named))
-    return result

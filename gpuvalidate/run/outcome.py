@@ -1,16 +1,30 @@
 """Run one check and put what it said into plain data, which can cross a process boundary."""
 
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from gpuvalidate.findings import Capability, Caution, Fault, Findings, Missing, NotApplicable, Note
+from gpuvalidate.api.findings import (
+    Capability,
+    Caution,
+    Examined,
+    Fault,
+    Findings,
+    Measurement,
+    Missing,
+    NotApplicable,
+    Note,
+)
+from gpuvalidate.history.past import Remember
 from gpuvalidate.node.facts import NotRecorded, Unreadable
-from gpuvalidate.report import CheckResult, Finding
-from gpuvalidate.run.catalog import Check
+from gpuvalidate.results.report import CheckResult, Finding
+from gpuvalidate.run.discovery import Check
+from gpuvalidate.run.loading import renamed_code
+from gpuvalidate.run.selection import validator_of
 
 log = logging.getLogger(__name__)
 
@@ -26,55 +40,114 @@ class Raised(Struct):
 
 
 class Outcome(Struct):
+    """All that one check said."""
+
     result: CheckResult
     raised: list[Raised] = []
     inventory: dict[str, Any] = {}
+    measurements: list[Measurement] = []
+    remembered: list[Remember] = []  # for the history
+    unrecorded: bool = False  # the replayed file lacks a fact that the check needs
+    brought_along: bool = False  # it ran only because it enforces a stated expectation
 
 
 def undecided(check_id: str, reason: str) -> Outcome:
-    return Outcome(CheckResult(check_id, check_id.partition(".")[0], "error", reason=reason))
+    """Return the outcome of a check that could not decide."""
+    return Outcome(CheckResult(check_id, validator_of(check_id), "error", reason=reason))
+
+
+def not_run(check_id: str, reason: str) -> Outcome:
+    """Return the outcome of a check that was skipped or left out."""
+    return Outcome(CheckResult(check_id, validator_of(check_id), "skipped", reason=reason))
 
 
 def observe(check: Check, run: Callable[[], Findings]) -> Outcome:
-    """Whatever the check yielded before it stopped still counts."""
-    result = CheckResult(check.id, check.validator, "passed")
-    outcome = Outcome(result)
+    """Call `run` and return the check's outcome. Whatever it yielded before it stopped still counts."""
+    outcome = Outcome(CheckResult(check.id, check.validator, "passed"))
+    result = outcome.result
     try:
-        for said in run() or ():
-            if isinstance(said, Note):
-                result.notes += [str(said.text)] if said.text else []
-                outcome.inventory |= msgspec.to_builtins(said.inventory, str_keys=True)
-            else:
-                outcome.raised.append(_raised(check, said, by_fixture=False))
+        for yielded in run():
+            _record(outcome, check, yielded)
+        _require_a_subject(outcome, check)
     except Missing as missing:
-        outcome.raised.append(_raised(check, missing.fault, by_fixture=True))
+        outcome.raised.append(_raised_by_fixture(check, missing.fault))
     except NotApplicable as reason:
         result.status, result.reason = "skipped", str(reason)
     except NotRecorded as reason:
-        result.status, result.reason = "error", str(reason)
+        result.status, result.reason = "skipped", str(reason)
+        result.unchecked = outcome.unrecorded = True
     except Unreadable as reason:
-        result.status, result.reason = "error" if check.traits.required else "skipped", str(reason)
-        result.unchecked = not check.traits.required
+        result.status, result.reason = "error", str(reason)
+        if not check.options.required:
+            result.status, result.unchecked = "skipped", True
     except Exception as error:
         log.debug("%s raised", check.id, exc_info=True)
         result.status, result.reason = "error", f"the check itself failed: {type(error).__name__}: {error}"
     return outcome
 
 
-def _raised(check: Check, fault: Fault, by_fixture: bool) -> Raised:
-    if not isinstance(fault, Fault):
-        raise TypeError(f"a check yields Fault, Caution or Note, not {type(fault).__name__}")
-    code = fault.code.name if fault.code else check.id
-    evidence = [fault.evidence] if isinstance(fault.evidence, str) else [str(line) for line in fault.evidence]
-    finding = Finding(
-        code, code.partition(".")[0], str(fault.subject), str(fault.summary), evidence, str(fault.fix), [], fault.heals
-    )
-    # A fixture's fault is the same whichever check asked for the fixture.
-    needs, breaks = (Capability.NOTHING,) * 2 if by_fixture else (check.traits.needs, check.traits.breaks)
-    return Raised(
-        finding,
-        fails=not isinstance(fault, Caution),
-        needs=needs if fault.needs is None else fault.needs,
-        breaks=breaks if fault.breaks is None else fault.breaks,
-        blocking=by_fixture and code not in check.traits.owns,
+def _require_a_subject(outcome: Outcome, check: Check) -> None:
+    """Raise NotApplicable for a built-in check that examined nothing. A site's need not name its subjects."""
+    if check.built_in and not (outcome.result.subjects or outcome.raised):
+        raise NotApplicable("it found nothing to examine")
+
+
+def _record(outcome: Outcome, check: Check, yielded: object) -> None:
+    """Add one thing that the check yielded to its outcome."""
+    result = outcome.result
+    if isinstance(yielded, Remember):
+        outcome.remembered.append(yielded)
+    elif isinstance(yielded, Note):
+        if yielded.text:
+            result.notes.append(str(yielded.text))
+        outcome.inventory |= msgspec.to_builtins(yielded.inventory, str_keys=True)
+    elif isinstance(yielded, Examined):
+        if str(yielded.subject) not in result.subjects:
+            result.subjects.append(str(yielded.subject))
+    elif isinstance(yielded, Measurement):
+        if math.isfinite(yielded.value):
+            outcome.measurements.append(
+                Measurement(str(yielded.name), float(yielded.value), str(yielded.unit), str(yielded.subject))
+            )
+    elif isinstance(yielded, Fault):
+        outcome.raised.append(_raised(check, yielded, check.options.needs, check.options.breaks))
+    else:
+        raise TypeError(f"a check yields Fault, Caution, Note, Examined or Measurement, not {type(yielded).__name__}")
+
+
+def _raised_by_fixture(check: Check, fault: Fault) -> Raised:
+    """Return the fault of a Missing. It only blocks the check, unless the check owns its code."""
+    # The fault is the same whichever check asked for the fixture, so it takes nothing from the check.
+    raised = _raised(check, fault, Capability.NOTHING, Capability.NOTHING)
+    raised.blocking = raised.finding.code not in [renamed_code(code, check.renamed) for code in check.options.owns]
+    return raised
+
+
+def _raised(check: Check, fault: Fault, needs: Capability, breaks: Capability) -> Raised:
+    """Return the fault as plain data. `needs` and `breaks` hold unless the fault has its own."""
+    if fault.needs is not None:
+        needs = fault.needs
+    if fault.breaks is not None:
+        breaks = fault.breaks
+    return Raised(_finding(check, fault), fails=not isinstance(fault, Caution), needs=needs, breaks=breaks)
+
+
+def _finding(check: Check, fault: Fault) -> Finding:
+    """Return the fault as the report shows it. Without a code, that is the check's id."""
+    code, action = check.id, fault.action
+    if fault.code:
+        code = renamed_code(fault.code.name, check.renamed)
+        action = action or fault.code.action
+    evidence = fault.evidence
+    if isinstance(evidence, str):
+        evidence = [evidence]
+    return Finding(
+        code=code,
+        validator=validator_of(code),
+        subject=str(fault.subject),
+        summary=str(fault.summary),
+        evidence=[str(line) for line in evidence],
+        fix=str(fault.fix),
+        heals=fault.heals,
+        action=action,
     )

@@ -3,34 +3,35 @@
 import time
 from collections.abc import Iterable
 
-from gpuvalidate import signals
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.node.child import Child, NoAnswer
 from gpuvalidate.node.facts import Facts
 from gpuvalidate.node.root import Root
-from gpuvalidate.settings import Settings
+from gpuvalidate.process import signals
 
-POLL_SECONDS, POLLS_A_ROOT = 0.2, 10
+POLL_SECONDS = 0.2
+POLLS_PER_ROOT = 10  # a Root remembers where links lead, which saves most of the work but goes stale
 
 
 def _fresh_root(settings: Settings) -> Root:
     return Root(settings.host_root, Facts(), mounts=settings.mounts)
 
 
-def read_signs(settings: Settings, paths: Iterable[str]) -> dict[str, str]:
-    """For each path on the node, a short text that changes when it does."""
+def read_fingerprints(settings: Settings, paths: Iterable[str]) -> dict[str, str]:
+    """Return for each path on the node a short text that changes when it does."""
     root = _fresh_root(settings)
-    return {path: root.sign(path) for path in paths}
+    return {path: root.fingerprint(path) for path in paths}
 
 
-def await_change(settings: Settings, signs: dict[str, str], seconds: float) -> bool:
-    """Whether the node changed within this time. A signal ends the wait."""
+def await_change(settings: Settings, fingerprints: dict[str, str], seconds: float) -> bool:
+    """Wait up to this long for a fingerprint to change, and return whether one did. A signal ends the wait."""
     deadline = time.monotonic() + seconds
 
     def watch() -> bool:
         while True:
-            root = _fresh_root(settings)  # it remembers where links lead, which is most of the work
-            for _ in range(POLLS_A_ROOT):
-                if any(root.sign(path) != sign for path, sign in signs.items()):
+            root = _fresh_root(settings)
+            for _ in range(POLLS_PER_ROOT):
+                if any(root.fingerprint(path) != before for path, before in fingerprints.items()):
                     return True
                 if time.monotonic() >= deadline:
                     return False

@@ -3,18 +3,19 @@
 The process that validates forks, so it must have no threads; and a scrape must be answered while a run hangs.
 """
 
+import contextlib
 import json
 import math
 import os
-import re
 import socket
 import socketserver
 import threading
 import time
 from http.server import BaseHTTPRequestHandler
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpuvalidate.errors import UsageError
+from gpuvalidate.options import values
+from gpuvalidate.process.errors import UsageError
 
 MOST_CLIENTS = 32
 
@@ -25,13 +26,16 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, source: str) -> "Address":
-        found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9.-]*)):([0-9]{1,5})", text.strip())
-        if not found or int(found[3]) > 65535:
-            raise UsageError(f"{source}: expected HOST:PORT, such as 127.0.0.1:9405, [::1]:9405 or :9405, not {text!r}")
-        return cls(found[1] or found[2], int(found[3]))
+        """Return the address in HOST:PORT. The UsageError for other text starts with `source`."""
+        try:
+            return cls(*values.address(text))
+        except UsageError as error:
+            raise UsageError(f"{source}: {error}") from None
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        if ":" in self.host:
+            return f"[{self.host}]:{self.port}"
+        return f"{self.host}:{self.port}"
 
 
 class MetricsServer:
@@ -41,14 +45,16 @@ class MetricsServer:
         with _listen(address) as listener:
             self.address = Address(address.host, listener.getsockname()[1])
             updates, out = os.pipe()
-            if not (pid := os.fork()):
+            pid = os.fork()
+            if pid == 0:
                 try:
                     os.close(out)
                     _serve(listener, updates)
                 finally:
                     os._exit(0)
         os.close(updates)
-        self._pid, self._pipe = pid, out
+        self._pid = pid
+        self._pipe = out
 
     def show(self, metrics: str, next_within: float) -> None:
         """Serve this text. /healthz fails unless the next call comes within that many seconds."""
@@ -68,21 +74,24 @@ class MetricsServer:
 
 
 def _listen(address: Address) -> socket.socket:
+    """Return a listening socket. With no host it takes IPv4 and IPv6, where the machine has both."""
     both = not address.host and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if both or ":" in address.host else socket.AF_INET
+    family = socket.AF_INET
+    if both or ":" in address.host:
+        family = socket.AF_INET6
     try:
         return socket.create_server(tuple(address), family=family, dualstack_ipv6=both)
     except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise UsageError(f"cannot listen on {address}: {reason}") from None
+        if error.errno and error.errno > 0:  # the resolver's numbers are negative
+            raise UsageError(f"cannot listen on {address}: {os.strerror(error.errno)}") from None
     except TypeError:  # what bind says of a name that cannot be encoded
-        raise UsageError(f"cannot listen on {address}: unknown host") from None
+        pass
+    raise UsageError(f"cannot listen on {address}: unknown host")
 
 
 def _serve(listener: socket.socket, updates: int) -> None:
-    server = _Server(listener.getsockname(), _Handler, bind_and_activate=False)
-    server.socket.close()
-    server.socket = listener
+    """Answer requests, with the page that last came through the pipe, until the pipe closes."""
+    server = _Server(listener)
     threading.Thread(target=server.serve_forever, args=(None,), daemon=True).start()
     with open(updates) as lines:
         for line in lines:
@@ -90,27 +99,54 @@ def _serve(listener: socket.socket, updates: int) -> None:
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-    metrics, overdue_at = "", math.inf
+    """A thread for each client. With too many, the oldest is dropped, so idle ones cannot keep a new one out."""
 
-    def verify_request(self, *_: object) -> bool:
-        return threading.active_count() < MOST_CLIENTS
+    daemon_threads = True
+
+    def __init__(self, listener: socket.socket) -> None:
+        super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listener
+        self.metrics = ""
+        self.overdue_at = math.inf
+        self._clients: list[socket.socket] = []  # oldest first
+        self._lock = threading.Lock()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self._lock:
+            self._clients.append(request)
+            if len(self._clients) > MOST_CLIENTS:
+                with contextlib.suppress(OSError):
+                    self._clients.pop(0).shutdown(socket.SHUT_RDWR)  # which ends its thread
+        super().process_request(request, client_address)
+
+    def close_request(self, request: Any) -> None:
+        with self._lock:
+            if request in self._clients:
+                self._clients.remove(request)
+            request.close()
 
     def handle_error(self, *_: object) -> None:
-        """A client that hung up is not worth a traceback."""
+        """Say nothing: a client that hung up is not worth a traceback."""
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 5
 
+    def _page(self) -> tuple[int, str]:
+        """Return the HTTP status and the text for the requested path."""
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            return 200, self.server.metrics
+        if path != "/healthz":
+            return 404, "try /metrics or /healthz\n"
+        if time.monotonic() < self.server.overdue_at:
+            return 200, "ok\n"
+        return 503, "the next run is overdue\n"
+
     def do_GET(self) -> None:
-        healthy = time.monotonic() < self.server.overdue_at
-        pages = {
-            "/metrics": (200, self.server.metrics),
-            "/healthz": (200, "ok\n") if healthy else (503, "the next run is overdue\n"),
-        }
-        status, text = pages.get(self.path.partition("?")[0], (404, "try /metrics or /healthz\n"))
+        status, text = self._page()
         body = text.encode()
         self.send_response(status)
         self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
@@ -119,4 +155,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, *_: object) -> None:
-        """Scrapes would drown the log."""
+        """Log nothing: scrapes would drown the log."""

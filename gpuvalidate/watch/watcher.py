@@ -3,77 +3,138 @@
 import logging
 import time
 
-from gpuvalidate import reports, signals
+from msgspec.structs import replace
+
+from gpuvalidate import reports
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.cluster.record import Record
 from gpuvalidate.cluster.steady_gate import SteadyGate
-from gpuvalidate.report import Report
+from gpuvalidate.process import signals
 from gpuvalidate.reports import prometheus
 from gpuvalidate.reports.news import News
+from gpuvalidate.results.flaws import KERNEL
+from gpuvalidate.results.report import Report
 from gpuvalidate.run.supervisor import Supervisor
 from gpuvalidate.run.waiting import await_change
-from gpuvalidate.settings import Settings
+from gpuvalidate.watch.gate_metrics import add_gate_metrics
 from gpuvalidate.watch.metrics_server import MetricsServer
 
 log = logging.getLogger(__name__)
 
-SETTLE_SECONDS = 2  # one change is seldom alone, and this also bounds how often changes can start a run
-SOON_SECONDS = 10  # until a first failure is confirmed, or the labels are read again
+SETTLE_SECONDS = 2  # changes come in groups; this also limits how often they can start a run
+SOON_SECONDS = 10  # until a first failure is confirmed, a held node is tried again, or the labels are read again
 API_SECONDS = 300  # what the calls around one run may take before /healthz fails
 
 
 class Watcher:
-    """Every run is a forked process, so this one never holds a driver library or a GPU."""
+    """Validates until a signal arrives. Every run is a forked process, so this one never holds a GPU."""
 
     def __init__(self, settings: Settings, interval: float, server: MetricsServer, gate: SteadyGate | None) -> None:
-        self.settings, self.interval, self.server, self.gate = settings, interval, server, gate
+        self.settings = settings
+        self.interval = interval
+        self.server = server
+        self.gate = gate
         self._last: Report | None = None
-        self._runs, self._suspended, self._news = 0, "", News(log)
+        self._runs = 0
+        self._suspended = ""  # why no run may start, such as a driver upgrade
+        self._findings_log = News(log)
 
     def run(self) -> None:
-        """Until a signal arrives."""
-        self._show()
+        """Validate, serve the result and wait, until a signal arrives."""
+        self._update_metrics()
         while not signals.received():
-            signs = {} if self._is_suspended() else self._validate()
-            self._show()
-            soon = self._suspended or (self.gate and self.gate.unconfirmed)
-            if await_change(self.settings, signs, min(self.interval, SOON_SECONDS) if soon else self.interval):
-                settled = time.monotonic() + min(self.interval, SETTLE_SECONDS)
-                while time.monotonic() < settled and not signals.received():
-                    time.sleep(0.1)
+            fingerprints = self._validate()
+            self._update_metrics()
+            self._pause(fingerprints)
+
+    def _pause(self, fingerprints: dict[str, str]) -> None:
+        """Wait until the next run is due. With --hold, keep reading the Node, so that no upgrade begins unseen."""
+        deadline = time.monotonic() + self._longest_pause()
+        step = self.interval
+        if self.gate and self.gate.holds:
+            step = SOON_SECONDS
+        while not await_change(self.settings, fingerprints, min(step, deadline - time.monotonic())):
+            if signals.received() or time.monotonic() >= deadline or self._is_suspended():
+                return
+            if self.gate and self.gate.in_a_hurry:  # reading the Node has just begun a hold
+                return
+        signals.sleep(min(self.interval, SETTLE_SECONDS))
+
+    def _longest_pause(self) -> float:
+        if self._suspended or (self.gate and self.gate.in_a_hurry):
+            return min(self.interval, SOON_SECONDS)
+        return self.interval
 
     def _validate(self) -> dict[str, str]:
-        supervisor = Supervisor(self.settings)
+        """Validate once, unless suspended. Return the fingerprints of the paths whose change starts the next run."""
+        if self._is_suspended():
+            return {}
+        settings = self.settings
+        if self.gate:
+            self.gate.begin_run()
+            if self.gate.needs_kernel:
+                settings = _with_kernel(settings)
+        supervisor = Supervisor(settings)
         report = supervisor.validate()
-        # Work that began during the run may be what the run saw.
+        # An upgrade that began during the run may be what the run saw.
         if signals.received() or self._is_suspended():
             return {}
-        self._tell(report)
-        self._last, self._runs = report, self._runs + 1
+        self._log_changes(report)
+        self._last = report
+        self._runs += 1
         reports.write_files(report, self.settings)
         if self.gate:
             self.gate.add(report)
-        return supervisor.signs
+        return supervisor.fingerprints
 
     def _is_suspended(self) -> bool:
-        before, self._suspended = self._suspended, self.gate.busy() if self.gate else ""
-        if self._suspended != before:
-            log.info("%s", f"suspended while {self._suspended}" if self._suspended else "resumed")
-        return bool(self._suspended)
+        """Ask the cluster whether this node is being worked on, and log when that changes."""
+        if not self.gate:
+            return False
+        reason = self.gate.busy()
+        if reason and reason != self._suspended:
+            log.info("suspended while %s", reason)
+        elif self._suspended and not reason:
+            log.info("resumed")
+        self._suspended = reason
+        return bool(reason)
 
-    def _tell(self, report: Report) -> None:
-        self._news.say("cause", report.causes)
-        self._news.say("warn", report.warnings)
+    def _log_changes(self, report: Report) -> None:
+        """Log what is new in this report since the last one."""
+        self._findings_log.log_once("cause", report.causes)
+        self._findings_log.log_once("warn", report.warnings)
         for problem in report.problems:
             if not self._last or problem not in self._last.problems:
                 log.warning("undecided: %s", problem)
         if not self._last or self._last.verdict != report.verdict:
             log.info("verdict: %s", report.verdict)
 
-    def _show(self) -> None:
-        page = prometheus.Page(self._last.node if self._last else self.settings.node_name or "")
+    def _update_metrics(self) -> None:
+        """Give the metrics server a new page: the last run's metrics, the watcher's and the gate's."""
+        node = self.settings.node_name or ""
+        last_run = ""
+        if self._last:
+            node = self._last.node
+            last_run = prometheus.render(self._last)
+        page = prometheus.Page(node)
         page.add_counter("gpuvalidate_watch_runs", "Runs since the watcher started.", self._runs)
         page.add("gpuvalidate_watch_interval_seconds", "The longest pause between runs.", self.interval)
         page.add("gpuvalidate_watch_suspended", "1 during a driver upgrade or a MIG change.", bool(self._suspended))
         failing = bool(self.gate and self.gate.trouble)
         page.add("gpuvalidate_watch_api_failing", "1 while the Node cannot be read or marked.", failing)
-        text = (prometheus.render(self._last) if self._last else "") + page.text()
-        self.server.show(text, next_within=self.interval + self.settings.run_limit + API_SECONDS)
+        record = Record()
+        if self.gate:
+            record = self.gate.record
+        add_gate_metrics(page, record)
+        self.server.show(last_run + page.text(), next_within=self.interval + self.settings.run_limit + API_SECONDS)
+
+
+def _with_kernel(settings: Settings) -> Settings:
+    """Return the settings of a held node's run: the same checks, and the kernel."""
+    if settings.only:
+        settings = replace(settings, only=(*settings.only, KERNEL))
+    if settings.markers:
+        settings = replace(settings, markers=f"({settings.markers}) or (cuda and workload)")
+    if settings.keywords:
+        settings = replace(settings, keywords=f"({settings.keywords}) or {KERNEL}")
+    return settings

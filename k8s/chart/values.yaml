@@ -2,8 +2,12 @@ image:
   # No image is published: build the Dockerfile and push it to your registry.
   repository: gpuvalidate
   tag: ""  # default: the chart's appVersion
+  digest: ""  # sha256:...; it replaces the tag
   pullPolicy: IfNotPresent
   pullSecrets: []  # names
+
+# Labels for every object and pod that the chart makes.
+commonLabels: {}
 
 # The config file of every run on a node. Keys are the names of the flags, as in {expect-gpus: 8, skip: [devchar]}.
 config: {}
@@ -26,23 +30,41 @@ gpuNodeLabels:
   - {key: eks.amazonaws.com/instance-gpu-manufacturer, operator: In, values: [nvidia]}
   - {key: nvidia.com/gpu.product, operator: Exists}
 
-# Validate every GPU node after each install and upgrade of this release, and fail the release if one fails.
+# Validate every GPU node.
 fleet:
   enabled: true
+  # hook:    after each install and upgrade of this release, which fails if a node fails
+  # job:     at the same times, but the release does not wait for it
+  # cronjob: on the schedule
+  mode: hook
+  schedule: "0 3 * * *"
   selector: ""
   nodes: []
+  leaveOut: []  # cordoned, not-ready
   parallel: null
+  maxFailed: null  # stop once this many nodes have failed
+  strict: false  # warnings and outliers fail
   expectDriver: ""  # quoted, as "550.90" is not the number 550.9
   expectNodes: null
   wait: ""
   publish: false  # node condition and event
   taint: false
   maxTainted: ""  # a number or a share of the GPU nodes; default 10%
+  taintOn: []  # codes, validators or patterns, as in [cuda, "health.*"]; default: nearly all
+  taintGrace: ""  # a cause that can heal taints only after this long; default 5m
+  # Where each run writes its JSON, HTML and JUnit reports, as in {persistentVolumeClaim: {claimName: reports}}.
+  reportsVolume: {}
   args: []      # more options for `gpuvalidate cluster`
   nodeArgs: []  # options for the run on each node
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 512Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []  # besides nvidia.com/gpu and our own taints
+  priorityClassName: ""
+  extraVolumes: []
+  extraVolumeMounts: []
 
 # Validate one node after each install and upgrade of this release.
 nodeJob:
@@ -53,6 +75,12 @@ nodeJob:
   # No memory limit: a CUDA context costs host memory for each GPU, and an OOM kill would leave no report.
   resources:
     requests: {cpu: 10m, memory: 64Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []  # empty: every taint. Otherwise these, nvidia.com/gpu and our own
+  priorityClassName: ""
+  extraVolumes: []
+  extraVolumeMounts: []
 
 # Keep validating every GPU node, and serve metrics.
 watch:
@@ -63,10 +91,20 @@ watch:
   publish: false
   taint: false
   maxTainted: ""  # a number or a share of the GPU nodes; default 10%
+  taintOn: []  # codes, validators or patterns, as in [cuda, "health.*"]; default: nearly all
+  taintGrace: ""  # a cause that can heal taints only after this long; default 5m
+  hold: false  # with taint: keep new pods off a node that joins, reboots or is upgraded, until a kernel has passed
+  strict: false  # warnings fail
+  stateDir: /var/lib/gpuvalidate  # on the node, for its history; empty: keep none
   args: []
-  priorityClassName: ""
   resources:
     requests: {cpu: 10m, memory: 128Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []  # empty: every taint. Otherwise these, nvidia.com/gpu and our own
+  priorityClassName: ""
+  extraVolumes: []
+  extraVolumeMounts: []
   # These two need the Prometheus Operator.
   podMonitor:
     enabled: false
@@ -74,6 +112,19 @@ watch:
   prometheusRule:
     enabled: false
     labels: {}
+
+# Remove our taints, label, annotation and condition from the nodes. Broken nodes then take pods again.
+ungate:
+  onUninstall: false
+  selector: ""  # default: every node
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []  # besides nvidia.com/gpu and our own taints
+  priorityClassName: ""
+  extraVolumes: []
+  extraVolumeMounts: []
 
 # A sample application pod behind the init container. The files in k8s/init-container are made from it.
 example:

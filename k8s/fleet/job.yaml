@@ -21,10 +21,10 @@ spec:
       restartPolicy: Never
       serviceAccountName: gpuvalidate-fleet
       enableServiceLinks: false
-      # In a cluster of GPU nodes alone, the run that would lift our taint must still find a node.
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
         - {key: gpuvalidate.io/failed, operator: Exists, effect: NoSchedule}
+        - {key: gpuvalidate.io/pending, operator: Exists, effect: NoSchedule}
       # A driver upgrade drains GPU nodes, so prefer any other.
       affinity:
         nodeAffinity:

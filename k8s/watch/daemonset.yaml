@@ -47,6 +47,8 @@ spec:
           hostPath: {path: /, type: Directory}
         - name: config
           configMap: {name: gpuvalidate-config}
+        - name: state
+          hostPath: {path: "/var/lib/gpuvalidate", type: DirectoryOrCreate}
       containers:
         - name: gpuvalidate
           args:
@@ -54,6 +56,7 @@ spec:
             - --listen=:9405
             - --host-root=/host
             - --config=/etc/gpuvalidate/config.yaml
+            - "--state-dir=/var/lib/gpuvalidate"
           image: "gpuvalidate:0.1.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
@@ -72,6 +75,7 @@ spec:
             # A driver container mounts its root later, and propagation lets us see it.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: config, mountPath: /etc/gpuvalidate, readOnly: true}
+            - {name: state, mountPath: "/var/lib/gpuvalidate"}
           ports:
             - {name: metrics, containerPort: 9405}
           # /healthz tells of the watcher, not of the node: a broken node keeps its pod and its metrics.

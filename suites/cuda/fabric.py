@@ -1,162 +1,149 @@
-"""The NVLink fabric of an HGX or DGX board is up. Until it is, nvidia-smi looks well and cuInit gives 802."""
+"""The GPUs have joined their NVLink fabric. Until they have, nvidia-smi looks well and cuInit gives 802."""
 
-import contextlib
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import pynvml
+import pytest
 
-from gpuvalidate import GPU, SOME_GPU, Caution, Code, Fault, Findings, NotApplicable, Root, Settings, Unreadable, check
-from gpuvalidate.advice.packages import RESTART_DRIVER_POD
+from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, Root, Settings, check
 from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
-from gpuvalidate.node.kernel.pci import NVSWITCH_CLASS, nvidia_pci_devices
 from gpuvalidate.node.probes.cuda import SYSTEM_NOT_READY, Cuda
-from gpuvalidate.node.probes.nvml import VGPU_GUEST, Gpu, Nvml
-from gpuvalidate.node.processes import daemons, processes
-from gpuvalidate.node.programs import banner, which
-from gpuvalidate.node.system import distribution, service_enabled, version_key
+from gpuvalidate.node.probes.nvml import Gpu, Nvml
+from gpuvalidate.node.probes.surroundings import fabric_is_partitioned
 
-NOT_INSTALLED = Code(
-    "cuda.fabric-manager-missing", "The GPUs sit behind NVSwitches, and no fabric manager is installed."
-)
-WRONG_VERSION = Code(
-    "cuda.fabric-manager-version",
-    "The fabric manager starts only under a driver of exactly its own version. While an older one still runs, this is"
-    " a warning about the next start.",
-)
-PREREQUISITE = Code(
-    "cuda.fabric-prerequisite",
-    "On HGX B200 and B300 the fabric manager reaches the switches over InfiniBand, for which it needs the ib_umad"
-    " module and the NVLink subnet manager, nvlsm.",
-)
-STOPPED = Code("cuda.fabric-manager-stopped", "The right fabric manager is installed, but it does not run.")
+from ..health.answers import examined_gpus
+from .fabric_health import has_fabric_fault
+from .fabric_manager import SERVICE, ManagerProblem, managed_board, manager_problem
+
 NOT_READY = Code(
     "cuda.fabric-not-ready",
     "GPUs have not joined the NVLink fabric, and the fabric manager either runs or lives elsewhere: outside this"
     " container, on the hypervisor, or in the rack's switch trays.",
+    action="wait",
 )
-NOT_ENABLED = Code(
-    "cuda.fabric-manager-not-enabled",
-    "The fabric manager runs, but systemd will not start it at boot, so CUDA will fail with 802 after a reboot.",
+NOT_JOINED = ManagerProblem(
+    "The GPUs have not joined the NVLink fabric",
+    evidence=[],
+    fix=f"Give it time with --wait 5m. Then, where the fabric manager runs: journalctl -u {SERVICE}",
+    code=NOT_READY,
+    heals=True,
 )
-
-MANAGER, SERVICE = "nv-fabricmanager", "nvidia-fabricmanager"
-PENDING = {1: "not started", 2: "in progress"}
-COMPLETED, GOOD_STATUS = 3, (0, 3)  # success, not supported
-OVER_INFINIBAND = re.compile(r"\bB[23]00\b")  # but not GB200, whose switches are in other trays
-NVLSM_FOLDERS = "/opt/nvidia/nvlsm/sbin:/usr/sbin:/usr/bin:/usr/local/bin"
-INSTALL = {
-    "ubuntu": "apt-get install 'nvidia-fabricmanager{suffix}={version}-*'",
-    "debian": "apt-get install 'nvidia-fabricmanager{suffix}={version}-*'",
-    "rhel": "yum install {rpm}-{version}",
-    "suse": "zypper install {rpm}-{version}",
+PENDING = {
+    pynvml.NVML_GPU_FABRIC_STATE_NOT_STARTED: "not started",
+    pynvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS: "in progress",
 }
-UNSUFFIXED_SINCE = 580  # the packages' names changed with this branch
+STATUS_JUDGED_ELSEWHERE = (None, pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_SUPPORTED)  # by cuda.fabric-health
+GPUS_SHOWN = 2
 
 
-class Reason(NamedTuple):
-    summary: str
-    evidence: list[str]
-    fix: str
-    code: Code
-    heals: bool = False
+class FabricState:
+    """What NVML and CUDA show of the fabric."""
+
+    def __init__(self, node: Root, settings: Settings, nvml: Nvml, cuda: Cuda | None) -> None:
+        self.members = [gpu for gpu in nvml.working if gpu.fabric_state]
+        self.cuda_started = bool(cuda and not cuda.failure)
+        self.refusal = _refusal(node, nvml, cuda)
+        self.outside = [gpu for gpu in self.members if gpu.is_among(settings.gpus) and self._is_outside(gpu)]
+        if self.symptoms and settings.scope == "node" and fabric_is_partitioned(node):
+            self._excuse_waiting()
+
+    def _excuse_waiting(self) -> None:
+        """Drop the symptoms of GPUs that only wait.
+
+        In a partitioned fabric, a GPU waits by design until its partition is activated.
+        """
+        self.refusal = None
+        self.outside = [gpu for gpu in self.outside if gpu.fabric_state not in PENDING]
+
+    def _is_outside(self, gpu: Gpu) -> bool:
+        """Whether this GPU should have joined the fabric, and has not."""
+        if gpu.fabric_state not in PENDING:
+            return gpu.fabric_status not in STATUS_JUDGED_ELSEWHERE
+        if gpu.virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU:
+            return False
+        # CUDA started after NVML looked, and it does not start before the GPUs have joined.
+        return not (self.cuda_started and gpu.fabric_state == pynvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS)
+
+    @property
+    def symptoms(self) -> list[str]:
+        """The evidence that GPUs are outside the fabric. Empty if none is."""
+        lines = [f"{gpu.label}: fabric {_state_in_words(gpu)}" for gpu in self.outside[:GPUS_SHOWN]]
+        if len(self.outside) > GPUS_SHOWN:
+            lines.append(f"and {len(self.outside) - GPUS_SHOWN} more GPUs")
+        if self.refusal:
+            lines.insert(0, self.refusal)
+        return lines
+
+    @property
+    def may_be_starting(self) -> bool:
+        """Whether the GPUs may only be joining just now.
+
+        Without persistence mode, our own look starts the GPUs, and they then register with the fabric again.
+        """
+        in_progress = pynvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS
+        return not self.refusal and all(
+            gpu.fabric_state == in_progress and gpu.persistence is False for gpu in self.outside
+        )
+
+    def is_down(self, on_board: bool) -> bool:
+        """Whether work fails now. Otherwise a problem only matters when the fabric manager next starts."""
+        if self.refusal:
+            return True
+        if self.outside and (on_board or not self.cuda_started):
+            return True
+        return not self.cuda_started and all(gpu.fabric_state in PENDING for gpu in self.members)
 
 
 @check(breaks=GPU)
 def fabric(
-    node: Root, settings: Settings, module: LoadedModule | None, driver: Driver, nvml: Nvml, cuda_if_any: Cuda | None
+    request: pytest.FixtureRequest,
+    node: Root,
+    settings: Settings,
+    probed_driver: Driver | None,
+    nvml: Nvml,
+    cuda_if_any: Cuda | None,
 ) -> Findings:
     """GPUs behind NVSwitches have joined the fabric, under a fabric manager of the driver's version."""
-    failure = cuda_if_any.failure if cuda_if_any else None
-    refused = [str(failure)] if failure and failure.code == SYSTEM_NOT_READY else []
-    waiting = [f"{gpu.label}: fabric {state}" for gpu in nvml.working if (state := _bad_state(gpu))]
-    board = _board(node, nvml) if module and settings.scope == "node" else None
-    if not (refused or waiting or board):
-        raise NotApplicable("no NVSwitch fabric to manage here")
-
-    reason = next(_reasons(node, driver, module.version, nvml), None) if module and board else None
-    symptoms = [*refused, *waiting[:2], *([f"and {len(waiting) - 2} more GPUs"] if waiting[2:] else [])]
-    if not reason and symptoms:
-        fix = f"Give it time with --wait 5m. Then, where the fabric manager runs: journalctl -u {SERVICE}"
-        reason = Reason("The GPUs have not joined the NVLink fabric", [], fix, NOT_READY, heals=True)
-    if reason:
-        started = bool(cuda_if_any and not failure)
-        joined = started or any(gpu.fabric_state == COMPLETED for gpu in nvml.working)
-        down = refused or (waiting and (board or not started)) or not joined
-        evidence = [*reason.evidence, *symptoms, *([board] if board else [])]
-        kind = Fault if down else Caution
-        yield kind(reason.summary, evidence, reason.fix, reason.code, SOME_GPU, heals=reason.heals)
+    board = problem = None
+    if probed_driver and settings.scope == "node" and (module := request.getfixturevalue("module")):
+        board = managed_board(node, nvml)
+        if board:
+            problem = manager_problem(node, probed_driver, module.version, nvml)
+    state = FabricState(node, settings, nvml, cuda_if_any)
+    if problem:
+        yield _finding(problem, state, board)
+    elif state.symptoms:
+        yield _finding(NOT_JOINED, state, board)
+    if board:
+        yield Examined()
+    if state.members or not board:
+        yield from examined_gpus(nvml, _may_have_a_fabric(nvml, settings), "NVLink fabric state", "fabric_state")
 
 
-@check(scope="node", required=False)
-def fabric_after_reboot(node: Root) -> Findings:
-    """A fabric manager that runs as a service also starts at boot."""
-    if (enabled := service_enabled(node, SERVICE)) is None or not (running := daemons(node, MANAGER)):
-        raise NotApplicable("no fabric manager runs as a service")
-    if not enabled:
-        evidence = [f"process {running[0].pid} runs now, but no target in /etc/systemd/system wants {SERVICE}.service"]
-        summary = "After a reboot the fabric manager will not start: its service is not enabled"
-        yield Caution(summary, evidence, f"systemctl enable {SERVICE} (no drain)", NOT_ENABLED)
+def _may_have_a_fabric(nvml: Nvml, settings: Settings) -> list[Gpu]:
+    """Return the selected GPUs, without those that say that they support no fabric."""
+    none = pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED
+    return [gpu for gpu in nvml.working if gpu.fabric_state != none and gpu.is_among(settings.gpus)]
 
 
-def _bad_state(gpu: Gpu) -> str | None:
-    if gpu.fabric_state == COMPLETED and gpu.fabric_status not in GOOD_STATUS:
-        return f"registration failed with status {gpu.fabric_status}"
-    return PENDING.get(gpu.fabric_state or 0)
+def _finding(problem: ManagerProblem, state: FabricState, board: str | None) -> Fault:
+    """Return the problem as a fault if work fails now, and otherwise as a warning."""
+    evidence = [*problem.evidence, *state.symptoms]
+    if board:
+        evidence.append(board)
+    kind: type[Fault] = Caution
+    if state.is_down(on_board=bool(board)) and not (problem is NOT_JOINED and state.may_be_starting):
+        kind = Fault
+    heals = problem.heals and kind is Fault  # a warning may return at every look, and would use up --wait
+    return kind(problem.summary, evidence=evidence, fix=problem.fix, code=problem.code, subject=SOME_GPU, heals=heals)
 
 
-def _board(node: Root, nvml: Nvml) -> str | None:
-    """Why this node must run a fabric manager itself, if it must."""
-    switches = [
-        each for each in nvidia_pci_devices(node) if each.pci_class == NVSWITCH_CLASS and not each.passed_through
-    ]
-    if switches:
-        return f"{len(switches)} NVSwitches on the PCI bus"
-    # A virtual machine with part of the board leaves the fabric to its hypervisor.
-    whole = [gpu for gpu in nvml.working if OVER_INFINIBAND.search(gpu.name or "") and gpu.virtualization != VGPU_GUEST]
-    return f"{len(whole)} x {whole[0].name}, an HGX board" if len(whole) >= 8 else None
+def _refusal(node: Root, nvml: Nvml, cuda: Cuda | None) -> str | None:
+    """CUDA's error 802, unless another check explains it."""
+    if not (cuda and cuda.failure and cuda.failure.code == SYSTEM_NOT_READY):
+        return None
+    if nvml.confidential_ready is False or has_fabric_fault(node, nvml):
+        return None
+    return str(cuda.failure)
 
 
-def _reasons(node: Root, driver: Driver, loaded: str, nvml: Nvml) -> Iterator[Reason]:
-    """The most basic first."""
-    running = processes(node, MANAGER)
-    root, program = driver.root, which(driver.root, MANAGER, ":".join(driver.program_folders))
-    if not program and (program := which(node, MANAGER)):
-        root = node
-    if not program and not running:
-        evidence = [f"no {MANAGER} in {driver.root.show('/usr/bin')}, and no such process"]
-        yield Reason("The fabric manager is not installed", evidence, _install(root, loaded), NOT_INSTALLED)
-    # One that runs has passed its own version check, and will next start under the driver on disk.
-    wanted = (driver.version or loaded) if running else loaded
-    if program and (version := _version(root, program)) and version_key(version) != version_key(wanted):
-        summary = f"Fabric manager {version} does not start under driver {wanted}"
-        yield Reason(summary, [f"{root.show(program)} --version: {version}"], _install(root, wanted), WRONG_VERSION)
-    if program and any(OVER_INFINIBAND.search(gpu.name or "") for gpu in nvml.working):
-        if "ib_umad" not in module_states(node):
-            fix = f"modprobe ib_umad && echo ib_umad > /etc/modules-load.d/ib_umad.conf && systemctl restart {SERVICE}"
-            summary = "The fabric manager needs the ib_umad module, which is not loaded"
-            yield Reason(summary, ["/proc/modules: no ib_umad"], fix, PREREQUISITE, heals=True)
-        if not which(root, "nvlsm", NVLSM_FOLDERS) and not processes(node, "nvlsm"):
-            fix = f"Install the nvlsm package from NVIDIA's repository, then: systemctl restart {SERVICE}"
-            evidence = [f"no {root.show('/opt/nvidia/nvlsm/sbin/nvlsm')}, and no such process"]
-            yield Reason("The fabric manager needs nvlsm, which is not installed", evidence, fix, PREREQUISITE)
-    if program and not running:
-        fix = RESTART_DRIVER_POD if root.name else f"systemctl enable --now {SERVICE}; journalctl -u {SERVICE} says why"
-        evidence = [f"{root.show(program)} is installed, but no such process runs"]
-        yield Reason("The fabric manager is not running", evidence, fix, STOPPED, heals=True)
-
-
-def _version(root: Root, program: str) -> str | None:
-    with contextlib.suppress(Unreadable):  # it only sharpens the finding
-        if found := re.search(r"\d{3,4}\.\d+(\.\d+)?", banner(root, program)):
-            return found[0]
-    return None
-
-
-def _install(root: Root, version: str) -> str:
-    if root.name:
-        return f"Use a driver image that holds fabric manager {version}. {RESTART_DRIVER_POD}"
-    branch = version_key(version)[0]
-    suffix, rpm = ("", SERVICE) if branch >= UNSUFFIXED_SINCE else (f"-{branch}", "nvidia-fabric-manager")
-    command = INSTALL.get(distribution(root).family, "Install fabric manager {version}")
-    return f"{command.format(suffix=suffix, rpm=rpm, version=version)}, then: systemctl enable --now {SERVICE}"
+def _state_in_words(gpu: Gpu) -> str:
+    return PENDING.get(gpu.fabric_state) or f"registration failed with status {gpu.fabric_status}"

@@ -1,46 +1,73 @@
 """CUDA starts and sees the GPUs."""
 
-from gpuvalidate import DEVICES, GPU, MODULE, Code, Fault, Findings, Note, Root, Settings, check
+from gpuvalidate import DEVICES, GPU, MODULE, Code, Examined, Fault, Findings, Note, Root, Settings, check
 from gpuvalidate.advice.return_codes import SEE_THE_LOG
-from gpuvalidate.node.probes.cuda import Cuda
+from gpuvalidate.node.probes.cuda import Cuda, CudaDevice
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.system import variable
 
-UNSEEN = Code("cuda.gpu-unseen", "CUDA starts, but leaves out a GPU that NVML lists.")
+UNSEEN = Code("cuda.gpu-unseen", "CUDA starts, but leaves out a GPU that NVML lists.", action="reboot")
 OWNED = ("unloadable", "hang", "crash", "init-failed", "devices-hidden", "no-mig-instance", "uvm-not-loaded")
 
 
 @check(needs=MODULE | DEVICES | GPU, breaks=GPU, owns=[f"cuda.{name}" for name in OWNED])
 def init(node: Root, settings: Settings, cuda: Cuda, nvml_if_any: Nvml | None) -> Findings:
     """cuInit succeeds, and CUDA lists the GPUs that NVML does. This takes no context."""
+    yield Examined()
     if cuda.version:
         version = "{}.{}".format(*cuda.version)
         yield Note(f"CUDA {version}", {"cuda": version})
-    gpus = [gpu for gpu in nvml_if_any.working if gpu.is_among(settings.gpus)] if nvml_if_any else []
-    narrowed = settings.scope == "container" and variable(node, "CUDA_VISIBLE_DEVICES") is not None
-    # Beside a MIG instance, CUDA shows nothing else.
-    if narrowed or any(gpu.mig for gpu in gpus):
+    some_are_hidden = settings.scope == "container" and variable(node, "CUDA_VISIBLE_DEVICES") is not None
+    if nvml_if_any and not some_are_hidden:
+        yield from _compare_with_nvml(settings, cuda, nvml_if_any)
+
+
+def _compare_with_nvml(settings: Settings, cuda: Cuda, nvml: Nvml) -> Findings:
+    """Yield a fault for each GPU that NVML lists and CUDA does not."""
+    gpus = [gpu for gpu in nvml.working if gpu.is_among(settings.gpus)]
+    if any(gpu.mig for gpu in gpus):  # beside a MIG instance, CUDA shows nothing else
         return
     for gpu in gpus:
+        yield Examined(gpu.subject)
         if gpu.uuid and not cuda.lists(gpu.uuid):
-            evidence = [f"cuDeviceGetCount: {len(cuda.devices)}", f"NVML lists {len(gpus)}"]
-            yield Fault(f"CUDA does not list {gpu.label}", evidence, SEE_THE_LOG, UNSEEN, gpu.subject)
+            yield Fault(
+                f"CUDA does not list {gpu.label}",
+                evidence=[f"cuDeviceGetCount: {len(cuda.devices)}", f"NVML lists {len(gpus)}"],
+                fix=SEE_THE_LOG,
+                code=UNSEEN,
+                subject=gpu.subject,
+            )
 
 
 @check(required=False)
 def features(cuda: Cuda, nvml_if_any: Nvml | None) -> Findings:
     """Reports which GPUs support MIG and setting the time slice. Any GPU can be shared by time-slicing."""
-    undivided = {gpu.name for gpu in nvml_if_any.working if gpu.mig is None} if nvml_if_any else None
-    models = {
-        device.name: {
-            "compute_capability": "{}.{}".format(*device.capability),
-            "mig": undivided is not None and device.name not in undivided,
-            "time_slicing": True,
-            "set_time_slice": device.preemption,
-        }
-        for device in cuda.devices
-    }
+    models = {device.name: _features_of(device, nvml_if_any) for device in cuda.devices}
+    yield Examined()
     yield Note(inventory={"gpu_features": models})
     for name, has in models.items():
-        time_slice = f"time-slicing ({'adjustable' if has['set_time_slice'] else 'fixed slice'})"
-        yield Note(f"{f'{name}: ' if len(models) > 1 else ''}{'MIG capable' if has['mig'] else 'no MIG'}, {time_slice}")
+        text = _in_words(has)
+        if len(models) > 1:
+            text = f"{name}: {text}"
+        yield Note(text)
+
+
+def _features_of(device: CudaDevice, nvml: Nvml | None) -> dict[str, object]:
+    """Return a model's entry in the inventory: its compute capability, and how it can be shared."""
+    can_divide = nvml is not None and not any(gpu.name == device.name and gpu.mig is None for gpu in nvml.working)
+    return {
+        "compute_capability": "{}.{}".format(*device.capability),
+        "mig": can_divide,
+        "time_slicing": True,
+        "set_time_slice": device.preemption,
+    }
+
+
+def _in_words(has: dict[str, object]) -> str:
+    """Return those features as words such as `MIG capable, time-slicing (adjustable)`."""
+    mig, time_slice = "no MIG", "fixed slice"
+    if has["mig"]:
+        mig = "MIG capable"
+    if has["set_time_slice"]:
+        time_slice = "adjustable"
+    return f"{mig}, time-slicing ({time_slice})"

@@ -1,25 +1,51 @@
 """The driver and the GPUs can run the CUDA version that workloads need."""
 
-from gpuvalidate import LIBRARIES, Caution, Code, Fault, Findings, NotApplicable, Root, Settings, Unreadable, check
+import pytest
+
+from gpuvalidate import (
+    LIBRARIES,
+    Caution,
+    Code,
+    Examined,
+    Fault,
+    Findings,
+    Gpu,
+    NotApplicable,
+    Root,
+    Settings,
+    Unreadable,
+    check,
+)
 from gpuvalidate.node.containers import other_containers
 from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.kernel.generations import generation_of, generation_with
+from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.kernel.generations import Generation, generation_of, generation_with
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.libraries import CUDA
 from gpuvalidate.node.probes.cuda import Cuda
-from gpuvalidate.node.probes.nvml import Nvml
+from gpuvalidate.node.probes.nvml import Nvml, survey_from_file
 from gpuvalidate.node.system import version_key
 
-TOO_OLD = Code("cuda.driver-too-old", "The driver predates the major CUDA version that --cuda-version asks for.")
+TOO_OLD = Code(
+    "cuda.driver-too-old",
+    "The driver predates the major CUDA version that --cuda-version asks for.",
+    action="reconfigure",
+)
 MINOR = Code(
     "cuda.minor-version-compatibility",
     "The driver has the major CUDA version that --cuda-version asks for, but an older minor one. Programs run, unless"
     " they need newer PTX or newer driver features.",
+    action="reconfigure",
 )
-GPU_DROPPED = Code("cuda.gpu-too-old", "The CUDA version that --cuda-version asks for no longer supports this GPU.")
+GPU_DROPPED = Code(
+    "cuda.gpu-too-old",
+    "The CUDA version that --cuda-version asks for no longer supports this GPU.",
+    action="reconfigure",
+)
 GPU_NEWER = Code(
     "cuda.gpu-too-new",
     "The CUDA version that --cuda-version asks for predates this GPU. Only programs that carry PTX can run.",
+    action="reconfigure",
 )
 
 # The driver branch that came with each CUDA release.
@@ -32,62 +58,132 @@ BRANCHES = {
     (13, 0): 580, (13, 1): 590, (13, 2): 595,
 }  # fmt: skip
 MINOR_COMPATIBLE_SINCE = 11
+Release = tuple[int, int]
 
 
 def _dotted(release: tuple[int, ...]) -> str:
+    """Return `12.4` for (12, 4)."""
     return ".".join(map(str, release))
 
 
-def _release_of(driver_version: str | None) -> tuple[int, int] | None:
-    """None for a branch that the table does not reach."""
+def _release_of(driver_version: str | None) -> Release | None:
+    """The CUDA release that came with this driver. None for a branch that the table does not reach."""
     branch = version_key(driver_version or "0")[0]
     releases = [release for release, since in BRANCHES.items() if since <= branch <= max(BRANCHES.values())]
     return max(releases, default=None)
 
 
-@check(needs=LIBRARIES)
+@check(needs=LIBRARIES, expectations=["cuda-version"])
 def version(
+    request: pytest.FixtureRequest,
     node: Root,
     settings: Settings,
-    gpus: list[PciDevice],
-    driver: Driver,
     nvml_if_any: Nvml | None,
     cuda_if_any: Cuda | None,
 ) -> Findings:
     """The driver and each GPU's generation support --cuda-version."""
     if not settings.cuda_version:
         raise NotApplicable("no --cuda-version")
-    major, minor, *_ = (*version_key(settings.cuda_version), 0)
-    wanted, asked = (major, minor), f"CUDA {major}.{minor}"
+    numbers = (*version_key(settings.cuda_version), 0)
+    wanted = (numbers[0], numbers[1])
 
-    seen = [gpu for gpu in nvml_if_any.working if gpu.is_among(settings.gpus)] if nvml_if_any else []
-    models = {gpu.name or gpu.label: generation_with(gpu.capability) for gpu in seen if gpu.capability}
-    if not models and settings.scope == "node":
-        models = {f"PCI device 10de:{gpu.device_id:04x}": generation_of(gpu.device_id) for gpu in gpus}
+    printed = survey_from_file(node)
+    models = _models(settings, recorded_or([], request.getfixturevalue, "gpus"), nvml_if_any)
     for model, generation in models.items():
-        if generation and generation.last_cuda and major > generation.last_cuda:
-            evidence = [f"{model} is a {generation.name} GPU, supported up to CUDA {generation.last_cuda}.x"]
-            fix = f"Use a CUDA {generation.last_cuda} build of the workload on this node"
-            yield Fault(f"{asked} does not support the {model}", evidence, fix, GPU_DROPPED)
+        if generation.last_cuda and wanted[0] > generation.last_cuda:
+            yield _gpu_dropped(wanted, model, generation)
             return  # no driver would help
-        if generation and wanted < generation.first_cuda:
-            first = _dotted(generation.first_cuda)
-            evidence = [f"{model} is a {generation.name} GPU, supported from CUDA {first}"]
-            fix = f"Use a build of the workload for CUDA {first} or later"
-            yield Caution(f"{asked} has no native code for the {model}", evidence, fix, GPU_NEWER)
+        if wanted < generation.first_cuda:
+            yield _gpu_newer(wanted, model, generation)
 
-    told = (cuda_if_any and cuda_if_any.version) or (nvml_if_any and nvml_if_any.cuda_version)
-    if not (has := told or _release_of(driver.version)):
+    if printed and printed.cuda_version:
+        driver_version, supported = printed.driver_version, printed.cuda_version
+    else:
+        driver: Driver = request.getfixturevalue("driver")
+        driver_version = driver.version
+        supported = _supported_release(node, settings, driver, nvml_if_any, cuda_if_any)
+    yield Examined()
+    if wanted > supported:
+        yield _driver_older(wanted, supported, driver_version, models)
+    if printed and not models:
+        raise NotRecorded("the file does not hold the GPUs' generation")
+
+
+def _models(settings: Settings, gpus: list[PciDevice], nvml: Nvml | None) -> dict[str, Generation]:
+    """The generation of each model whose generation is known: from NVML, or else from the PCI bus."""
+    models = {}
+    if nvml:
+        models = _models_in_nvml([gpu for gpu in nvml.working if gpu.is_among(settings.gpus)])
+    if not models and settings.scope == "node":
+        models = {f"PCI device 10de:{device.device_id:04x}": generation_of(device.device_id) for device in gpus}
+    return {model: generation for model, generation in models.items() if generation}
+
+
+def _models_in_nvml(gpus: list[Gpu]) -> dict[str, Generation | None]:
+    """Return each model's generation, by its compute capability or else its PCI id. None for an unknown one."""
+    models = {}
+    for gpu in gpus:
+        model = gpu.name or gpu.label
+        if gpu.capability:
+            models[model] = generation_with(gpu.capability)
+        elif gpu.device_id:
+            models[model] = generation_of(gpu.device_id)
+    return models
+
+
+def _supported_release(node: Root, settings: Settings, driver: Driver, nvml: Nvml | None, cuda: Cuda | None) -> Release:
+    """The newest CUDA release that the driver supports."""
+    own = (cuda and cuda.version) or (nvml and nvml.cuda_version) or _release_of(driver.version)
+    if not own:
         raise Unreadable(f"cannot tell which CUDA version driver {driver.version or ''} supports")
     # A container may bring a forward-compatible libcuda of its own.
-    theirs = [_release_of(container.version_of(CUDA)) or has for container in other_containers(node, settings)]
-    if wanted <= (has := max(has, min(theirs, default=has))):
-        return
-    evidence = [f"driver {driver.version or 'here'} supports CUDA {_dotted(has)}"]
-    branch = next((since for release, since in BRANCHES.items() if release >= wanted), None)
-    newer = f"branch {branch} or later" if branch else f"a branch that supports {asked}"
-    fix = f"Drain the node and upgrade its driver to {newer}, or use a CUDA {_dotted(has)} build of the workload"
-    if major == has[0] >= MINOR_COMPATIBLE_SINCE:
-        yield Caution(f"{asked} runs here only by minor-version compatibility", evidence, fix, MINOR)
+    theirs = [_release_of(container.version_of(CUDA)) or own for container in other_containers(node, settings)]
+    return max(own, min(theirs, default=own))
+
+
+def _gpu_dropped(wanted: Release, model: str, generation: Generation) -> Fault:
+    """Return the fault of a GPU that is too old for the wanted CUDA release."""
+    return Fault(
+        f"CUDA {_dotted(wanted)} does not support the {model}",
+        evidence=[f"{model} is a {generation.name} GPU, supported up to CUDA {generation.last_cuda}.x"],
+        fix=f"Use a CUDA {generation.last_cuda} build of the workload on this node",
+        code=GPU_DROPPED,
+    )
+
+
+def _gpu_newer(wanted: Release, model: str, generation: Generation) -> Caution:
+    """Return the warning for a GPU that is newer than the wanted CUDA release."""
+    first = _dotted(generation.first_cuda)
+    return Caution(
+        f"CUDA {_dotted(wanted)} has no native code for the {model}",
+        evidence=[f"{model} is a {generation.name} GPU, supported from CUDA {first}"],
+        fix=f"Use a build of the workload for CUDA {first} or later",
+        code=GPU_NEWER,
+    )
+
+
+def _driver_older(
+    wanted: Release, supported: Release, driver_version: str | None, models: dict[str, Generation]
+) -> Fault:
+    """Return the finding for a driver that is older than the wanted release. Within one major version it warns."""
+    asked = f"CUDA {_dotted(wanted)}"
+    evidence = [f"driver {driver_version or 'here'} supports CUDA {_dotted(supported)}"]
+    first_with_it = next((branch for release, branch in BRANCHES.items() if release >= wanted), None)
+    last_for_the_gpus = min((each.last_branch for each in models.values() if each.last_branch), default=None)
+    needed = f"a branch that supports {asked}"
+    if first_with_it:
+        needed = f"branch {first_with_it} or later"
+
+    rebuild = f"a CUDA {_dotted(supported)} build of the workload"
+    if not last_for_the_gpus:
+        fix = f"Drain the node and upgrade its driver to {needed}, or use {rebuild}"
+    elif first_with_it and first_with_it <= last_for_the_gpus:
+        fix = (
+            f"Drain the node and upgrade its driver to branch {last_for_the_gpus}, the last for its GPUs,"
+            f" or use {rebuild}"
+        )
     else:
-        yield Fault(f"The driver is too old for {asked}, which needs {newer}", evidence, fix, TOO_OLD)
+        fix = f"Use {rebuild}. Do not upgrade the driver: branch {last_for_the_gpus} is the last for this node's GPUs"
+    if wanted[0] == supported[0] >= MINOR_COMPATIBLE_SINCE:
+        return Caution(f"{asked} runs here only by minor-version compatibility", evidence=evidence, fix=fix, code=MINOR)
+    return Fault(f"The driver is too old for {asked}, which needs {needed}", evidence=evidence, fix=fix, code=TOO_OLD)

@@ -1,52 +1,94 @@
 """A driver container has loaded the driver and said so."""
 
-from gpuvalidate import DEVICES, GPU, LIBRARIES, MODULE, Code, Fault, Findings, NotApplicable, Root, Settings, check
-from gpuvalidate.node.driver import DRIVER_CONTAINER, Driver
+from gpuvalidate import (
+    MODULE,
+    Code,
+    Examined,
+    Fault,
+    Findings,
+    NotApplicable,
+    Root,
+    Settings,
+    check,
+)
+from gpuvalidate.advice.module_reload import who_holds
+from gpuvalidate.advice.return_codes import EVERYTHING
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.kernel.holders import ANY_DEVICE
 from gpuvalidate.node.kernel.loaded import VERSION_FILE, loaded_module
 from gpuvalidate.node.kernel.module_files import installed_kernels, module_path
+from gpuvalidate.node.operator_paths import DRIVER_CONTAINER, DRIVER_CONTAINER_READY, VALIDATIONS
+from gpuvalidate.node.operator_traces import expects_driver_container
 from gpuvalidate.node.system import kernel_release
-
-from .module_fixes import DRIVER_POD
 
 NOT_READY = Code(
     "driver.container-not-ready",
     "The driver comes from a driver container, which has not finished starting. It builds and loads the modules at"
     " each boot, which takes some minutes; after that, its log says what stopped it.",
+    action="wait",
 )
-VALIDATIONS = "/run/nvidia/validations"
-READY = f"{VALIDATIONS}/.driver-ctr-ready"
-# Only the last outlasts a reboot.
-OPERATOR_TRACES = (DRIVER_CONTAINER, VALIDATIONS, "/usr/local/nvidia/toolkit")
+WAIT_FOR_IT = (
+    "Give it time with --wait 15m. If it stays so, read the log of this node's pod:"
+    " kubectl get pods -A -l app.kubernetes.io/component=nvidia-driver -o wide"
+)
+NO_READY_FILE = f"{DRIVER_CONTAINER_READY} is missing"
 
 
 def driver_container(node: Root, settings: Settings, driver: Driver | None) -> str | None:
-    """The root of the container that holds the driver, or is expected to."""
+    """Return the root of the container that holds the driver, or is expected to."""
     if driver:
-        return driver.root.name if driver.root.name and driver.loader.system else None
-    if settings.driver_root not in (None, DRIVER_CONTAINER) or not any(map(node.stat, OPERATOR_TRACES)):
+        if driver.root.is_nested and driver.loader.system:
+            return driver.root.name
         return None
-    on_host = any(module_path(node, release) for release in {kernel_release(node), *installed_kernels(node)})
-    return None if on_host else DRIVER_CONTAINER
+    if settings.driver_root not in (None, DRIVER_CONTAINER) or not expects_driver_container(node):
+        return None
+    if any(module_path(node, release) for release in {kernel_release(node), *installed_kernels(node)}):
+        return None  # the host has the module, so its libraries are what is missing
+    return DRIVER_CONTAINER
 
 
 @check(scope="node", required=False)
 def container_ready(node: Root, settings: Settings, installed_driver: Driver | None) -> Findings:
     """The driver container, where there is one, has mounted its root, loaded the module and become ready."""
-    if not (root := driver_container(node, settings, installed_driver)):
+    root = driver_container(node, settings, installed_driver)
+    if not root:
         raise NotApplicable("the driver does not come from a container")
-    loaded = loaded_module(node)
-    evidence = [] if installed_driver else [f"{root} {'holds no driver' if node.names(root) else 'is empty'}"]
-    evidence += [] if loaded else [f"{VERSION_FILE} is missing: the nvidia module is not loaded"]
-    stopped = bool(evidence)
-    # A container that the operator does not manage writes no marker, and its validator passes without one.
-    unmarked = not node.stat(READY) and (stopped or (node.stat(VALIDATIONS) and not node.names(VALIDATIONS, "*-ready")))
-    if stopped or unmarked:
+    yield Examined()
+    if not installed_driver or not loaded_module(node):
+        yield _not_started(node, root, installed_driver)
+    elif _validator_waits(node):
         yield Fault(
-            f"The driver container at {root} is not ready" + ("" if loaded else ", so no nvidia module is loaded"),
-            [*evidence, *([f"{READY} is missing"] if unmarked else [])],
-            f"Give it time with --wait 15m. If it stays so, find this node's pod with {DRIVER_POD}, and read its log",
-            NOT_READY,
-            needs=MODULE if stopped else MODULE | LIBRARIES | DEVICES | GPU,
-            breaks=MODULE | LIBRARIES | DEVICES | GPU if stopped else None,
+            f"The driver container at {root} is not ready",
+            evidence=[NO_READY_FILE],
+            fix=WAIT_FOR_IT,
+            code=NOT_READY,
+            needs=EVERYTHING,
             heals=True,
         )
+
+
+def _validator_waits(node: Root) -> bool:
+    """Tell whether the operator's validator waits for the ready file. Only a container that it manages writes one."""
+    if node.stat(DRIVER_CONTAINER_READY):
+        return False
+    return bool(node.stat(VALIDATIONS)) and not node.names(VALIDATIONS, "*-ready")
+
+
+def _not_started(node: Root, root: str, driver: Driver | None) -> Fault:
+    """Return the fault of a driver container that has not yet mounted its root or loaded the module."""
+    summary = f"The driver container at {root} is not ready"
+    fix = WAIT_FOR_IT
+    evidence = []
+    if not driver and node.names(root):
+        evidence.append(f"{root} holds no driver")
+    elif not driver:
+        evidence.append(f"{root} is empty")
+    if not loaded_module(node):
+        summary += ", so no nvidia module is loaded"
+        evidence.append(f"{VERSION_FILE} is missing: the nvidia module is not loaded")
+    elif holders := who_holds(node, ANY_DEVICE):
+        evidence.append(f"the previous module is still loaded, and held by {holders}")
+        fix = f"The container cannot replace the module until you stop {holders}. {WAIT_FOR_IT}"
+    if not node.stat(DRIVER_CONTAINER_READY):
+        evidence.append(NO_READY_FILE)
+    return Fault(summary, evidence=evidence, fix=fix, code=NOT_READY, needs=MODULE, breaks=EVERYTHING, heals=True)

@@ -1,155 +1,235 @@
 """The loader finds the driver's libraries, and no impostor before them."""
 
 import posixpath
-import shlex
 
-from gpuvalidate import MODULE, RUNTIME, Caution, Code, Fault, Findings, Root, check
-from gpuvalidate.node.containers import View
-from gpuvalidate.node.driver import Driver
+from gpuvalidate import MODULE, RUNTIME, Caution, Code, Fault, Findings, Note, Root, check
+from gpuvalidate.advice.packages import reinstall_driver
+from gpuvalidate.node.containers import DriverView
+from gpuvalidate.node.driver import Driver, Layout
+from gpuvalidate.node.engines.discovery import find_engines
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
-from gpuvalidate.node.libraries import COMPUTE
-from gpuvalidate.node.linking.ldcache import cache_damage, cached_library
-from gpuvalidate.node.linking.loader import Found
+from gpuvalidate.node.libraries import COMPUTE, Libraries
+from gpuvalidate.node.linking.glibc import Interpreter
+from gpuvalidate.node.linking.ldcache import cache_damage, cached_library, files_naming_folder
+from gpuvalidate.node.operator_paths import TOOLKIT_HOMES
 from gpuvalidate.node.system import version_key
 
-from .diagnosis import Case, State, cases
+from .diagnosis import AffectedLibraries, LibraryState, examined_roots, libraries_in_state
+from .library_fixes import by_hand, ldconfig, put_on_the_path, take_off_the_path
 
 LINK_LOST = Code(
     "driver.soname-link-missing",
     "A library's versioned file is there, but not the link by which programs ask for it, such as libcuda.so.1."
     " Mounts carry only the file; ldconfig makes the link.",
+    action="reconfigure",
 )
 OFF_PATH = Code(
     "driver.libraries-off-path",
-    "The libraries lie in a folder that this root's loader does not search, such as /usr/lib64 in a Debian image.",
+    "The libraries lie in a directory that this root's loader does not search, such as /usr/lib64 in a Debian image.",
+    action="reconfigure",
 )
 STALE_CACHE = Code(
     "driver.stale-ld-cache",
     "ld.so.cache does not list the driver's libraries. The container toolkit's hook finds them through the cache alone,"
-    " and so does the loader outside its default folders. It only warns where neither is the case.",
+    " and so does the loader outside its default directories. It only warns where neither is the case.",
+    action="reconfigure",
 )
 STUB = Code(
     "driver.stub-wins",
     "The loader finds the CUDA toolkit's link-time stub before the driver's library. CUDA then fails with error 34.",
+    action="reconfigure",
 )
 COMPAT = Code(
     "driver.compat-wins",
     "The loader finds a cuda-compat library that cannot work here: one older than the module (CUDA error 803), or a"
     " newer one on a GeForce card (804).",
+    action="reconfigure",
 )
 SHADOWED = Code(
     "driver.library-shadowed",
-    "A library of another driver version, in a folder that is searched earlier, hides the right one.",
+    "A library of another driver version, in a directory that is searched earlier, hides the right one.",
+    action="reconfigure",
 )
 
-LEGACY_HOOKS = ("/usr/bin/nvidia-container-cli", "/usr/local/nvidia/toolkit/nvidia-container-cli")
 NO_FORWARD_COMPATIBILITY = ("GeForce", "TITAN")
 
 
-def ldconfig(view: View) -> str:
-    return f"ldconfig -r {shlex.quote(view.root.name)}" if view.root.name else "ldconfig"
-
-
 @check()
-def soname_links(views: list[View]) -> Findings:
+def soname_links(views: list[DriverView]) -> Findings:
     """Each library is linked by its SONAME."""
-    for case in cases(views, State.LINK_LOST):
-        view, show = case.view, case.view.root.show
-        pairs = [(f"{lib.folder}/{lib.soname}", lib.right.path) for lib in case.libraries if lib.right]
-        evidence = [f"{view.libraries.trail(link)} is missing, though {show(file)} is there" for link, file in pairs]
-        fix = ldconfig(view) + ("" if view.kind == "node" else ", each time the driver is mounted there")
-        yield case.finding(LINK_LOST, f"No link named {case.names} {view.place}", evidence, fix)
-
-
-@check()
-def loader_path(views: list[View]) -> Findings:
-    """The libraries lie where the loader looks."""
-    for case in cases(views, State.OFF_PATH):
-        view, folder = case.view, case.libraries[0].folder
-        evidence = [f"the loader searches ld.so.cache, then {':'.join(view.libraries.loader.folders())}"]
-        evidence += [view.root.show(library.right.path) for library in case.libraries if library.right]
-        conf = shlex.quote(view.root.show("/etc/ld.so.conf.d/nvidia.conf"))
-        fix = f"echo {shlex.quote(folder)} >> {conf} && {ldconfig(view)}"
-        summary = f"The loader {view.place} does not search {folder}, which holds {case.names}"
-        yield case.finding(OFF_PATH, summary, evidence, fix)
-
-
-@check()
-def ld_cache(node: Root, driver: Driver, views: list[View]) -> Findings:
-    """ld.so.cache lists the libraries."""
-    for case in cases(views, State.NOT_CACHED):
-        evidence = [
-            f"{lib.soname} is in {case.view.root.show(lib.folder)}, which ld.so.conf names" for lib in case.libraries
+    yield from examined_roots(views)
+    for affected in libraries_in_state(views, LibraryState.LINK_LOST):
+        view = affected.view
+        links = [
+            view.libraries.with_link_target(f"{library.folder}/{library.soname}") for library in affected.libraries
         ]
-        yield case.finding(
-            STALE_CACHE, f"ld.so.cache {case.view.place} lacks {case.names}", evidence, ldconfig(case.view)
+        evidence = [
+            f"{link} is missing, though {file} is there" for link, file in zip(links, affected.right_paths, strict=True)
+        ]
+        summary = f"No link named {affected.names} {view.place}"
+        yield affected.finding(summary, evidence=evidence, fix=by_hand(view, ldconfig(view)), code=LINK_LOST)
+
+
+@check()
+def loader_path(views: list[DriverView]) -> Findings:
+    """The libraries lie where the loader looks."""
+    yield from examined_roots(views)
+    for affected in libraries_in_state(views, LibraryState.OFF_PATH):
+        view, folder = affected.view, affected.libraries[0].folder
+        summary = f"The loader {view.place} does not search {folder}, which holds {affected.names}"
+        searched = f"the loader searches ld.so.cache, then {':'.join(view.libraries.loader.folders())}"
+        yield affected.finding(
+            summary, evidence=[searched, *affected.right_paths], fix=put_on_the_path(view, folder), code=OFF_PATH
         )
-    view, system = views[0], driver.loader.system
-    if view.kind != "node" or driver.layout or not system:
+
+
+@check()
+def ld_cache(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
+    """ld.so.cache lists the libraries."""
+    yield from examined_roots([view for view in views if view.libraries.loader.system])
+    for affected in libraries_in_state(views, LibraryState.NOT_CACHED):
+        view = affected.view
+        summary = f"ld.so.cache {view.place} lacks {affected.names}"
+        evidence = [
+            f"{library.soname} is in {view.root.show(library.folder)}, which ld.so.conf names"
+            for library in affected.libraries
+        ]
+        yield affected.finding(summary, evidence=evidence, fix=by_hand(view, ldconfig(view)), code=STALE_CACHE)
+    system = driver.loader.system
+    if views[0].kind != "node" or not system:
         return
-    found = {name: hit for name in COMPUTE if (hit := driver.find(name)) and not hit.elf.damage}
-    if uncached := [name for name, hit in found.items() if hit.via == "default folder"]:
-        cache = driver.root.show(system.cache)
-        evidence = [f"{cache} {damage}"] if (damage := cache_damage(driver.root, system.cache, system.machine)) else []
-        for name in uncached:
-            listed = cached_library(driver.root, system.cache, name, system.machine)
-            entry = f"lists {listed}, which is gone" if listed else f"has no {name}"
-            evidence.append(f"{cache} {entry}, though {driver.root.show(found[name].path)} is there")
-        yield (Fault if any(map(node.stat, LEGACY_HOOKS)) else Caution)(
-            f"ld.so.cache is stale: it lacks {uncached[0]}, so the toolkit cannot give it to containers",
-            evidence,
-            ldconfig(view),
-            STALE_CACHE,
-            needs=MODULE if driver.root.name else None,
-            breaks=RUNTIME,
-            heals=bool(driver.root.name),
-        )
-
-
-@check()
-def stubs(views: list[View]) -> Findings:
-    """No link-time stub is found before the real library."""
-    for case in cases(views, State.STUB):
-        summary = f"{case.libraries[0].soname} {case.view.place} is a link-time stub, not the driver's library"
-        yield case.finding(STUB, summary, case.trails, _take_off_the_path(case))
-
-
-@check()
-def compat(node: Root, views: list[View]) -> Findings:
-    """A cuda-compat library is found first only where it can work."""
-    for case in cases(views, State.COMPAT):
-        view, first = case.view, case.libraries[0]
-        if version_key(first.version or "") < version_key(view.version or ""):
-            why = f"is older than the driver, {view.version}"
-        elif models := [
-            gpu.model for gpu in driver_gpus(node) if any(w in gpu.model for w in NO_FORWARD_COMPATIBILITY)
-        ]:
-            why = f"is newer than the driver, {view.version}, which the {models[0]} does not support"
+    if uncached := recorded_or({}, _uncached_libraries, driver):
+        evidence = _cache_evidence(driver.root, system, uncached)
+        if driver.layout:
+            yield _layout_not_cached(views[0], driver.layout, evidence)
         else:
-            continue
-        summary = f"The cuda-compat {first.soname} {first.version} {view.place} {why}"
-        yield case.finding(COMPAT, summary, case.trails, _take_off_the_path(case))
+            yield _stale_cache(node, views[0], next(iter(uncached)), evidence)
+
+
+def _uncached_libraries(driver: Driver) -> dict[str, str]:
+    """The path of each whole compute library that the cache should give, and does not."""
+    if driver.layout and not driver.layout.cached:
+        return {}
+    ordinary = Libraries(driver.root)  # without a layout's directory on LD_LIBRARY_PATH
+    uncached = {}
+    for name in COMPUTE:
+        found = driver.find(name)
+        if found and not found.elf.damage:
+            plainly = ordinary.find(name)
+            if not plainly or plainly.via != "ld.so.cache":
+                uncached[name] = found.path
+    return uncached
+
+
+def _cache_evidence(root: Root, system: Interpreter, uncached: dict[str, str]) -> list[str]:
+    """Return what ld.so.cache says, or lacks, for each of these libraries."""
+    cache = root.show(system.cache)
+    evidence = []
+    if damage := cache_damage(root, system.cache, system.machine):
+        evidence.append(f"{cache} {damage}")
+    for name, path in uncached.items():
+        if listed := cached_library(root, system.cache, name, system.machine):
+            evidence.append(f"{cache} lists {listed}, which is gone, though {root.show(path)} is there")
+        else:
+            evidence.append(f"{cache} has no {name}, though {root.show(path)} is there")
+    return evidence
+
+
+def _layout_not_cached(view: DriverView, layout: Layout, evidence: list[str]) -> Caution:
+    """Return a warning, not a fault: jobs may have the directory on LD_LIBRARY_PATH, or a patched toolkit."""
+    if known_or([], files_naming_folder, view.root, layout.libraries):
+        fix = by_hand(view, ldconfig(view))
+    else:
+        fix = put_on_the_path(view, layout.libraries)
+    return Caution(
+        f"ld.so.cache lacks the {layout.name} driver in {layout.libraries}, so programs do not find it by themselves",
+        evidence=evidence,
+        fix=fix,
+        code=STALE_CACHE,
+    )
+
+
+def _stale_cache(node: Root, view: DriverView, soname: str, evidence: list[str]) -> Fault:
+    """Return a fault if the toolkit's hook relies on the cache, and otherwise a warning."""
+    root = view.root
+    kind = Fault if _hook_reads_the_cache(node) else Caution
+    return kind(
+        f"ld.so.cache is stale: it lacks {soname}, so the toolkit cannot give it to containers",
+        evidence=evidence,
+        fix=by_hand(view, ldconfig(view)),
+        code=STALE_CACHE,
+        needs=MODULE if root.is_nested else None,
+        breaks=RUNTIME,
+        heals=root.is_nested,
+    )
+
+
+def _hook_reads_the_cache(node: Root) -> bool:
+    """Whether nvidia-container-cli is in use: from a package, or in a toolkit that an engine runs."""
+    for folder in ["/usr/bin", *_toolkit_folders_in_use(node)]:
+        if recorded_or(None, node.stat, f"{folder}/nvidia-container-cli"):
+            return True
+    return False
+
+
+def _toolkit_folders_in_use(node: Root) -> list[str]:
+    """The directories of the engines' NVIDIA runtimes and hooks. Where those are not known, all the usual ones."""
+    engines = known_or([], find_engines, node)
+    if not engines or not all(engine.understood for engine in engines):
+        return list(TOOLKIT_HOMES)
+    programs = [runtime.program for engine in engines for runtime in engine.nvidia_runtimes + engine.hooks]
+    return [posixpath.dirname(program) or "/usr/local/bin" for program in programs]
 
 
 @check()
-def shadowing(views: list[View]) -> Findings:
+def stubs(views: list[DriverView]) -> Findings:
+    """No link-time stub is found before the real library."""
+    yield from examined_roots(views)
+    for affected in libraries_in_state(views, LibraryState.STUB):
+        view = affected.view
+        summary = f"{affected.libraries[0].soname} {view.place} is a link-time stub, not the driver's library"
+        fix = take_off_the_path(view, affected.found)
+        if view.kind == "node" and not affected.right_paths:
+            fix += f". If the driver's own library is gone too: {reinstall_driver(view.root, view.version)}"
+        yield affected.finding(summary, evidence=affected.found_evidence, fix=fix, code=STUB)
+
+
+@check()
+def compat(node: Root, views: list[DriverView]) -> Findings:
+    """A cuda-compat library is found first only where it can work."""
+    unjudged = []
+    for affected in libraries_in_state(views, LibraryState.COMPAT):
+        view, first = affected.view, affected.libraries[0]
+        if why := _why_compat_cannot_work(node, affected):
+            summary = f"The cuda-compat {first.soname} {first.version} {view.place} {why}"
+            yield affected.finding(
+                summary, evidence=affected.found_evidence, fix=take_off_the_path(view, affected.found), code=COMPAT
+            )
+        elif not driver_gpus(node):
+            yield Note("cuda-compat not judged: the GPU's model is hidden")
+            unjudged.append(view)
+    yield from examined_roots([view for view in views if view not in unjudged])
+
+
+def _why_compat_cannot_work(node: Root, affected: AffectedLibraries) -> str | None:
+    """The end of a sentence about the library, or None where nothing speaks against it."""
+    driver = affected.view.version or ""
+    if version_key(affected.libraries[0].version or "") < version_key(driver):
+        return f"is older than the driver, {driver}"
+    for gpu in driver_gpus(node):
+        if any(brand in gpu.model for brand in NO_FORWARD_COMPATIBILITY):
+            return f"is newer than the driver, {driver}, which the {gpu.model} does not support"
+    return None
+
+
+@check()
+def shadowing(views: list[DriverView]) -> Findings:
     """No other version's library is found before the right one."""
-    for case in cases(views, State.SHADOWED):
-        view, first = case.view, case.libraries[0]
-        hidden = [f"it hides {view.root.show(library.right.path)}" for library in case.libraries if library.right]
+    yield from examined_roots(views)
+    for affected in libraries_in_state(views, LibraryState.SHADOWED):
+        view, first = affected.view, affected.libraries[0]
         summary = f"{first.soname} of driver {first.version} is found before that of {view.version} {view.place}"
-        yield case.finding(SHADOWED, summary, case.trails + hidden, _take_off_the_path(case))
-
-
-def _take_off_the_path(case: Case) -> str:
-    found: list[Found] = [library.found for library in case.libraries if library.found]
-    view, folder = case.view, posixpath.dirname(found[0].path)
-    if found[0].via == "LD_LIBRARY_PATH":
-        return f"Remove {folder} from LD_LIBRARY_PATH"
-    if view.libraries.real_path(folder) in map(view.libraries.real_path, view.libraries.loader.folders()):
-        # ldconfig would link a file that stays in a system folder again.
-        real = [view.libraries.real_path(hit.path) for hit in found]
-        inside = [path for path in real if posixpath.dirname(path) == view.libraries.real_path(folder)]
-        files = dict.fromkeys([*(view.libraries.real_path(folder) + hit.path[len(folder) :] for hit in found), *inside])
-        return f"{shlex.join(['rm', *map(view.root.show, files)])} && {ldconfig(view)}"
-    return f"Remove {folder} from the files in {view.root.show('/etc/ld.so.conf.d')}, then run {ldconfig(view)}"
+        evidence = affected.found_evidence + [f"it hides {path}" for path in affected.right_paths]
+        yield affected.finding(summary, evidence=evidence, fix=take_off_the_path(view, affected.found), code=SHADOWED)

@@ -1,5 +1,7 @@
 """NVML answers, and for every GPU."""
 
+import pytest
+
 from gpuvalidate import (
     DEVICES,
     GPU,
@@ -7,6 +9,7 @@ from gpuvalidate import (
     SOME_GPU,
     Caution,
     Code,
+    Examined,
     Fault,
     Findings,
     NotApplicable,
@@ -16,36 +19,38 @@ from gpuvalidate import (
     Unreadable,
     check,
 )
-from gpuvalidate.advice import return_codes as advice
+from gpuvalidate.advice.return_codes import NVML_ADVICE, UNLISTED
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
-from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
-from gpuvalidate.node.probes.probe import CONTROL, WHEN_KEPT_OUT, process_age
+from gpuvalidate.node.probes.answers import Failure
+from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, gpu_at
+from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
 from gpuvalidate.node.system import variable
 
-NOT_ANSWERING = Code("driver.gpu-not-answering", "NVML counts this GPU, but its queries fail.")
-UNSEEN = Code("driver.gpu-unseen", "The kernel module holds a GPU that NVML does not list, or NVML lists none at all.")
+from .probe_faults import fit_to_node
+
+NOT_ANSWERING = Code("driver.gpu-not-answering", "NVML counts this GPU, but its queries fail.", action="reboot")
+UNSEEN = Code(
+    "driver.gpu-unseen",
+    "The kernel module holds a GPU that NVML does not list, or NVML lists none at all.",
+    action="reboot",
+)
 ALLOCATION = Code(
     "driver.container-gpu-count",
     "The container has fewer GPUs or MIG instances than --expect-gpus. More than that is a warning.",
+    action="recreate-container",
 )
-NEVER_GRANTED = Code(
-    "driver.access-never-granted",
-    "The device cgroup of a container that has only just started refuses its GPUs. The toolkit mounted the device"
-    " files without allowing them, as it does under no-cgroups = true.",
-)
-CPU_MANAGER = Code(
-    "driver.access-lost-to-cpu-manager",
-    "The device cgroup of a pod with pinned CPUs refuses its GPUs. The kubelet's static CPU manager rewrites the"
-    " cgroup, and drops the devices that only the toolkit's hook had allowed.",
-)
-RELOAD = Code(
-    "driver.access-lost-to-reload",
-    "The device cgroup of a running container refuses its GPUs. Most often systemd reloaded, and dropped the devices"
-    " that have no link in /dev/char or that only the toolkit's hook had allowed.",
-)
-PASS_DEVICES = "have the engine itself grant the devices: use CDI, or set PASS_DEVICE_SPECS=true on the device plugin"
-NO_CGROUPS = "nvidia-ctk config --in-place --set nvidia-container-cli.no-cgroups=false"
-JUST_STARTED = 10  # seconds: the period of the CPU manager, the quickest thing that takes access away
+MIG_WORDS = {None: "unsupported", False: "disabled", True: "enabled"}
+# A counter's name in the inventory -> the GPU's field.
+COUNTERS = {
+    "pcie_replays": "pcie_replays",
+    "ecc_corrected": "ecc_corrected",
+    "ecc_uncorrected": "ecc_errors",
+    "remapped_rows_corrected": "remapped_rows_corrected",
+    "remapped_rows_uncorrected": "remapped_rows",
+    "retired_pages": "retired_pages",
+}
 
 
 @check(
@@ -53,80 +58,129 @@ JUST_STARTED = 10  # seconds: the period of the CPU manager, the quickest thing 
     breaks=GPU,
     owns=["driver.nvml-unloadable", "driver.nvml-hang", "driver.nvml-crash", "driver.nvml-error"],
 )
-def nvml(node: Root, settings: Settings, nvml: Nvml) -> Findings:
+def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml: Nvml) -> Findings:
     """NVML starts, and every GPU that the module holds answers it."""
-    yield Note(inventory={"gpus": [_described(gpu) for gpu in nvml.working]})
+    yield Note(inventory={"gpus": [_inventory_entry(gpu) for gpu in nvml.working]})
+    if nvml.from_file:
+        yield from _file_notes(nvml)
     if not nvml.gpus:
-        yield Fault("NVML finds no GPU", ["nvmlDeviceGetCount: 0"], advice.SEE_THE_LOG, UNSEEN, SOME_GPU)
+        yield _no_gpu(node, settings, probed_driver, nvml)
         return
     for gpu in nvml.gpus:
-        if gpu.failure and gpu.is_among(settings.gpus):
-            meaning, fix, _, heals = advice.NVML_ADVICE.get(gpu.failure.code or 0, advice.UNLISTED)
-            summary = f"{gpu.label} does not answer: {meaning}"
-            yield Fault(summary, [str(gpu.failure)], fix, NOT_ANSWERING, gpu.subject, heals=heals)
-    if settings.scope == "node" and all(gpu.address for gpu in nvml.gpus):
-        taken, listed = driver_gpus(node), {gpu.address for gpu in nvml.gpus}
-        for each in taken:
-            gpu = gpu_at(each.address, None, taken)
-            if each.excluded or each.address in listed or not gpu.is_among(settings.gpus):
-                continue
-            if f"/dev/nvidia{each.minor}" in nvml.refused:
-                raise Unreadable(f"our own process cannot open /dev/nvidia{each.minor}: {WHEN_KEPT_OUT}")
-            evidence = [f"/proc/driver/nvidia/gpus/{each.address} exists", f"nvmlDeviceGetCount: {len(nvml.gpus)}"]
-            yield Fault(f"NVML does not list {gpu.label}", evidence, advice.SEE_THE_LOG, UNSEEN, gpu.subject)
+        if gpu.is_among(settings.gpus):
+            yield Examined(gpu.subject)
+            if gpu.failure:
+                yield _not_answering(gpu, gpu.failure, node, settings, probed_driver)
+    if settings.scope == "node" and not nvml.is_partial and all(gpu.address for gpu in nvml.gpus):
+        yield from _unlisted_gpus(node, settings, nvml)
 
 
-def _described(gpu: Gpu) -> dict[str, object]:
-    mig = {None: "unsupported", False: "disabled", True: "enabled"}[gpu.mig]
-    instances = [each.uuid for each in gpu.instances if gpu.mig]
-    identity = {"index": gpu.index, "address": gpu.address, "uuid": gpu.uuid, "name": gpu.name}
-    return {**identity, "mig": mig, "mig_instances": instances, "persistence": gpu.persistence}
+def _inventory_entry(gpu: Gpu) -> dict[str, object]:
+    """Return the GPU's entry in the report's inventory."""
+    return {
+        "index": gpu.index,
+        "address": gpu.address,
+        "uuid": gpu.uuid,
+        "name": gpu.name,
+        "mig": MIG_WORDS[gpu.mig],
+        "mig_instances": [each.uuid for each in gpu.instances if gpu.mig],
+        "persistence": gpu.persistence,
+        "serial": gpu.serial,
+        "vbios": gpu.vbios,
+        "power_limit_watts": gpu.power_limit_watts,
+        "nvlinks_up": _nvlinks_up(gpu),
+        "pcie_generation": gpu.pcie_max_generation,  # the current one drops whenever the GPU is idle
+        "pcie_width": gpu.pcie_width,
+        "counters": {name: count for name, field in COUNTERS.items() if (count := getattr(gpu, field)) is not None},
+    }
 
 
-@check(needs=MODULE | DEVICES | GPU, scope="container")
-def allocation(settings: Settings, nvml: Nvml) -> Findings:
+def _nvlinks_up(gpu: Gpu) -> int | None:
+    """Return how many NVLinks are up, or None if the GPU has none or does not tell."""
+    if not gpu.nvlinks or "nvlinks" in gpu.declined:
+        return None
+    return sum(gpu.nvlinks)
+
+
+def _file_notes(nvml: Nvml) -> Findings:
+    """What a live run learns from the module and from CUDA, and a replayed file only from nvidia-smi."""
+    if nvml.driver_version:
+        yield Note(inventory={"driver": nvml.driver_version})
+    if nvml.cuda_version:
+        yield Note(inventory={"cuda": "{}.{}".format(*nvml.cuda_version)})
+    if nvml.is_partial:
+        yield Note(f"the file lists {len(nvml.gpus)} of {nvml.attached} GPUs")
+
+
+def _no_gpu(node: Root, settings: Settings, driver: Driver | None, nvml: Nvml) -> Fault:
+    """Return the fault of an NVML that starts and lists no GPU."""
+    evidence, advice = ["nvmlDeviceGetCount: 0"], fit_to_node(UNLISTED, node, settings, driver)
+    if nvml.from_file:
+        evidence = ["nvidia-smi: No devices were found"]
+    if settings.scope == "container" and recorded_or(None, variable, node, "NVIDIA_VISIBLE_DEVICES") == "none":
+        evidence.append("NVIDIA_VISIBLE_DEVICES=none, which asks for the driver without any GPU")
+        fix = "Recreate the container with a GPU: docker run --gpus all, or a nvidia.com/gpu limit"
+        advice = advice._replace(fix=fix, action="recreate-container")
+    return Fault(
+        "NVML finds no GPU", evidence=evidence, fix=advice.fix, code=UNSEEN, subject=SOME_GPU, action=advice.action
+    )
+
+
+def _not_answering(gpu: Gpu, failure: Failure, node: Root, settings: Settings, driver: Driver | None) -> Fault:
+    """Return the fault of a GPU that NVML counts, and whose queries fail."""
+    advice = fit_to_node(NVML_ADVICE.get(failure.code, UNLISTED), node, settings, driver)
+    return Fault(
+        f"{gpu.label} does not answer: {advice.meaning}",
+        evidence=[str(failure)],
+        fix=advice.fix,
+        code=NOT_ANSWERING,
+        subject=gpu.subject,
+        heals=advice.heals,
+        action=advice.action,
+    )
+
+
+def _unlisted_gpus(node: Root, settings: Settings, nvml: Nvml) -> Findings:
+    """A fault for each GPU that the module holds and NVML leaves out."""
+    held = recorded_or([], driver_gpus, node)
+    listed = {gpu.address for gpu in nvml.gpus}.union(nvml.hidden)
+    for each in held:
+        gpu = gpu_at(each.address, None, held)
+        if each.excluded or each.address in listed or not gpu.is_among(settings.gpus):
+            continue
+        if f"/dev/nvidia{each.minor}" in nvml.refused:
+            raise Unreadable(f"our own process cannot open /dev/nvidia{each.minor}: {WHEN_KEPT_OUT}")
+        yield Fault(
+            f"NVML does not list {gpu.label}",
+            evidence=[f"/proc/driver/nvidia/gpus/{each.address} exists", f"nvmlDeviceGetCount: {len(nvml.gpus)}"],
+            fix=UNLISTED.fix,
+            code=UNSEEN,
+            subject=gpu.subject,
+        )
+
+
+@check(expectations=["gpus"])
+def selection(request: pytest.FixtureRequest, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
+    """Each GPU that --gpus names is there."""
+    if not settings.gpus:
+        raise NotApplicable("no --gpus")
+    for gpu in chosen(request.getfixturevalue("nvml_or_cuda_gpus"), settings.gpus):
+        yield Examined(gpu.subject)
+
+
+@check(needs=MODULE | DEVICES | GPU, scope="container", expectations=["expect-gpus"])
+def allocation(request: pytest.FixtureRequest, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
     """The container has as many GPUs or MIG instances as --expect-gpus says."""
     if (expected := settings.expect_gpus) is None:
         raise NotApplicable("no --expect-gpus")
-    devices = [each.uuid for gpu in nvml.working for each in gpu.instances]
+    gpus: list[Gpu] = request.getfixturevalue("nvml_or_cuda_gpus")
+    devices = [each.uuid for gpu in gpus for each in gpu.instances]
+    yield Examined()
     summary = f"The container has {len(devices)} GPUs or MIG instances, not {expected}"
-    evidence = [f"--expect-gpus {expected}", f"NVML lists: {', '.join(devices) or 'none'}"]
+    evidence = [f"--expect-gpus {expected}", f"the driver lists: {', '.join(devices) or 'none'}"]
     if len(devices) < expected:
-        fix = "Create the container anew with that many. Time-sliced replicas of one GPU count as one"
-        yield Fault(summary, evidence, fix, ALLOCATION, SOME_GPU)
+        fix = "Recreate the container with that many. Time-sliced replicas of one GPU count as one"
+        yield Fault(summary, evidence=evidence, fix=fix, code=ALLOCATION, subject=SOME_GPU)
     elif len(devices) > expected:
         fix = "Run it unprivileged and without NVIDIA_VISIBLE_DEVICES=all, so that it sees only its own GPUs"
-        yield Caution(summary, evidence, fix, ALLOCATION)
-
-
-@check(breaks=DEVICES | GPU, scope="container")
-def device_cgroup(node: Root, nvml_answer: Nvml) -> Findings:
-    """The container's device cgroup lets it open its GPUs. If not, NVML says only "Unknown Error"."""
-    refused = nvml_answer.failure.refused if nvml_answer.failure else nvml_answer.refused
-    denied = [path for path, error in refused.items() if error == "EPERM"]
-    # Slurm shows a job every device file, and denies those of other jobs.
-    if not denied or (CONTROL not in denied and nvml_answer.working):
-        return
-    evidence = [f"{', '.join(denied)}: Operation not permitted", str(nvml_answer.failure or "NVML lists no GPU")]
-    if (age := process_age(node, 1)) is not None and age < JUST_STARTED:
-        summary = "The container was never allowed its GPUs, as happens under no-cgroups = true"
-        evidence.append("the container has only just started")
-        yield Fault(summary, evidence, f"On the node: {NO_CGROUPS}. Then create the container anew", NEVER_GRANTED)
-    elif variable(node, "KUBERNETES_SERVICE_HOST") and (pinned := _pinned_cpus(node)):
-        summary = "The pod has lost access to its GPUs, most likely to the static CPU manager"
-        yield Fault(summary, [*evidence, pinned], f"Recreate the pod, and {PASS_DEVICES}", CPU_MANAGER)
-    else:
-        summary = "The container has lost access to its GPUs, most likely when systemd reloaded"
-        fix = (
-            f"Create the container anew. On the node, make the /dev/char links with gpuvalidate --only devchar --fix,"
-            f" and {PASS_DEVICES}. If a new container fails at once: {NO_CGROUPS}"
-        )
-        yield Fault(summary, evidence, fix, RELOAD)
-
-
-def _pinned_cpus(node: Root) -> str | None:
-    online = node.value("/sys/devices/system/cpu/online")
-    for path in ("/sys/fs/cgroup/cpuset.cpus.effective", "/sys/fs/cgroup/cpuset/cpuset.cpus"):
-        if online and (ours := node.value(path)) and ours != online:
-            return f"{path}: {ours}, of {online}"
-    return None
+        yield Caution(summary, evidence=evidence, fix=fix, code=ALLOCATION)

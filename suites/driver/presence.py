@@ -1,135 +1,176 @@
-"""There are GPUs and a driver, and they are the expected ones."""
+"""There is a driver, and there are as many GPUs as expected."""
 
-import contextlib
+import shlex
+
+import pytest
+from msgspec.structs import replace
 
 from gpuvalidate import (
     GPU,
-    LIBRARIES,
-    MODULE,
     SOME_GPU,
     Caution,
     Code,
+    Examined,
     Fault,
     Findings,
     NotApplicable,
     Note,
     Root,
     Settings,
-    Unreadable,
     check,
 )
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.advice.remedy import Remedy
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
 from gpuvalidate.node.kernel.module_files import module_path
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice, gpus_for_driver, pci_gpus
-from gpuvalidate.node.system import kernel_release, platform, version_key
+from gpuvalidate.node.probes.nvml import Nvml
+from gpuvalidate.node.system import kernel_release, platform
+from gpuvalidate.process.text import counted
 
-from .module_fixes import change_driver
+from .boot_rules import override_rules, removal_rules, undo_udev_rules
 
 GPU_COUNT = Code(
     "driver.gpu-count",
     "The node has fewer GPUs for its driver than --expect-gpus says. More than expected only warns.",
-)
-UNEXPECTED_DRIVER = Code(
-    "driver.unexpected-version",
-    "The running driver is not the version or branch that --expect-driver names. --wait outlasts an upgrade.",
+    action="inspect-hardware",
 )
 ALL_PASSED_THROUGH = Code(
     "driver.all-passed-through",
     "Every GPU is reserved for virtual machines, although the node has the nvidia module installed. That is right for"
     " a passthrough host, and a leftover anywhere else.",
+    action="none",
+)
+FIND_THE_GPU = (
+    "Drain the node and power it off and on; if a GPU stays away, check its seating and power, or the VM's devices"
 )
 
 
 @check(owns=["driver.no-gpu"])
 def gpus_on_bus(node: Root, gpus: list[PciDevice]) -> Findings:
     """The PCI bus shows NVIDIA GPUs."""
-    with contextlib.suppress(Unreadable):  # gVisor long had no file that tells
-        yield Note(inventory={"kernel": kernel_release(node)})
+    if release := known_or(None, kernel_release, node):  # gVisor long had no file that tells
+        yield Note(inventory={"kernel": release})
     yield Note(inventory={"gpu_count": len(gpus)})
+    if gpus:
+        yield Examined()
 
 
 @check(scope="node", required=False)
 def passthrough(node: Root) -> Findings:
     """GPUs that are reserved for virtual machines are so on purpose."""
     on_bus = pci_gpus(node)
-    if not (reserved := [gpu for gpu in on_bus if gpu.passed_through]):
+    reserved = [gpu for gpu in on_bus if gpu.passed_through]
+    if not reserved:
         raise NotApplicable("no GPU is passed through")
     yield Note(f"{len(reserved)} passed through")
     if reserved == on_bus and module_path(node, kernel_release(node)):
-        summary = f"{reserved[0].driver} holds every GPU, so the installed nvidia module has none to drive"
-        fix = f"Nothing, if they are for virtual machines. Otherwise: {_release(reserved[0])}"
-        yield Caution(summary, [_bound(gpu) for gpu in reserved], fix, ALL_PASSED_THROUGH)
+        yield Caution(
+            f"{reserved[0].driver} holds every GPU, so the installed nvidia module has none to drive",
+            evidence=[_why_kept(gpu) for gpu in reserved],
+            fix=f"Nothing, if they are for virtual machines. Otherwise: {_give_back_to_driver(node, reserved)}",
+            code=ALL_PASSED_THROUGH,
+        )
+    yield Examined()
 
 
 @check(owns=["driver.module-not-loaded"])
 def module_loaded(module: LoadedModule | None) -> Findings:
     """The nvidia kernel module is loaded."""
-    if module:
-        yield Note(module.version, {"driver": module.version, "module": "open" if module.open else "proprietary"})
+    if not module:
+        raise NotApplicable("this platform shows no nvidia module")
+    yield Examined()
+    yield Note(module.version, inventory={"driver": module.version, "module": module.flavour})
 
 
-@check(scope="node")
-def expected_gpus(node: Root, settings: Settings) -> Findings:
+@check(scope="node", expectations=["expect-gpus"])
+def expected_gpus(request: pytest.FixtureRequest, node: Root, settings: Settings) -> Findings:
     """The bus has as many GPUs as --expect-gpus says, not counting those kept from the driver."""
-    if (expected := settings.expect_gpus) is None:
+    expected = settings.expect_gpus
+    if expected is None:
         raise NotApplicable("--expect-gpus was not given")
-    if platform(node) != "linux":
-        raise NotApplicable("this platform has no GPU on the PCI bus")
-    on_bus, counted = pci_gpus(node), gpus_for_driver(node)
-    if all(gpu.passed_through for gpu in on_bus) and not module_path(node, kernel_release(node)):
-        counted = on_bus  # a passthrough host
-    if len(counted) == expected:
-        return
-    summary = f"Expected {expected} GPU{'s' * (expected != 1)}, but the node has {len(counted)}"
-    evidence = [f"{DEVICES}: {', '.join(gpu.address for gpu in counted) or 'no GPU for the nvidia driver'}"]
-    if len(counted) > expected:
-        yield Caution(summary, evidence, f"Pass --expect-gpus {len(counted)} for this node", GPU_COUNT)
-        return
-    kept = [gpu for gpu in on_bus if gpu not in counted]
-    evidence += [
-        f"{gpu.address} is excluded by NVreg_ExcludedGpus" if gpu.driver == "nvidia" else _bound(gpu) for gpu in kept
-    ]
-    fix = (
-        "Drain the node and power it off and on; if a GPU stays away, check its seating and power, or the VM's devices"
-    )
-    if reserved := [gpu for gpu in kept if gpu.passed_through]:
-        fix = f"Unless it is meant for a virtual machine: {_release(reserved[0])}"
-    elif any(gpu.driver == "nvidia" for gpu in kept):
-        fix = "Take the GPU out of NVreg_ExcludedGpus in /etc/modprobe.d, then drain the node and reboot it"
-    gone = []
-    with contextlib.suppress(Unreadable):
-        gone = sorted({gpu.address for gpu in driver_gpus(node)} - {gpu.address for gpu in on_bus})
+    if _has_pci_gpus(node):
+        gpus = _counted_gpus(node)
+        count = len(gpus)
+        source = f"{DEVICES}: {', '.join(gpu.address for gpu in gpus) or 'no GPU for the nvidia driver'}"
+    else:
+        count = _count_without_a_bus(request, node)
+        source = f"the driver's libraries count {count}"
+    yield Examined()
+    summary = f"Expected {counted(expected, 'GPU')}, but the node has {count}"
+    if count > expected:
+        fix = f"Pass --expect-gpus {count} for this node"
+        yield Caution(summary, evidence=[source], fix=fix, code=GPU_COUNT, action="reconfigure")
+    elif count < expected and _has_pci_gpus(node):
+        yield _too_few(node, summary, source)
+    elif count < expected:
+        yield Fault(summary, evidence=[source], fix=FIND_THE_GPU, code=GPU_COUNT)
+
+
+def _has_pci_gpus(node: Root) -> bool:
+    """Tell whether the GPUs can be counted on the bus. On WSL2 and Jetson, and in nvidia-smi's output, they cannot."""
+    return recorded_or("linux", platform, node) == "linux" and recorded_or(None, pci_gpus, node) is not None
+
+
+def _count_without_a_bus(request: pytest.FixtureRequest, node: Root) -> int:
+    """Return NVML's count of the GPUs, or libcuda's on a Jetson, which has no full NVML."""
+    if recorded_or("linux", platform, node) == "tegra":
+        return len(request.getfixturevalue("cuda").devices)
+    nvml: Nvml = request.getfixturevalue("nvml")
+    return nvml.attached or len(nvml.gpus)
+
+
+def _counted_gpus(node: Root) -> list[PciDevice]:
+    """Return the GPUs for the driver or, on a passthrough host that has no driver, all of them."""
+    on_bus = pci_gpus(node)
+    if on_bus and all(gpu.passed_through for gpu in on_bus) and not module_path(node, kernel_release(node)):
+        return on_bus
+    return gpus_for_driver(node)
+
+
+def _too_few(node: Root, summary: str, source: str) -> Fault:
+    """Return the fault for too few GPUs on the bus, with whatever is known of the missing ones."""
+    on_bus, usable = pci_gpus(node), _counted_gpus(node)
+    kept = [gpu for gpu in on_bus if gpu not in usable]
+    taken = known_or(None, driver_gpus, node) or []
+    gone = sorted({gpu.address for gpu in taken} - {gpu.address for gpu in on_bus})
+    evidence = [source, *map(_why_kept, kept)]
     evidence += [f"{address} has left the bus since the module took it" for address in gone]
-    yield Fault(summary, evidence, fix, GPU_COUNT, *((SOME_GPU, GPU) if gone else ()))
+    remedy = _bring_back(node, kept)
+    fault = Fault(summary, evidence=evidence, fix=remedy.fix, code=GPU_COUNT, action=remedy.action)
+    if gone:  # then a lost GPU explains it
+        return replace(fault, subject=SOME_GPU, needs=GPU)
+    return fault
 
 
-@check(needs=MODULE)
-def expected_driver(node: Root, settings: Settings, module: LoadedModule | None, driver: Driver) -> Findings:
-    """The running driver is the version or branch that --expect-driver names."""
-    if not (expected := settings.expect_driver):
-        raise NotApplicable("--expect-driver was not given")
-    if not (version := module.version if module else driver.version):
-        raise Unreadable("neither a module nor a library's name tells the driver's version here")
-    if version_key(version)[: len(version_key(expected))] != version_key(expected):
-        fix = change_driver(node, bool(driver.root.name), expected.partition(".")[0], bool(module and module.open))
-        yield Fault(
-            f"Expected driver {expected}, but {version} is running",
-            [module.source if module else f"the libraries are of driver {version}"],
-            fix if settings.scope == "node" else f"Run this container on a node with driver {expected}",
-            UNEXPECTED_DRIVER,
-            # It is the same fault as libraries that were upgraded to the expected version ahead of the module.
-            needs=MODULE if driver.version == version else MODULE | LIBRARIES,
-            heals=True,
+def _bring_back(node: Root, kept: list[PciDevice]) -> Remedy:
+    """Return the fix for missing GPUs. `kept` are those on the bus that the driver does not use."""
+    if reserved := [gpu for gpu in kept if gpu.passed_through]:
+        return Remedy(
+            f"Unless it is meant for a virtual machine: {_give_back_to_driver(node, reserved)}", "reconfigure"
         )
+    if any(gpu.driver == "nvidia" for gpu in kept):
+        fix = "Take the GPU out of NVreg_ExcludedGpus in /etc/modprobe.d, then drain the node and reboot it"
+        return Remedy(fix, "reconfigure")
+    if rules := removal_rules(node):
+        return Remedy(undo_udev_rules(node, rules), "reconfigure")
+    return Remedy(FIND_THE_GPU, "inspect-hardware")
 
 
-def _bound(gpu: PciDevice) -> str:
+def _why_kept(gpu: PciDevice) -> str:
+    """Return the evidence of what keeps this GPU from the driver."""
+    if gpu.driver == "nvidia":
+        return f"{gpu.address} is excluded by NVreg_ExcludedGpus"
     return f"{gpu.folder}/driver -> {gpu.driver or 'none'}"
 
 
-def _release(gpu: PciDevice) -> str:
+def _give_back_to_driver(node: Root, reserved: list[PciDevice]) -> str:
+    """Return the fix that gives these passed-through GPUs back to the driver."""
+    if rules := override_rules(node):
+        return undo_udev_rules(node, rules)
+    commands = " && ".join(f"driverctl unset-override {shlex.quote(gpu.address)}" for gpu in reserved)
     return (
-        f"driverctl unset-override {gpu.address}, or take its id out of {gpu.driver}'s options in /etc/modprobe.d and"
-        " the kernel arguments, then drain the node and reboot it"
+        f"{commands}, or take the id out of {reserved[0].driver}'s options in /etc/modprobe.d and the kernel"
+        " arguments, then drain the node and reboot it"
     )

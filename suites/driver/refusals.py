@@ -1,199 +1,221 @@
-"""Why the module does not take a GPU. These reasons hold whether it then stays loaded or not."""
+"""Why the module does not take a GPU. These reasons hold whether the module then stays loaded or not.
+
+Each reason returns a fault or None. Its summary has {} where the GPUs are to be named.
+"""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import shlex
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from gpuvalidate import DEVICES, GPU, MODULE, Code, Fault, Root, gpu_subject
-from gpuvalidate.advice.packages import rebuild_initramfs
-from gpuvalidate.node.kernel.generations import generation_of
-from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.advice.packages import initramfs_command
+from gpuvalidate.advice.return_codes import POWER_CYCLE
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.log import last_match, lines_before, quote, quoted, readable_log, since_last_load
 from gpuvalidate.node.kernel.pci import PciDevice, memory_regions
+from gpuvalidate.node.kernel.xids import silent_on_the_bus
 
-from .module_fixes import change_driver
+from .boot_rules import override_rules, undo_udev_rules
+from .support import Candidate, dropped, needs_open_module, needs_proprietary_module, not_listed
 
 HELD = Code(
     "driver.gpu-held",
     "Another kernel driver, usually nouveau, took the GPU first, and the nvidia module cannot share it.",
+    action="reconfigure",
 )
 NO_RESOURCES = Code(
     "driver.pci-resources",
-    "The firmware or hypervisor gave the GPU no address range for one of its memory windows (BARs).",
-)
-UNSUPPORTED = Code(
-    "driver.gpu-unsupported",
-    "This driver branch does not serve the GPU: it has dropped its generation, or is older than the GPU.",
-)
-WRONG_FLAVOUR = Code(
-    "driver.wrong-module-flavour",
-    "The driver comes with an open and a proprietary kernel module, and this GPU needs the other one. The open module"
-    " needs Turing or newer; Blackwell and newer need the open module.",
+    "The firmware or hypervisor gave the GPU no usable address range for one of its memory windows (BARs).",
+    action="reconfigure",
 )
 NOT_TAKEN = Code(
     "driver.gpu-not-taken",
     "The GPU is on the bus, but the nvidia module is not bound to it: its probe failed, or someone unbound it.",
+    action="reconfigure",
 )
-
-
-class Candidate(NamedTuple):
-    """The module that is loaded or, failing that, the one that would be."""
-
-    version: str | None
-    open: bool | None
-    loaded: bool
-    in_container: bool
-
-    @property
-    def branch(self) -> int | None:
-        return int(found[0]) if (found := re.match("[0-9]{1,4}", self.version or "")) else None
+REFUSED = Code(
+    "driver.module-refused",
+    "The nvidia module was tried and did not stay loaded, so modprobe alone will fail again. The evidence quotes the"
+    " kernel's reason.",
+    action="reconfigure",
+)
+# Refusals that another finding judges, and that are history where it does not.
+JUDGED_ELSEWHERE = "fallen off the bus|driver release|Legacy|not supported by open"
 
 
 def refusals(node: Root, gpus: list[PciDevice], module: Candidate) -> dict[str, Fault]:
-    """By address. A summary has {} where the GPUs are to be named."""
-    log, found = readable_log(node), {}
+    """Return the first reason against each GPU that has one, by address."""
+    if not gpus:
+        return {}
+    reasons = (
+        _held_by_another_driver,
+        _bar_out_of_reach,
+        _bar_unassigned,
+        dropped,
+        not_listed,
+        needs_open_module,
+        needs_proprietary_module,
+        _not_bound,
+        _probe_failed,
+    )
+    whole_log = readable_log(node)
+    recent_log = since_last_load(whole_log)
+    found = {}
     for gpu in gpus:
-        # A GPU that is bound has got past whatever was said of it before the last load.
-        said = since_last_load(log) if gpu.driver == "nvidia" else log
-        if fault := next((fault for reason in REASONS if (fault := reason(node, gpu, module, said))), None):
-            found[gpu.address] = fault
+        log = whole_log
+        # What came before the last load is history, except the refusal of a GPU that this very load left out.
+        if gpu.driver == "nvidia" or not module.loaded:
+            log = recent_log
+        for reason in reasons:
+            if fault := reason(node, gpu, module, log):
+                found[gpu.address] = fault
+                break
     return found
 
 
 def per_cause(faults: dict[str, Fault], gpus: list[PciDevice], loaded: bool = True) -> Iterator[Fault]:
-    """A finding for each GPU or, when none is left working, one for each reason with the whole node as its subject."""
-    # What the module said of a GPU as it tried to load, and did not stay, is the best reason there is.
-    gave_up = not loaded and any("NVRM" in line for fault in faults.values() for line in fault.evidence)
-    if len(faults) < len(gpus) and not gave_up:
+    """Yield a finding for each GPU or, when none is left working, one for each reason with the node as its subject."""
+    if len(faults) < len(gpus) and (loaded or not _quote_the_module(faults)):
         for address, fault in faults.items():
             yield replace(fault, summary=_naming(fault, [address], gpus), subject=gpu_subject(address), breaks=GPU)
         return
+    breaks = GPU
+    if not loaded:
+        breaks |= MODULE | DEVICES
     for summary in dict.fromkeys(fault.summary for fault in faults.values()):
         alike = {address: fault for address, fault in faults.items() if fault.summary == summary}
-        first = next(iter(alike.values()))
-        evidence = list(dict.fromkeys(line for fault in list(alike.values())[:2] for line in fault.evidence))
-        evidence += [f"and likewise {', '.join(list(alike)[2:])}"] if len(alike) > 2 else []
-        breaks = GPU if loaded else MODULE | DEVICES | GPU
-        yield replace(first, summary=_naming(first, list(alike), gpus), evidence=evidence, breaks=breaks)
+        yield replace(_merged(alike, gpus), breaks=breaks)
+
+
+def _quote_the_module(faults: dict[str, Fault]) -> bool:
+    """Tell whether the module itself gave one of these reasons, which then explains why it did not stay loaded."""
+    return any("NVRM" in line for fault in faults.values() for line in fault.evidence)
+
+
+def _merged(alike: dict[str, Fault], gpus: list[PciDevice]) -> Fault:
+    """Return one fault for GPUs that share a reason, with the evidence of the first two."""
+    addresses, faults = list(alike), list(alike.values())
+    evidence = list(dict.fromkeys(line for fault in faults[:2] for line in fault.evidence))
+    if len(addresses) > 2:
+        evidence.append(f"and likewise {', '.join(addresses[2:])}")
+    fix = ". ".join(dict.fromkeys(fault.fix for fault in faults))
+    return replace(faults[0], summary=_naming(faults[0], addresses, gpus), evidence=evidence, fix=fix)
 
 
 def _naming(fault: Fault, addresses: list[str], gpus: list[PciDevice]) -> str:
-    several = f"{'the ' if len(addresses) == len(gpus) else ''}{len(addresses)} GPUs"
-    return fault.summary.replace("{}", f"GPU {addresses[0]}" if len(addresses) == 1 else several)
+    """Return the summary with these GPUs named in it."""
+    if len(addresses) == 1:
+        return fault.summary.replace("{}", f"GPU {addresses[0]}")
+    if len(addresses) == len(gpus):
+        return fault.summary.replace("{}", f"the {len(addresses)} GPUs")
+    return fault.summary.replace("{}", f"{len(addresses)} GPUs")
 
 
-def _identity(gpu: PciDevice) -> str:
-    generation = generation_of(gpu.device_id)
-    return f"{gpu.folder}: PCI ID 10de:{gpu.device_id:04x}" + (f", {generation.name}" if generation else "")
-
-
-def _held(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
-    if gpu.driver in (None, "nvidia"):
+def _held_by_another_driver(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
+    """Return a fault if another kernel driver, such as nouveau, is bound to the GPU."""
+    if not gpu.driver or gpu.driver == "nvidia":
         return None
-    name = re.sub(r"\W", "_", gpu.driver or "")
+    name = re.sub(r"\W", "_", gpu.driver)
+    fix = f"Add modprobe.blacklist={name} to the kernel arguments"
+    if rebuild := initramfs_command(node):
+        fix = f"echo 'blacklist {name}' >> /etc/modprobe.d/blacklist-{name}.conf && {rebuild}"
     return Fault(
         f"The {gpu.driver} driver holds {{}}, so the nvidia module cannot",
-        [f"{gpu.folder}/driver -> {gpu.driver}", *quoted(last_match(log, "probe routine was not called"))],
-        f"echo 'blacklist {name}' > /etc/modprobe.d/blacklist-{name}.conf && {rebuild_initramfs(node)}, then drain"
-        " the node and reboot it",
-        HELD,
+        evidence=[f"{gpu.folder}/driver -> {gpu.driver}", *quoted(last_match(log, "probe routine was not called"))],
+        fix=f"{fix}, then drain the node and reboot it",
+        code=HELD,
         heals=module.in_container and not module.loaded,  # the operator unloads nouveau before it starts its driver
     )
 
 
-def _without_resources(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
-    said = last_match(log, rf"BAR\d is 0M @.*{re.escape(gpu.address[:-2])}")
-    if gpu.driver and not said:
+def _bar_out_of_reach(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
+    """Return a fault if the module refused a memory BAR above 4 GB."""
+    log_match = last_match(log, "64-bit BAR mapped above 4 ?GB")
+    if gpu.driver or not log_match:
         return None
-    regions = memory_regions(node, gpu.address)
-    lacking = regions is not None and ("BAR0" not in regions or len(regions) < 2)
-    if not lacking and (gpu.driver or not said):
+    return Fault(
+        "The module refused {}: a memory BAR is above 4 GB, where its PCI bridge has no window",
+        evidence=quoted(_unassigned_bar(gpu, log), log_match),
+        fix="Drain the node and boot it with pci=realloc (or pci=realloc=off, if that is on). If that fails, update its"
+        " BIOS and change Above 4G Decoding there (for a VM: UEFI and a larger 64-bit MMIO window)",
+        code=NO_RESOURCES,
+    )
+
+
+def _bar_unassigned(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
+    """Return a fault if one of the GPU's memory BARs has no address."""
+    log_match = _unassigned_bar(gpu, log)
+    if gpu.driver and not log_match:
         return None
-    bar = "BAR1" if "BAR0" in (regions or ()) else "BAR0"
+    evidence = _missing_region(node, gpu)
+    if not evidence and (gpu.driver or not log_match):
+        return None
     return Fault(
         "PCI resources were not assigned to {}: a memory BAR has no address",
-        [*([f"{gpu.folder}/resource: {bar} is unassigned"] if lacking else []), *quoted(said)],
-        "Drain the node, then turn on Above 4G Decoding in its BIOS (for a VM: UEFI and a larger 64-bit MMIO window),"
-        " or boot with pci=realloc",
-        NO_RESOURCES,
+        evidence=evidence + quoted(log_match),
+        fix="Drain the node, then turn on Above 4G Decoding in its BIOS (for a VM: UEFI and a larger 64-bit MMIO"
+        " window), or boot with pci=realloc",
+        code=NO_RESOURCES,
     )
 
 
-def _dropped(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
-    generation = generation_of(gpu.device_id)
-    said = last_match(log, r"supported through the NVIDIA (\d{2,4})\.[\w.]+ Legacy")
-    # That message names no address. It is not about a bound GPU of a generation that we do not know.
-    last = generation.last_branch if generation else int(said[1]) if said and not gpu.driver else None
-    if not last or (gpu.driver and not said) or (module.branch <= last if module.branch else not said):
-        return None
-    return Fault(
-        f"Driver {module.version or 'branch'} no longer supports {{}}: the last branch that does is the legacy {last}",
-        [_identity(gpu), *quoted(said)],
-        change_driver(node, module.in_container, last, open_module=False),
-        UNSUPPORTED,
-    )
+def _unassigned_bar(gpu: PciDevice, log: list[str]) -> re.Match[str] | None:
+    """Find the kernel log's line that says that a BAR of this GPU has size 0."""
+    return last_match(log, rf"BAR\d is 0M @.*{re.escape(gpu.address[:-2])}")
 
 
-def _too_new(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
-    generation = generation_of(gpu.device_id)
-    said = last_match(log, rf"{_about(gpu)}.*not supported by the (?:NVIDIA )?([\d.]*).*driver release")
-    if said and module.version and said[1] not in ("", module.version):
-        said = None  # of a driver that has been replaced since
-    early = generation if generation and module.branch and module.branch < generation.first_branch else None
-    if not said and (gpu.driver or not early):
-        return None
-    fix = "Drain the node, install the newest driver branch with the open module, and reboot"
-    if early:
-        fix = change_driver(node, module.in_container, max(early.first_branch, 535), early.module != "proprietary")
-    return Fault(
-        f"Driver {module.version or (said and said[1])} is too old: it does not support {{}} yet"
-        + (f" ({early.name} needs {early.first_branch} or newer)" if early else ""),
-        [_identity(gpu), *quoted(said)],
-        fix,
-        UNSUPPORTED,
-    )
+def _missing_region(node: Root, gpu: PciDevice) -> list[str]:
+    """Return the evidence that the GPU's registers (BAR0) or memory (BAR1) have no address."""
+    regions = recorded_or(None, memory_regions, node, gpu.address)
+    if regions is not None and "BAR0" not in regions:
+        return [f"{gpu.folder}/resource: BAR0 is unassigned"]
+    if regions is not None and len(regions) < 2:
+        return [f"{gpu.folder}/resource: BAR1 is unassigned"]
+    return []
 
 
-def _wrong_flavour(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
-    needed = generation.module if (generation := generation_of(gpu.device_id)) else "either"
-    if not module.open:
-        said = last_match(log, rf"{_about(gpu)}.*requires use of the NVIDIA open")
-        knows_it = generation and module.branch and module.branch >= generation.first_branch
-        if said or (needed == "open" and knows_it and module.open is False):
-            summary = "The proprietary module cannot drive {}: the open kernel module is required"
-            return _flavour_fault(node, gpu, module, summary, said, True)
-    if module.open is not False:
-        said = last_match(log, rf"{_about(gpu)}.*not supported by open")
-        if said or (needed == "proprietary" and module.open and not gpu.driver):
-            summary = "The open kernel module cannot drive {}, for want of a GSP: the proprietary module is required"
-            return _flavour_fault(node, gpu, module, summary, said, False)
-    return None
-
-
-def _flavour_fault(
-    node: Root, gpu: PciDevice, module: Candidate, summary: str, said: re.Match[str] | None, needs_open: bool
-) -> Fault:
-    have = f"module {module.version or 'nvidia'} is the {'proprietary' if needs_open else 'open'} one"
-    fix = change_driver(node, module.in_container, module.branch or 580, needs_open)
-    return Fault(summary, [_identity(gpu), have, *quoted(said)], fix, WRONG_FLAVOUR)
-
-
-def _not_taken(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
+def _not_bound(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
+    """Return a fault if the module is loaded, and no driver is bound to the GPU."""
     if gpu.driver or not module.loaded:
         return None
+    evidence = [f"{gpu.folder}/driver is missing: no driver is bound", *_failed_probe(gpu, log)]
+    fix = f"echo {shlex.quote(gpu.address)} > /sys/bus/pci/drivers/nvidia/bind"
+    override_file = f"{gpu.folder}/driver_override"
+    override = known_or(None, node.value, override_file)
+    rules = []
+    if override not in (None, "", "(null)", "nvidia"):
+        rules = override_rules(node)
+        evidence += [f"{override_file}: {override}", *(rule.source for rule in rules)]
+        fix = f"echo > {shlex.quote(override_file)} && {fix}"
+    if rules:
+        fix = undo_udev_rules(node, rules)
+    else:
+        fix += "; if that fails, drain the node and reboot it"
+    return Fault("The nvidia module is not bound to {}", evidence=evidence, fix=fix, code=NOT_TAKEN, needs=GPU)
+
+
+def _probe_failed(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
+    """Return a fault if the module tried the GPU and failed, for a reason that no other finding judges."""
+    evidence = _failed_probe(gpu, log)
+    if gpu.driver or not evidence or last_match(log, JUDGED_ELSEWHERE):
+        return None
+    if known_or(False, silent_on_the_bus, node, gpu.address):  # the health checks report a lost GPU
+        return None
+    return Fault(
+        "The nvidia module was tried and refused {}, so it is not loaded",
+        evidence=evidence,
+        fix=f"Fix what the kernel log names, then: modprobe nvidia. If it names nothing to fix: {POWER_CYCLE}",
+        code=REFUSED,
+        heals=True,  # an installer or a driver container may try again
+    )
+
+
+def _failed_probe(gpu: PciDevice, log: list[str]) -> list[str]:
+    """Quote the module's failed probe of this GPU, after the lines that say why it failed."""
     failed = last_match(log, f"{re.escape(gpu.address)}.*failed with error")
-    evidence = [f"{gpu.folder}/driver is missing: no driver is bound", *quoted(failed)]
-    fix = f"echo {gpu.address} > /sys/bus/pci/drivers/nvidia/bind; if that fails, drain the node and reboot it"
-    if (override := node.value(f"{gpu.folder}/driver_override")) not in (None, "", "(null)", "nvidia"):
-        evidence.append(f"{gpu.folder}/driver_override: {override}")
-        fix = f"echo > {gpu.folder}/driver_override && {fix}"
-    return Fault("The nvidia module is not bound to {}", evidence, fix, NOT_TAKEN, needs=GPU)
-
-
-def _about(gpu: PciDevice) -> str:
-    return f"(?:{re.escape(gpu.address)}|PCI ID: 10de:{gpu.device_id:04x})"
-
-
-Reason = Callable[[Root, PciDevice, Candidate, list[str]], Fault | None]
-REASONS: tuple[Reason, ...] = (_held, _without_resources, _dropped, _too_new, _wrong_flavour, _not_taken)
+    if not failed:
+        return []
+    return [quote(line) for line in [*lines_before(log, failed.string), failed.string]]

@@ -1,24 +1,32 @@
 """CUDA needs a second module, nvidia-uvm."""
 
-from gpuvalidate import DEVICES, MODULE, Code, Fault, Findings, NotApplicable, Note, Root, check
+import shlex
+
+from gpuvalidate import DEVICES, LIBRARIES, MODULE, Code, Examined, Fault, Findings, NotApplicable, Note, Root, check
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT, RESTART_DRIVER_POD
+from gpuvalidate.advice.remedy import Remedy
 from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.devices import nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
-from gpuvalidate.node.kernel.log import quoted
-from gpuvalidate.node.kernel.modprobe import from_packages, uvm_loads_at_first_use, uvm_refusal
-from gpuvalidate.node.kernel.module_files import module_path
-from gpuvalidate.node.kernel.module_rules import blacklisting
+from gpuvalidate.node.kernel.module_files import module_on_disk
+from gpuvalidate.node.kernel.module_rules import strongest_rule
+from gpuvalidate.node.kernel.uvm import Reason, uvm_obstacle
 from gpuvalidate.node.libraries import CUDA
 from gpuvalidate.node.system import kernel_release
 
-from .module_fixes import build_module, lift
+from .boot_rules import lift_blacklist
+from .module_fixes import build_module, rebuild_module
 
 NO_UVM = Code(
     "driver.uvm-not-loaded",
     "The nvidia-uvm module is not loaded, and nothing will load it at first use. nvidia-smi works without it, but CUDA"
     " fails with error 999, 'unknown error'.",
+    action="reconfigure",
 )
+LOAD_UVM = "nvidia-modprobe -u -c 0"  # unlike modprobe, it also makes the device files
+LOAD_AT_BOOT = f'ACTION=="add", DEVPATH=="/bus/pci/drivers/nvidia", RUN+="/usr/bin/{LOAD_UVM}"'
+UDEV_RULE_FILE = "/etc/udev/rules.d/71-nvidia-uvm.rules"
 
 
 @check(scope="node", needs=MODULE, breaks=DEVICES)
@@ -26,30 +34,55 @@ def uvm(node: Root, module: LoadedModule | None, driver: Driver) -> Findings:
     """nvidia-uvm is loaded, or the first CUDA program will load it."""
     if not module or not driver.find(CUDA):
         raise NotApplicable("nothing here uses nvidia-uvm")
-    if "nvidia_uvm" in module_states(node):
+    loaded = "nvidia_uvm" in module_states(node)
+    yield Examined()
+    if loaded:
         return
-    if uvm_loads_at_first_use(node, driver):
+    obstacle = uvm_obstacle(node, driver)
+    if not obstacle:
         yield Note("nvidia-uvm loads at first use")
         return
-    release, helper, said = kernel_release(node), nvidia_modprobe(node), uvm_refusal(node)
-    heals = False
-    if driver.root.name and driver.loader.system:
-        why, fix, heals = f"the driver container at {driver.root.name} has not loaded it", RESTART_DRIVER_POD, True
-    elif (rule := blacklisting(node, "nvidia-uvm")) and rule.absolute:
-        why, fix = f"it is blacklisted: {rule.source}", lift(node, rule)
-    elif from_packages(node, driver) and not module_path(node, release, "nvidia-uvm"):
-        why = f"nvidia-uvm.ko is missing from /lib/modules/{release}"
-        fix = f"{build_module(node, release, module.version)}, then modprobe nvidia-uvm"
-    elif said:
-        why, fix = "the one on disk does not fit the loaded nvidia module", DRAIN_AND_REBOOT
-    else:
-        why = f"{helper.path} is not setuid root" if helper else "/usr/bin/nvidia-modprobe is not installed"
-        mend = f"chmod u+s {helper.path}" if helper else "Install the nvidia-modprobe package"
-        fix, heals = f"{mend}, then: nvidia-modprobe -u -c 0", True  # a boot script may be about to load it
+    needs = MODULE
+    if obstacle.reason is Reason.DOES_NOT_FIT:
+        needs |= LIBRARIES  # an upgrade that awaits its reboot explains it
+    remedy = _remedy(node, module, obstacle.reason)
     yield Fault(
         "The nvidia-uvm module is not loaded and nothing will load it, so CUDA cannot start",
-        ["/proc/modules lacks nvidia_uvm", why, *quoted(said)],
-        fix,
-        NO_UVM,
-        heals=heals,
+        evidence=["/proc/modules lacks nvidia_uvm", obstacle.evidence],
+        fix=remedy.fix,
+        code=NO_UVM,
+        needs=needs,
+        # A driver container or a boot script may be about to load it.
+        heals=obstacle.reason in (Reason.DRIVER_CONTAINER, Reason.NO_HELPER, Reason.UNPRIVILEGED),
+        action=remedy.action,
     )
+
+
+def _remedy(node: Root, module: LoadedModule, reason: Reason) -> Remedy:
+    """Return the fix for this reason."""
+    release = kernel_release(node)
+    if reason is Reason.DRIVER_CONTAINER:
+        return Remedy(RESTART_DRIVER_POD, "recreate-container")
+    if reason is Reason.BLACKLISTED and (rule := strongest_rule(node, "nvidia-uvm")):
+        return Remedy(lift_blacklist(node, rule, then="modprobe nvidia-uvm"), "reconfigure")
+    if reason is Reason.NO_FILE:
+        return Remedy(f"{build_module(node, release, module.version)}, then modprobe nvidia-uvm", "reconfigure")
+    if reason is Reason.DOES_NOT_FIT:
+        on_disk = known_or(None, module_on_disk, node, release)
+        if on_disk and on_disk.version == module.version:  # a reboot would load the same pair again
+            return Remedy(f"{rebuild_module(node, release, module.version)}, then modprobe nvidia-uvm", "reconfigure")
+        return Remedy(DRAIN_AND_REBOOT, "reboot")
+    return Remedy(_load_now_and_at_boot(node, reason), "reconfigure")
+
+
+def _load_now_and_at_boot(node: Root, reason: Reason) -> str:
+    """Return the fix that loads the module now, and after each reboot."""
+    helper = nvidia_modprobe(node)
+    command = LOAD_UVM
+    if reason is Reason.UNPRIVILEGED:
+        command += f" && echo {shlex.quote(LOAD_AT_BOOT)} >> {UDEV_RULE_FILE}"
+    if not helper:
+        return f"Install the driver's nvidia-modprobe program, then: {command}"
+    if reason is Reason.NO_HELPER:
+        return f"chmod u+s {shlex.quote(helper.path)} && {command}"
+    return f"Load it now, and at each boot with a udev rule: {command}"

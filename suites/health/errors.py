@@ -1,120 +1,174 @@
-"""GPUs that are gone, or that the driver has reported."""
+"""GPUs that are gone, or for which the driver asks for recovery."""
 
-from gpuvalidate import GPU, MODULE, SOME_GPU, Caution, Code, Fault, Findings, Note, Root, Settings, check
+import pynvml
+
+from gpuvalidate import GPU, MODULE, Caution, Code, Examined, Fault, Findings, Root, Settings, check
+from gpuvalidate.advice.module_reload import AFTER_A_SUSPEND
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT
-from gpuvalidate.advice.return_codes import POWER_CYCLE, REBOOT, REPORT_IT, reset
-from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus, loaded_module
-from gpuvalidate.node.kernel.pci import DEVICES, PciDevice, nvidia_pci_devices
-from gpuvalidate.node.kernel.xids import NAMES_THE_REMEDY, Xid, silent_on_the_bus, uptime, xids, xids_if_readable
-from gpuvalidate.node.probes.nvml import GPU_IS_LOST, Gpu, Nvml, gpu_at
+from gpuvalidate.advice.return_codes import POWER_CYCLE, reset
+from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.loaded import loaded_module, module_in_sysfs
+from gpuvalidate.node.kernel.log import kernel_messages
+from gpuvalidate.node.kernel.pci import PciDevice
+from gpuvalidate.node.kernel.xids import Xid, silent_on_the_bus, xids_if_readable
+from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
-LOST = Code("health.gpu-lost", "The GPU no longer answers on the PCI bus. Power, heat or seating is the usual reason.")
-XID = Code(
-    "health.xid",
-    "The driver logged an error after which the GPU needs a reset or repair, and nothing shows that it has had one.",
-)
-PAST_XID = Code(
-    "health.past-xid",
-    "The driver logged a serious or an unknown error since boot, but the GPU seems to have recovered.",
-)
-SWITCH = Code("health.nvswitch-error", "An NVSwitch logged a fatal error, which cuts off the GPUs behind it.")
-RECOVERY = Code("health.recovery-action", "The driver itself says that the GPU needs a reset, or the node a reboot.")
-UNANSWERED = Code("health.unanswered-query", "A health query fails with an unknown error: nvidia-smi shows ERR! there.")
+from .answers import examined_gpus
+from .xids import by_gpu, known_gpu
 
-# A GPU reset leaves no line in the log, so an Xid cannot count against a GPU that answers for ever.
-STALE_SECONDS = 24 * 3600
-ACTIONS = {
-    1: "a reset",
-    2: "a reboot",
-    3: "its peer-to-peer work drained",
-    4: "a drain and a reset",
-    6: "a bus reset",
-    7: "a reboot",
+LOST = Code(
+    "health.gpu-lost",
+    "The GPU no longer answers on the PCI bus. Power, heat or seating is the usual reason.",
+    action="reboot",
+)
+RECOVERY = Code(
+    "health.recovery-action",
+    "The driver itself says that the GPU needs a reset, or the node a reboot.",
+    action="reset-gpu",
+)
+UNANSWERED = Code(
+    "health.unanswered-query",
+    "A health query fails with an unknown error: nvidia-smi shows ERR! there.",
+    action="reset-gpu",
+)
+
+SECONDS_TO_RESUME = 60
+LOST_AT_RESUME = "kernel log: the node woke from a suspend at that time"
+
+BUS_RESET, SYSTEM_REBOOT = 6, 7  # recovery actions that the oldest pynvml we allow has no name for
+NEEDS_A_RESET = {
+    pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET: "a reset",
+    pynvml.NVML_GPU_RECOVERY_ACTION_DRAIN_P2P: "its peer-to-peer work drained",
+    pynvml.NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET: "a drain and a reset",
+}
+NEEDS_A_REBOOT = {
+    pynvml.NVML_GPU_RECOVERY_ACTION_NODE_REBOOT: "a reboot",
+    BUS_RESET: "a bus reset",
+    SYSTEM_REBOOT: "a reboot",
 }
 
 
 @check(breaks=GPU)
-def lost(node: Root, settings: Settings, gpus: list[PciDevice], nvml_if_any: Nvml | None) -> Findings:
+def lost(node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None, nvml_if_any: Nvml | None) -> Findings:
     """No GPU has fallen off the bus."""
-    nvml, signs = nvml_if_any, dict[str | None, list[str]]()
-    answering = {gpu.address for gpu in nvml.working} if nvml else set()
+    if gpus_if_known is None and not nvml_if_any:
+        raise NotRecorded("the file holds neither the PCI list nor nvidia-smi's list of GPUs")
+    on_bus: list[PciDevice] = []
+    evidence: dict[str | None, list[str]] = {}
     if settings.scope == "node":
-        for device in gpus:
-            if device.address not in answering and silent_on_the_bus(node, device.address):
-                signs[device.address] = [f"{DEVICES}/{device.address}/config reads all ones"]
-        for address, own in _by_gpu(node, xids_if_readable(node)).items():
-            fallen = [xid for xid in own if xid.kind == "lost" and (nvml or address in signs or not xid.superseded)]
-            if fallen and address not in answering:
-                signs.setdefault(address, []).append(fallen[0].evidence)
-    for gpu in nvml.gpus if nvml else ():
-        if gpu.failure and gpu.failure.code == GPU_IS_LOST and (gpu.address or not signs):
-            signs.setdefault(gpu.address, []).append(str(gpu.failure))
-    for where, evidence in signs.items():
-        gpu = gpu_at(where, nvml, driver_gpus(node)) if where else Gpu()
+        on_bus = gpus_if_known or []
+        evidence = _lost_by_the_kernel(node, on_bus, nvml_if_any)
+    if nvml_if_any:
+        _add_lost_by_nvml(evidence, nvml_if_any)
+
+    yield from _examined_on_bus(node, settings, on_bus, nvml_if_any)
+    # The module refuses to load when no GPU answers.
+    keeps_module_out = 0 < len(on_bus) <= len(evidence) and not recorded_or(True, loaded_module, node)
+    for address, lines in evidence.items():
+        gpu = known_gpu(node, address, nvml_if_any)
         summary = f"{gpu.label} has fallen off the bus"
-        if len(signs) >= len(gpus) and gpus and not loaded_module(node):  # it refuses to load without a GPU
-            yield Fault(summary, evidence, POWER_CYCLE, LOST, breaks=GPU | MODULE)
+        if keeps_module_out:
+            yield Fault(summary, evidence=lines, fix=_fix_for_lost(lines), code=LOST, breaks=GPU | MODULE)
         elif gpu.is_among(settings.gpus):
-            yield Fault(summary, evidence, POWER_CYCLE, LOST, gpu.subject)
+            yield Fault(summary, evidence=lines, fix=_fix_for_lost(lines), code=LOST, subject=gpu.subject)
 
 
-def _by_gpu(node: Root, found: list[Xid]) -> dict[str, list[Xid]]:
-    """A GPU that has since gone to a virtual machine is no longer ours."""
-    grouped: dict[str, list[Xid]] = {}
-    others = {device.address for device in nvidia_pci_devices(node) if device.passed_through} if found else set()
-    for xid in found:
-        if not xid.switch and xid.kind != "harmless" and xid.address not in others:
-            grouped.setdefault(xid.address, []).append(xid)
-    return grouped
+def _lost_by_the_kernel(node: Root, on_bus: list[PciDevice], nvml: Nvml | None) -> dict[str | None, list[str]]:
+    """Return the evidence, by address, from the PCI bus and the kernel log."""
+    answering = _answering(nvml)
+    evidence: dict[str | None, list[str]] = {}
+    for device in on_bus:
+        if device.address not in answering and recorded_or(False, silent_on_the_bus, node, device.address):
+            evidence[device.address] = [f"{device.folder}/config reads all ones"]
+    for address, xids in by_gpu(node, xids_if_readable(node)).items():
+        # A reload since then clears the Xid, unless the GPU is still missing.
+        was_asked = nvml is not None and address not in nvml.hidden
+        fall = _first_fall(xids, count_superseded=was_asked or address in evidence)
+        if fall and address not in answering:
+            evidence.setdefault(address, []).append(fall.evidence)
+            evidence[address] += _resume_before(node, fall)
+    return evidence
 
 
-@check(needs=GPU, breaks=GPU, scope="node", required=False)
-def xid(node: Root, settings: Settings, gpus: list[PciDevice], nvml_if_any: Nvml | None, gpus_asked: bool) -> Findings:
-    """The kernel log holds no Xid that still matters. Those that applications cause never do."""
-    found, now = xids(node), uptime(node) or 0
-    if harmless := sorted({each.number for each in found if each.kind == "harmless" and not each.switch}):
-        yield Note(inventory={"harmless_xids": harmless})
-    for address, own in _by_gpu(node, found).items():
-        gpu = gpu_at(address, nvml_if_any, driver_gpus(node))
-        answers = bool(nvml_if_any and gpu in nvml_if_any.working)
-        if not gpu.is_among(settings.gpus):
-            continue
-        serious = [each for each in own if each.kind in ("reset", "hardware") and not each.superseded]
-        if answers or not gpus_asked:
-            serious = [each for each in serious if gpu.recovery_action != 0 and now - each.seconds < STALE_SECONDS]
-        if serious:
-            # The first is the cause of those that follow, except that 154 only names the remedy.
-            first = min(serious, key=lambda each: each.number == NAMES_THE_REMEDY)
-            reboot = any(
-                each.number == NAMES_THE_REMEDY and "Reboot" in each.text.split(" to ")[-1] for each in serious
-            )
-            fix = POWER_CYCLE if first.kind == "hardware" else REBOOT if reboot or not answers else reset(gpu.selector)
-            evidence = [each.evidence for each in {each.number: each for each in serious}.values()][:4]
-            yield Fault(f"{gpu.label} reported Xid {first.number}: {first.meaning}", evidence, fix, XID, gpu.subject)
-        elif answers and (past := [each for each in own if not each.superseded or each.kind in ("hardware", "lost")]):
-            summary = f"{gpu.label} answers now, but reported Xid {past[-1].number} earlier"
-            yield Caution(summary, [past[-1].evidence], f"Nothing yet. {REPORT_IT}", PAST_XID, gpu.subject)
+def _answering(nvml: Nvml | None) -> set[str | None]:
+    """Return the addresses of the GPUs that answer NVML, and so are not lost."""
+    if not nvml:
+        return set()
+    return {gpu.address for gpu in nvml.working}
 
 
-@check(breaks=GPU, scope="node", required=False)
-def nvswitch(node: Root, gpus: list[PciDevice]) -> Findings:
-    """No NVSwitch has logged a fatal error since the module was loaded."""
-    if fatal := [each for each in xids(node) if each.switch and each.kind != "harmless" and not each.superseded]:
-        kind = Fault if (uptime(node) or 0) - fatal[-1].seconds < STALE_SECONDS else Caution
-        summary = f"NVSwitch {fatal[0].address} reported the fatal SXid {fatal[0].number}"
-        yield kind(summary, [each.evidence for each in fatal[:3]], REBOOT, SWITCH, SOME_GPU)
+def _first_fall(xids: list[Xid], count_superseded: bool) -> Xid | None:
+    """Return the first Xid which says that the GPU fell off the bus."""
+    return next((xid for xid in xids if xid.kind == "lost" and (count_superseded or not xid.superseded)), None)
+
+
+def _resume_before(node: Root, fall: Xid) -> list[str]:
+    """Return the evidence that the GPU was lost as the node woke from a suspend."""
+    resumes = [message for message in kernel_messages(node) if message.text.startswith("PM: suspend exit")]
+    if resumes and abs(fall.seconds - resumes[-1].seconds) < SECONDS_TO_RESUME:
+        return [LOST_AT_RESUME]
+    return []
+
+
+def _fix_for_lost(evidence: list[str]) -> str:
+    if LOST_AT_RESUME in evidence:
+        return f"Drain the node and power-cycle it. {AFTER_A_SUSPEND}"
+    return POWER_CYCLE
+
+
+def _add_lost_by_nvml(evidence: dict[str | None, list[str]], nvml: Nvml) -> None:
+    """Add the GPUs that NVML calls lost. One without an address is taken for a GPU that is already there."""
+    for gpu in nvml.gpus:
+        if gpu.failure and gpu.failure.code == pynvml.NVML_ERROR_GPU_IS_LOST and (gpu.address or not evidence):
+            evidence.setdefault(gpu.address, []).append(str(gpu.failure))
+
+
+def _examined_on_bus(node: Root, settings: Settings, on_bus: list[PciDevice], nvml: Nvml | None) -> Findings:
+    """Yield Examined for each selected GPU that the bus or NVML shows, and for the node if all are selected."""
+    gpus = [known_gpu(node, device.address, nvml) for device in on_bus]
+    if nvml:
+        gpus += nvml.gpus
+    for subject in dict.fromkeys(gpu.subject for gpu in gpus if gpu.is_among(settings.gpus)):
+        yield Examined(subject)
+    if gpus and not settings.gpus:
+        yield Examined()
 
 
 @check(needs=GPU, breaks=GPU)
-def recovery(node: Root, module: LoadedModule | None, nvml_gpus: list[Gpu]) -> Findings:
+def recovery(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
     """The driver asks for no recovery action, and answers every health query."""
     for gpu in nvml_gpus:
-        if action := gpu.recovery_action:
-            logged = [each.evidence for each in _by_gpu(node, xids_if_readable(node)).get(gpu.address or "", [])]
-            evidence = [f"NVML's recovery action: {action}", *logged[:3]]
-            fix = reset(gpu.selector) if action in (1, 3, 4) else DRAIN_AND_REBOOT
-            kind = Fault if action in ACTIONS else Caution
-            yield kind(f"{gpu.label} needs {ACTIONS.get(action, 'recovery')}", evidence, fix, RECOVERY, gpu.subject)
-        elif gpu.unanswered and module:  # WSL2 and sandboxes pass on only some of the driver's calls
-            summary = f"{gpu.label} fails some health queries"
-            yield Caution(summary, gpu.unanswered[:3], reset(gpu.selector), UNANSWERED, gpu.subject)
+        if gpu.recovery_action:
+            yield _needs_recovery(node, gpu, gpu.recovery_action)
+        elif gpu.unanswered and _has_whole_driver(node, nvml):
+            yield Caution(
+                f"{gpu.label} fails some health queries",
+                evidence=gpu.unanswered[:3],
+                fix=reset(gpu.selector),
+                code=UNANSWERED,
+                subject=gpu.subject,
+            )
+    yield from examined_gpus(nvml, nvml_gpus, "recovery action", "recovery_action")
+
+
+def _has_whole_driver(node: Root, nvml: Nvml) -> bool:
+    """Whether every NVML query should work here.
+
+    WSL2 and sandboxes have no nvidia module, and pass on only some of the driver's calls.
+    """
+    return nvml.from_file or bool(known_or(None, loaded_module, node) or known_or(None, module_in_sysfs, node))
+
+
+def _needs_recovery(node: Root, gpu: Gpu, number: int) -> Fault:
+    """Return the finding for this recovery action. An unknown one only warns."""
+    logged = by_gpu(node, xids_if_readable(node)).get(gpu.address or "", [])
+    evidence = [f"NVML's recovery action: {number}", *(xid.evidence for xid in logged[:3])]
+    if number in NEEDS_A_RESET:
+        summary = f"{gpu.label} needs {NEEDS_A_RESET[number]}"
+        return Fault(summary, evidence=evidence, fix=reset(gpu.selector), code=RECOVERY, subject=gpu.subject)
+    kind: type[Fault] = Caution
+    if number in NEEDS_A_REBOOT:
+        kind = Fault
+    summary = f"{gpu.label} needs {NEEDS_A_REBOOT.get(number, 'recovery')}"
+    return kind(summary, evidence=evidence, fix=DRAIN_AND_REBOOT, code=RECOVERY, subject=gpu.subject, action="reboot")

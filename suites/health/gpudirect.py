@@ -2,51 +2,82 @@
 
 import re
 import shlex
-from typing import NamedTuple
 
-from gpuvalidate import MODULE, Code, Fault, Findings, NotApplicable, Root, Settings, check
+import pytest
+
+from gpuvalidate import MODULE, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY
 
 NOT_LOADED = Code(
     "health.module-not-loaded",
     "A module such as nvidia-peermem, nvidia-fs or gdrcopy is not loaded, although --expect-modules or the GPU"
     " Operator's driver container asks for it.",
+    action="reconfigure",
 )
-DRIVER_READY = "/run/nvidia/validations/.driver-ctr-ready"
 
 
-class Extra(NamedTuple):
-    modules: tuple[str, ...]  # any one will do
-    operator_flag: str = ""
-    comes_with: str = "its package"
-
-
-EXTRAS = {
-    "nvidia-peermem": Extra(
-        ("nvidia_peermem", "nv_peer_mem"), "GPU_DIRECT_RDMA_ENABLED", "MLNX_OFED or DOCA, and then the driver again"
-    ),
-    "nvidia-fs": Extra(("nvidia_fs",), "GDS_ENABLED", "the nvidia-gds package"),
-    "gdrcopy": Extra(("gdrdrv",), "GDRCOPY_ENABLED", "GDRCopy's gdrdrv-dkms or gdrcopy-kmod package"),
-}
-
-
-@check(needs=MODULE)
-def extra_modules(node: Root, settings: Settings, module: LoadedModule | None) -> Findings:
+@check(needs=MODULE, expectations=["expect-modules"])
+def extra_modules(
+    request: pytest.FixtureRequest, node: Root, settings: Settings, module: LoadedModule | None
+) -> Findings:
     """nvidia-peermem, nvidia-fs and gdrcopy are loaded where they are asked for."""
-    ready = node.value(DRIVER_READY) or ""
-    by_operator = {
-        name: f"{DRIVER_READY}: {extra.operator_flag}: true"
-        for name, extra in EXTRAS.items()
-        if re.search(rf"""^{extra.operator_flag}:\s*["']?true\b""", ready, re.MULTILINE | re.IGNORECASE)
-    }
-    if not (wanted := {name: f"--expect-modules {name}" for name in settings.expect_modules} | by_operator):
+    by_operator = _enabled_by_the_operator(node)
+    if by_operator and _is_on_the_host(request.getfixturevalue("driver_if_known")):
+        by_operator = []  # a driver container that is gone has left its file behind
+    wanted = dict.fromkeys([*settings.expect_modules, *by_operator])
+    if not wanted:
         raise NotApplicable("no --expect-modules")
-    for name, asker in wanted.items():
-        extra = EXTRAS.get(name, Extra((name.replace("-", "_"),)))
-        if not any(module_states(node).get(each) == "Live" for each in extra.modules):
-            fix = f"modprobe {shlex.quote(extra.modules[0])}. If that fails, install {extra.comes_with}"
-            if name in by_operator:
-                fix = f"Read the driver pod's log of its {name} container, and mend what it names. {RESTART_DRIVER_POD}"
-            evidence = [asker, f"/proc/modules: no {extra.modules[0]}"]
-            yield Fault(f"The {name} module is not loaded", evidence, fix, NOT_LOADED, heals=True)
+    states = module_states(node)
+    yield Examined()
+    for name in wanted:
+        if not any(states.get(each) == "Live" for each in _kernel_names(name)):
+            yield _not_loaded(node, name, by_operator=name in by_operator)
+
+
+def _enabled_by_the_operator(node: Root) -> list[str]:
+    """Return the modules that the driver container's ready file turns on."""
+    ready = recorded_or(None, node.value, DRIVER_CONTAINER_READY) or ""
+    enabled = re.findall(r"""^(\w+):\s*["']?TRUE\b""", ready.upper(), re.MULTILINE)
+    return [name for name, direct in DIRECT_MODULES.items() if direct.operator_flag in enabled]
+
+
+def _is_on_the_host(driver: Driver | None) -> bool:
+    return bool(driver and not driver.root.is_nested)
+
+
+def _kernel_names(name: str) -> tuple[str, ...]:
+    """Return the names that /proc/modules may have for it."""
+    if name in DIRECT_MODULES:
+        return DIRECT_MODULES[name].modules
+    return (name.replace("-", "_"),)
+
+
+def _not_loaded(node: Root, name: str, by_operator: bool) -> Fault:
+    """Return the fault of a missing module, with the fix for whoever asked for it."""
+    kernel_name = _kernel_names(name)[0]
+    direct = DIRECT_MODULES.get(name)
+    asker = f"--expect-modules {name}"
+    load = (
+        f"modprobe {shlex.quote(kernel_name)} && echo {shlex.quote(kernel_name)} >> /etc/modules-load.d/gpudirect.conf"
+    )
+    if direct and by_operator:
+        asker = f"{DRIVER_CONTAINER_READY}: {direct.operator_flag}: true"
+        fix = f"Fix what the log of the driver pod's {direct.operator_container} container names. {RESTART_DRIVER_POD}"
+    elif direct:
+        fix = f"{load}. If that fails, install {direct.comes_with}"
+    else:
+        fix = f"{load}. If that fails, install its package"
+    refused = last_match(since_last_load(readable_log(node)), f"^{re.escape(kernel_name)}: ")
+    return Fault(
+        f"The {name} module is not loaded",
+        evidence=[asker, f"/proc/modules: no {kernel_name}", *quoted(refused)],
+        fix=fix,
+        code=NOT_LOADED,
+        heals=True,
+    )

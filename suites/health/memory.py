@@ -2,65 +2,128 @@
 
 from gpuvalidate import GPU, Caution, Code, Fault, Findings, Root, check
 from gpuvalidate.advice.return_codes import REPORT_IT, reset
+from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.kernel.xids import xids_if_readable
-from gpuvalidate.node.probes.nvml import Gpu
+from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
-ECC = Code("health.ecc-errors", "The GPU has had uncorrectable memory errors since its last reset.")
-PENDING_REMAP = Code("health.pending-remap", "A bad memory row stays in use until the GPU is reset.")
-PENDING_RETIREMENT = Code("health.pending-retirement", "A bad memory page is retired only when the GPU is reset.")
-WORN_OUT = Code("health.memory-worn-out", "The GPU can set no more bad memory aside, by remapping or by retiring it.")
-WEARING = Code("health.memory-wearing", "The GPU has passed a limit of remapped rows or SRAM errors, but still works.")
-INFOROM = Code("health.inforom-corrupt", "The GPU's InfoROM, which records its bad memory, fails its checksum.")
+from .answers import examined_gpus
 
-MOST_RETIRED_PAGES, MANY_REMAPPED_ROWS = 63, 512
+ECC = Code("health.ecc-errors", "The GPU has had uncorrectable memory errors since its last reset.", action="reset-gpu")
+PENDING_REMAP = Code(
+    "health.pending-remap", "A bad memory row stays in use until the GPU is reset.", action="reset-gpu"
+)
+PENDING_RETIREMENT = Code(
+    "health.pending-retirement", "A bad memory page is retired only when the GPU is reset.", action="reset-gpu"
+)
+WORN_OUT = Code(
+    "health.memory-worn-out",
+    "The GPU can set no more bad memory aside, by remapping or by retiring it.",
+    action="inspect-hardware",
+)
+WEARING = Code(
+    "health.memory-wearing",
+    "The GPU has passed a limit of remapped rows or SRAM errors, but still works.",
+    action="inspect-hardware",
+)
+INFOROM = Code(
+    "health.inforom-corrupt",
+    "The GPU's InfoROM, which records its bad memory, fails its checksum.",
+    action="inspect-hardware",
+)
+
+MOST_RETIRED_PAGES = 63
+MANY_REMAPPED_ROWS = 512
 REPLACE = "Drain the node and have the GPU replaced; its vendor will want the output of nvidia-bug-report.sh"
 
 
-def _logged(node: Root, gpu: Gpu) -> list[str]:
-    own = [xid for xid in xids_if_readable(node) if xid.address == gpu.address and xid.kind != "harmless"]
-    return [xid.evidence for xid in own if not xid.superseded][:3]
-
-
 @check(needs=GPU, breaks=GPU)
-def ecc(node: Root, nvml_gpus: list[Gpu]) -> Findings:
+def ecc(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
     """No GPU has had an uncorrectable ECC error since its last reset. Corrected and older ones do not count."""
     for gpu in nvml_gpus:
         if gpu.ecc_errors:
-            evidence = [f"volatile uncorrected ECC errors: {gpu.ecc_errors}", *_logged(node, gpu)]
-            yield Fault(f"{gpu.label} has uncorrectable ECC errors", evidence, reset(gpu.selector), ECC, gpu.subject)
+            yield Fault(
+                f"{gpu.label} has uncorrectable ECC errors",
+                evidence=[f"volatile uncorrected ECC errors: {gpu.ecc_errors}", *_logged(node, gpu)],
+                fix=reset(gpu.selector),
+                code=ECC,
+                subject=gpu.subject,
+            )
+    yield from examined_gpus(nvml, nvml_gpus, "ECC errors", "ecc_errors")
 
 
 @check(breaks=GPU)
-def spare_memory(node: Root, nvml_gpus: list[Gpu]) -> Findings:
+def spare_memory(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
     """Each GPU has set its bad rows and pages aside, and can go on doing so."""
     for gpu in nvml_gpus:
-        name, subject, fix = gpu.label, gpu.subject, reset(gpu.selector)
-        if gpu.remap_failed:
-            evidence = ["row remapping failure occurred: yes", *_logged(node, gpu)]
-            yield Fault(f"{name} failed to remap a bad memory row", evidence, REPLACE, WORN_OUT, subject)
-        elif (gpu.retired_pages or 0) >= MOST_RETIRED_PAGES:
-            evidence = [f"retired pages: {gpu.retired_pages}, of at most {MOST_RETIRED_PAGES}"]
-            yield Fault(f"{name} can retire no more memory pages", evidence, REPLACE, WORN_OUT, subject)
-        elif gpu.remap_pending:
-            evidence = ["row remapping pending: yes", *_logged(node, gpu)]
-            yield Fault(f"{name} needs a reset to remap a bad memory row", evidence, fix, PENDING_REMAP, subject, GPU)
-        elif gpu.retirement_pending:
-            summary = f"{name} needs a reset to retire a bad memory page"
-            yield Caution(summary, ["page retirement pending: yes"], fix, PENDING_RETIREMENT, subject)
+        if finding := _worn_out(node, gpu) or _awaits_reset(node, gpu):
+            yield finding
+    yield from examined_gpus(nvml, nvml_gpus, "remapped rows or retired pages", "remap_failed", "retired_pages")
+
+
+def _worn_out(node: Root, gpu: Gpu) -> Fault | None:
+    """Return a fault if the GPU can set no more bad memory aside."""
+    if gpu.remap_failed:
+        summary = f"{gpu.label} failed to remap a bad memory row"
+        evidence = ["row remapping failure occurred: yes", *_logged(node, gpu)]
+    elif (gpu.retired_pages or 0) >= MOST_RETIRED_PAGES:
+        summary = f"{gpu.label} can retire no more memory pages"
+        evidence = [f"retired pages: {gpu.retired_pages}, of at most {MOST_RETIRED_PAGES}"]
+    else:
+        return None
+    return Fault(summary, evidence=evidence, fix=REPLACE, code=WORN_OUT, subject=gpu.subject)
+
+
+def _awaits_reset(node: Root, gpu: Gpu) -> Fault | None:
+    """Return a finding if a bad row or page stays in use until the GPU is reset."""
+    if gpu.remap_pending:
+        return Fault(
+            f"{gpu.label} needs a reset to remap a bad memory row",
+            evidence=["row remapping pending: yes", *_logged(node, gpu)],
+            fix=reset(gpu.selector),
+            code=PENDING_REMAP,
+            subject=gpu.subject,
+            needs=GPU,
+        )
+    if gpu.retirement_pending:
+        return Caution(
+            f"{gpu.label} needs a reset to retire a bad memory page",
+            evidence=["page retirement pending: yes"],
+            fix=reset(gpu.selector),
+            code=PENDING_RETIREMENT,
+            subject=gpu.subject,
+        )
+    return None
 
 
 @check(required=False)
-def wear(nvml_gpus: list[Gpu]) -> Findings:
+def wear(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
     """No GPU is near the end of its memory's life, and each one's record of that is intact."""
     for gpu in nvml_gpus:
-        signs = ["SRAM error threshold exceeded: yes"] if gpu.sram_worn else []
+        evidence = []
+        if gpu.sram_worn:
+            evidence.append("SRAM error threshold exceeded: yes")
         if (gpu.remapped_rows or 0) >= MANY_REMAPPED_ROWS:
-            signs.append(f"rows remapped for uncorrectable errors: {gpu.remapped_rows}")
-        if signs:
+            evidence.append(f"rows remapped for uncorrectable errors: {gpu.remapped_rows}")
+        if evidence:
             yield Caution(
-                f"The memory of {gpu.label} is wearing out", signs, f"Plan for it: {REPLACE}", WEARING, gpu.subject
+                f"The memory of {gpu.label} is wearing out",
+                evidence=evidence,
+                fix=f"Plan for it: {REPLACE}",
+                code=WEARING,
+                subject=gpu.subject,
             )
         if gpu.inforom_corrupt:
-            evidence = ["nvmlDeviceValidateInforom returned 14 (NVML_ERROR_CORRUPTED_INFOROM)"]
-            fix = f"At the next drain, power-cycle the node. {REPORT_IT}"
-            yield Caution(f"The InfoROM of {gpu.label} is corrupt", evidence, fix, INFOROM, gpu.subject)
+            yield Caution(
+                f"The InfoROM of {gpu.label} is corrupt",
+                evidence=["nvmlDeviceValidateInforom returned 14 (NVML_ERROR_CORRUPTED_INFOROM)"],
+                fix=f"At the next drain, power-cycle the node. {REPORT_IT}",
+                code=INFOROM,
+                subject=gpu.subject,
+            )
+    yield from examined_gpus(nvml, nvml_gpus, "memory wear", "sram_worn", "remapped_rows", "inforom_corrupt")
+
+
+def _logged(node: Root, gpu: Gpu) -> list[str]:
+    """The first few Xids of this GPU that still matter, as evidence."""
+    own = [xid for xid in recorded_or([], xids_if_readable, node) if xid.address == gpu.address]
+    return [xid.evidence for xid in own if xid.kind != "harmless" and not xid.superseded][:3]

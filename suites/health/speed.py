@@ -1,76 +1,170 @@
 """Nothing slows a GPU down. These only warn."""
 
 import posixpath
+import shlex
+from typing import NamedTuple
 
-from gpuvalidate import Caution, Code, Findings, NotApplicable, Root, Settings, check
-from gpuvalidate.advice.return_codes import reset
+import pynvml
+import pytest
+
+from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Settings, check
+from gpuvalidate.node.facts import NotRecorded, recorded_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
-from gpuvalidate.node.kernel.pci import DEVICES, PciDevice
+from gpuvalidate.node.kernel.pci import DEVICES
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
 from gpuvalidate.node.system import is_virtual_machine
 
-SLOWDOWN = Code("health.slowdown", "Heat or the power supply holds the GPU's clocks down. A power cap does not count.")
-NARROW = Code("health.pcie-width", "The GPU's PCIe link has fewer lanes than both the GPU and its slot offer.")
-NVLINK_DOWN = Code("health.nvlink-down", "The GPU has fewer NVLinks up than others of its model on this node.")
+from .answers import examined_gpus
 
-POWER_BRAKE = 0x80
+SLOWDOWN = Code(
+    "health.slowdown",
+    "Heat or the power supply holds the GPU's clocks down. A power cap does not count.",
+    action="inspect-hardware",
+)
+NARROW = Code(
+    "health.pcie-width",
+    "The GPU's PCIe link has fewer lanes than both the GPU and its slot offer, and is not saving power.",
+    action="inspect-hardware",
+)
+
+POWER_BRAKE = pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown
 SLOWDOWNS = {
-    0x08: "hardware slowdown",
-    0x20: "software thermal slowdown",
-    0x40: "hardware thermal slowdown",
+    pynvml.nvmlClocksEventReasonHwSlowdown: "hardware slowdown",
+    pynvml.nvmlClocksEventReasonSwThermalSlowdown: "software thermal slowdown",
+    pynvml.nvmlClocksEventReasonHwThermalSlowdown: "hardware thermal slowdown",
     POWER_BRAKE: "power brake",
 }
 WIDTHS = ("1", "2", "4", "8", "12", "16", "32")  # virtual and sleeping devices give others
+LOWEST_SPEED = "2.5 GT/s"
+POWER_SAVING_STATES = range(pynvml.NVML_PSTATE_5, pynvml.NVML_PSTATE_15 + 1)
+
+
+class PcieLink(NamedTuple):
+    """A GPU's PCIe link."""
+
+    width: int
+    possible: int | None  # what both the GPU and its slot offer; None where the slot is not known
+    evidence: list[str]
+    at_lowest_speed: bool = False
 
 
 @check(required=False)
-def slowdown(nvml_gpus: list[Gpu]) -> Findings:
+def slowdown(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
     """No GPU is throttled by heat or by a power brake."""
     for gpu in nvml_gpus:
         events = gpu.clock_events or 0
         if reasons := [name for bit, name in SLOWDOWNS.items() if events & bit]:
-            evidence = [f"clock event (throttle) reasons: {events:#x}"]
-            evidence += [f"temperature: {gpu.temperature} C"] if gpu.temperature else []
-            suspects = "power supplies and cables" if events & POWER_BRAKE else "fans, air flow and power supplies"
-            fix = f"Check the node's {suspects}. To watch: nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {gpu.selector}"
-            yield Caution(f"{gpu.label} is slowed down: {', '.join(reasons)}", evidence, fix, SLOWDOWN, gpu.subject)
+            yield _slowed_down(gpu, events, reasons)
+    yield from examined_gpus(nvml, nvml_gpus, "clock events", "clock_events")
+
+
+def _slowed_down(gpu: Gpu, events: int, reasons: list[str]) -> Caution:
+    """Return the warning for a GPU whose clocks are held down."""
+    evidence = [f"clock event (throttle) reasons: {events:#x}"]
+    if gpu.temperature:
+        evidence.append(f"temperature: {gpu.temperature} C")
+    suspects = "fans, air flow and power supplies"
+    if events & POWER_BRAKE:
+        suspects = "power supplies and cables"
+    watch = f"nvidia-smi -q -d PERFORMANCE,TEMPERATURE -i {shlex.quote(gpu.selector)}"
+    return Caution(
+        f"{gpu.label} is slowed down: {', '.join(reasons)}",
+        evidence=evidence,
+        fix=f"Check the node's {suspects}. To watch: {watch}",
+        code=SLOWDOWN,
+        subject=gpu.subject,
+    )
 
 
 @check(scope="node", required=False)
-def pcie(node: Root, settings: Settings, gpus: list[PciDevice], nvml_if_any: Nvml | None) -> Findings:
-    """Each GPU's PCIe link has its full width. Its speed drops when idle, so that is not judged."""
-    for device in gpus:
-        folder = f"{DEVICES}/{device.address}"
-        now, most = _width(node, f"{folder}/current_link_width"), _width(node, f"{folder}/max_link_width")
-        if not now or not most or now >= most or not (entry := node.stat(folder)):
-            continue
-        slot = _width(node, f"{posixpath.dirname(entry.path)}/max_link_width")
-        if not slot and is_virtual_machine(node):  # the real slot is hidden, and clouds wire some GPUs x8
-            continue
-        slot = slot or most
-        gpu = gpu_at(device.address, nvml_if_any, driver_gpus(node))
-        if now < slot and gpu.is_among(settings.gpus):
-            summary = f"The PCIe link of {gpu.label} is x{now}, not x{min(most, slot)}"
-            evidence = [f"{folder}/current_link_width: {now}", f"{folder}/max_link_width: {most}"]
-            fix = "At the next drain, power the node off and reseat the GPU and its riser"
-            yield Caution(summary, evidence, fix, NARROW, gpu.subject)
+def pcie(request: pytest.FixtureRequest, node: Root, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
+    """Each GPU's PCIe link has its full width. An idle link may be narrow to save power, and is not judged."""
+    if nvml_if_any and nvml_if_any.from_file:
+        links = [(gpu, _link_among_peers(gpu, nvml_if_any)) for gpu in nvml_if_any.working]
+        none_judged: Exception = NotRecorded("the file does not hold how many lanes the GPUs' slots have")
+    else:
+        gpus = [gpu_at(each.address, nvml_if_any, driver_gpus(node)) for each in request.getfixturevalue("gpus")]
+        links = [(gpu, _link_in_sysfs(node, gpu)) for gpu in gpus]
+        none_judged = NotApplicable("no PCIe link can be judged: each is idle, virtual or hidden")
+    if not (findings := list(_judge_links(links, settings))):
+        raise none_judged
+    yield from findings
+
+
+def _judge_links(links: list[tuple[Gpu, PcieLink | None]], settings: Settings) -> Findings:
+    """Judge each selected GPU whose link can be judged."""
+    for gpu, link in links:
+        if link and _can_judge(gpu, link) and gpu.is_among(settings.gpus):
+            yield from _judge_width(gpu, link)
+
+
+def _can_judge(gpu: Gpu, link: PcieLink) -> bool:
+    """Whether the possible width is known, and the link is not narrow only to save power."""
+    if link.possible is None:
+        return False
+    saves_power = link.at_lowest_speed or gpu.pcie_generation == 1 or gpu.performance_state in POWER_SAVING_STATES
+    return link.width >= link.possible or not saves_power
+
+
+def _judge_width(gpu: Gpu, link: PcieLink) -> Findings:
+    """Warn if the link has fewer lanes than it could."""
+    yield Examined(gpu.subject)
+    if link.possible and link.width < link.possible:
+        yield Caution(
+            f"The PCIe link of {gpu.label} is x{link.width}, not x{link.possible}",
+            evidence=link.evidence,
+            fix="If it stays so under load: at the next drain, power the node off and reseat the GPU and its riser",
+            code=NARROW,
+            subject=gpu.subject,
+        )
+
+
+def _link_in_sysfs(node: Root, gpu: Gpu) -> PcieLink | None:
+    """Return the GPU's link as sysfs shows it, or None if sysfs gives no width."""
+    directory = f"{DEVICES}/{gpu.address}"
+    width, most = _width(node, f"{directory}/current_link_width"), _width(node, f"{directory}/max_link_width")
+    if not width or not most:
+        return None
+    evidence = [f"{directory}/current_link_width: {width}", f"{directory}/max_link_width: {most}"]
+    if width >= most:
+        return PcieLink(width, most, evidence)
+    if not (entry := node.stat(directory)):
+        return None
+    slot = _width(node, f"{posixpath.dirname(entry.path)}/max_link_width")
+    if not slot and (_is_virtual(gpu) or is_virtual_machine(node)):  # the slot is hidden, and clouds wire some x8
+        return PcieLink(width, None, evidence)
+    speed = recorded_or(None, node.value, f"{directory}/current_link_speed") or ""
+    return PcieLink(width, min(most, slot or most), evidence, at_lowest_speed=speed.startswith(LOWEST_SPEED))
+
+
+def _link_among_peers(gpu: Gpu, nvml: Nvml) -> PcieLink | None:
+    """Return the GPU's link as nvidia-smi printed it.
+
+    nvidia-smi does not show the slot. It counts as full width if most GPUs of this model have that.
+    """
+    if not gpu.pcie_width or not gpu.pcie_max_width:
+        return None
+    peers = [each for each in nvml.working if each.name == gpu.name]
+    full = [each for each in peers if each.pcie_width == gpu.pcie_max_width]
+    evidence = [
+        f"link width: {gpu.pcie_width}x of {gpu.pcie_max_width}x",
+        f"{len(full)} GPUs of this model have the full width",
+    ]
+    if gpu in full or len(full) > len(peers) / 2:
+        return PcieLink(gpu.pcie_width, gpu.pcie_max_width, evidence)
+    return PcieLink(gpu.pcie_width, None, evidence)
+
+
+def _is_virtual(gpu: Gpu) -> bool:
+    """Whether NVML says that this is a vGPU, or a GPU passed through to a virtual machine."""
+    return gpu.virtualization in (
+        pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
+        pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
+    )
 
 
 def _width(node: Root, path: str) -> int | None:
-    return int(text) if (text := node.value(path)) and text in WIDTHS else None
-
-
-@check(required=False)
-def nvlink(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
-    """Each GPU has as many NVLinks up as its peers."""
-    if not any(gpu.nvlinks for gpu in nvml_gpus):
-        raise NotApplicable("no NVLink")
-    for gpu in nvml_gpus:
-        up = sum(gpu.nvlinks)
-        best = max(sum(peer.nvlinks) for peer in nvml.working if peer.name == gpu.name)
-        # MIG switches the links off, and a PCIe card may simply have no bridge.
-        soldered = "SXM" in (gpu.name or "") or gpu.fabric_state
-        if up < best and not gpu.mig and (up or soldered):
-            down = ", ".join(str(link) for link, state in enumerate(gpu.nvlinks) if not state)
-            summary = f"{gpu.label} has {up} NVLinks up, and its peers {best}"
-            yield Caution(summary, [f"links down: {down or 'all'}"], reset(gpu.selector), NVLINK_DOWN, gpu.subject)
+    """Return the number of lanes in this sysfs file, or None if it holds no real width."""
+    if (text := node.value(path)) and text in WIDTHS:
+        return int(text)
+    return None

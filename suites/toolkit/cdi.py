@@ -1,56 +1,37 @@
-"""CDI specs parse, agree with each other, and describe the node as it is now."""
+"""CDI specs parse, and agree with each other."""
 
 import posixpath
-import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
 
-from gpuvalidate import (
-    DEVICES,
-    LIBRARIES,
-    MODULE,
-    RUNTIME,
-    Caution,
-    Code,
-    Fault,
-    Findings,
-    NotApplicable,
-    Note,
-    Root,
-    Unreadable,
-    check,
-)
+from gpuvalidate import RUNTIME, Code, Examined, Fault, Findings, NotApplicable, Note, Root, Unreadable, check
 from gpuvalidate.advice.toolkit_fixes import recreate_pod
 from gpuvalidate.node.engines.cdi import GPU_KIND, KINDS, Spec
 from gpuvalidate.node.engines.injection import Injection
-from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
-from gpuvalidate.node.libraries import driver_file
-from gpuvalidate.node.programs import which
-from gpuvalidate.node.system import distribution, service_enabled
 
-INVALID = Code("toolkit.cdi-spec-invalid", "A CDI spec does not parse or is incomplete, so engines pass over it.")
+from .shared import fault_or_warning
+
+INVALID = Code(
+    "toolkit.cdi-spec-invalid",
+    "A CDI spec does not parse or is incomplete, so engines pass over it. It only warns where nothing relies on it.",
+    action="reconfigure",
+)
 CONFLICT = Code(
     "toolkit.cdi-conflict",
-    "Two CDI specs in one folder define the same device. Engines then drop it: 'unresolvable CDI devices'.",
-)
-STALE = Code(
-    "toolkit.cdi-spec-stale",
-    "A CDI spec is a snapshot, and the driver, its device numbers or the GPUs have changed since. It only warns where"
-    " no engine reads CDI, or a spec in a later folder overrides it.",
-)
-VOLATILE = Code(
-    "toolkit.cdi-spec-volatile",
-    "The only CDI spec lies in /run, which a reboot empties, and no service is enabled that would write it again.",
+    "Two CDI specs in one directory define the same device. Engines then drop it: 'unresolvable CDI devices'.",
+    action="reconfigure",
 )
 MOST_SHOWN = 4
-REFRESH = "nvidia-cdi-refresh"
 
 
 @check(required=False)
 def cdi_found(injection: Injection) -> Findings:
     """Whether CDI is in use."""
-    if injection.specs and injection.cdi_readers:
+    if not injection.specs:
+        raise NotApplicable("there is no NVIDIA CDI spec")
+    readable = [spec for spec in injection.specs if not spec.unreadable]
+    yield from (Examined(spec.path) for spec in readable)
+    if readable and injection.cdi_readers:
         yield Note("CDI")
     for spec in injection.specs:
         if spec.unreadable:
@@ -60,118 +41,76 @@ def cdi_found(injection: Injection) -> Findings:
 @check(breaks=RUNTIME)
 def cdi_specs(node: Root, injection: Injection) -> Findings:
     """Each CDI spec parses, and no two define one device."""
-    specs, weight = injection.specs, Fault if injection.cdi_readers else Caution
+    specs = [spec for spec in injection.specs if not spec.unreadable]
     for spec in specs:
+        yield Examined(spec.path)
         if spec.error:
-            replaced = any(other.kind in KINDS for other in specs)
-            fix = f"rm {shlex.quote(spec.path)}" if replaced else _regenerate(node, spec)
-            yield (Caution if replaced else weight)(f"The CDI spec {spec.path} is invalid", [spec.error], fix, INVALID)
-    for paths, names in _conflicts(specs).items():
-        oldest = min(paths, key=lambda path: entry.mtime if (entry := node.stat(path)) else 0)
-        yield weight(
-            f"CDI specs conflict: {' and '.join(paths)} define the same devices",
-            [f"defined twice, so unresolvable: {name}" for name in sorted(names, key=len)[:MOST_SHOWN]],
-            f"Keep one of them, such as by: rm {shlex.quote(oldest)} (no drain)",
-            CONFLICT,
-        )
+            yield _invalid(node, injection, spec)
+    for paths, devices in conflicts(specs).items():
+        yield _conflict(node, injection, paths, devices)
+    require_specs_in_use(injection)
+    if not specs:
+        raise NotApplicable("there is no NVIDIA CDI spec to read")
 
 
-@check(required=False)
-def cdi_after_reboot(node: Root, injection: Injection) -> Findings:
-    """A CDI spec that an engine reads will be there after a reboot too."""
-    paths = [spec.path for spec in injection.specs if spec.kind == GPU_KIND]
-    # The operator, and the special distributions, write theirs at each boot.
-    rewritten = not injection.toolkit or injection.toolkit.from_operator or distribution(node).family == "image"
-    if rewritten or not paths or not injection.cdi_readers:
-        raise NotApplicable("no engine reads a spec that was made by hand")
-    if all(path.startswith(("/run/", "/var/run/")) for path in paths) and not (
-        enabled := service_enabled(node, REFRESH)
-    ):
-        fix = (
-            "nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
-            if enabled is None
-            else f"systemctl enable {REFRESH}"
-        )
-        evidence = [
-            f"{paths[0]} is on a tmpfs",
-            f"{REFRESH}.service is not {'installed' if enabled is None else 'enabled'}",
-        ]
-        yield Caution("After a reboot there will be no CDI spec", evidence, f"{fix} (no drain)", VOLATILE)
+def require_specs_in_use(injection: Injection) -> None:
+    """Raise Unreadable for a spec that we cannot read, on a node whose containers rely on CDI specs."""
+    for spec in injection.specs:
+        if spec.unreadable and _relies_on_specs(injection):
+            raise Unreadable(spec.unreadable)
 
 
-def _conflicts(specs: list[Spec]) -> dict[tuple[str, ...], list[str]]:
-    definers, conflicts = defaultdict(list), defaultdict(list)
+def _relies_on_specs(injection: Injection) -> bool:
+    """Whether the node's GPU containers get their devices from a CDI spec."""
+    return injection.relies_on(GPU_KIND) or bool(injection.using("cdi"))
+
+
+def _invalid(node: Root, injection: Injection, spec: Spec) -> Fault:
+    """Return the finding for an invalid spec. It fails only if containers rely on specs, and no valid one is left."""
+    has_successor = any(other.kind in KINDS for other in injection.specs)
+    fault = Fault(
+        f"The CDI spec {spec.path} is invalid",
+        evidence=[spec.error],
+        fix=f"rm {shlex.quote(spec.path)}" if has_successor else regenerate(node, spec),
+        code=INVALID,
+    )
+    return fault_or_warning(fault, fails=not has_successor and _relies_on_specs(injection))
+
+
+def conflicts(specs: list[Spec]) -> dict[tuple[str, ...], list[str]]:
+    """For each group of files in one directory, the devices that all of them define."""
+    files_by_device = defaultdict(list)
     for spec in specs:
         for name in spec.devices:
-            definers[posixpath.dirname(spec.path), f"{spec.kind}={name}"].append(spec.path)
-    for (_, device), paths in definers.items():
+            files_by_device[posixpath.dirname(spec.path), f"{spec.kind}={name}"].append(spec.path)
+    devices_by_files = defaultdict(list)
+    for (_, device), paths in files_by_device.items():
         if len(paths) > 1:
-            conflicts[tuple(paths)].append(device)
-    return conflicts
+            devices_by_files[tuple(paths)].append(device)
+    return devices_by_files
 
 
-@check(needs=MODULE | LIBRARIES | DEVICES, breaks=RUNTIME)
-def cdi_current(node: Root, injection: Injection, module: LoadedModule | None) -> Findings:
-    """Each CDI spec names the files, device numbers and GPUs that the node has now."""
-    specs = [spec for spec in injection.specs if spec.kind in KINDS]
-    in_conflict = {path for paths in _conflicts(specs) for path in paths}
-    stale: dict[bool, list[tuple[Spec, list[str]]]] = defaultdict(list)
-    for index, spec in enumerate(specs):
-        if spec.path not in in_conflict and (flaws := list(_flaws(node, spec, module))):
-            later = [other for other in specs[index + 1 :] if other.kind == spec.kind]
-            overridden = any(spec.devices.keys() & other.devices.keys() for other in later)
-            stale[bool(injection.cdi_readers) and not overridden].append((spec, flaws))
-    for in_use, found in stale.items():
-        (spec, flaws), others = found[0], [other for other, _ in found[1:]]
-        evidence = flaws[:MOST_SHOWN] + [f"and {len(flaws) - MOST_SHOWN} more"] * (len(flaws) > MOST_SHOWN)
-        fixes = (_regenerate(node, each) if in_use else f"rm {shlex.quote(each.path)}" for each in (spec, *others))
-        yield (Fault if in_use else Caution)(
-            f"The CDI spec {spec.path} is stale" + ("" if in_use else ", though not in use now"),
-            evidence + [f"{other.path} is stale too" for other in others],
-            "; ".join(fixes),
-            STALE,
-            # What writes to /run does so again once the driver is up.
-            heals=not spec.path.startswith("/etc/"),
-        )
+def _conflict(node: Root, injection: Injection, paths: tuple[str, ...], devices: list[str]) -> Fault:
+    """Return the finding for specs that define the same devices. It fails only if containers rely on them."""
+    older = sorted(paths, key=lambda path: _modified(node, path))[:-1]
+    fault = Fault(
+        f"CDI specs conflict: {' and '.join(paths)} define the same devices",
+        evidence=[f"defined twice, so unresolvable: {name}" for name in sorted(devices, key=len)[:MOST_SHOWN]],
+        fix=f"Keep only the newest: rm {shlex.join(older)} (no drain)",
+        code=CONFLICT,
+    )
+    return fault_or_warning(fault, fails=injection.relies_on(devices[0].partition("=")[0]))
 
 
-def _flaws(node: Root, spec: Spec, module: LoadedModule | None) -> Iterator[str]:
-    versions = {file.version for path in spec.mounts if (file := driver_file(path))}
-    if module and versions and module.version not in versions:
-        yield f"it was generated for driver {max(versions)}, but {module.version} is loaded"
-    yield from (f"it mounts {path}, which does not exist" for path in spec.mounts if not node.stat(path))
-    yield from (f"its hook {path} does not exist" for path in spec.hooks if not which(node, path))
-    for device in spec.nodes:
-        entry = node.stat(device.path)
-        if not entry and not device.complete:
-            yield f"its device {device.path} does not exist"
-        elif entry and entry.device and device.numbers and device.numbers != entry.device:
-            yield "it pins {} to major {}, minor {}, but that device is now {}:{}".format(
-                device.path, *device.numbers, *entry.device
-            )
-    if module:
-        yield from _changed_gpus(node, spec)
+def _modified(node: Root, path: str) -> int:
+    """Return the file's modification time, or 0 if it is gone."""
+    if entry := node.stat(path):
+        return entry.mtime
+    return 0
 
 
-def _changed_gpus(node: Root, spec: Spec) -> Iterator[str]:
-    gpus = [gpu for gpu in driver_gpus(node) if not gpu.excluded]
-    minors = {gpu.uuid: gpu.minor for gpu in gpus}
-    for name, paths in spec.devices.items():
-        if not re.fullmatch("GPU-[0-9a-f-]{36}", name) or None in minors:
-            continue
-        if name not in minors:
-            yield f"it names {name}, which is not in this node"
-        elif paths and minors[name] is not None and f"/dev/nvidia{minors[name]}" not in paths:
-            yield f"it gives {paths[0]} for {name}, which is now /dev/nvidia{minors[name]}"
-    # Under MIG, a GPU without instances is rightly left out.
-    if spec.kind == GPU_KIND and not any("nvidia-cap" in device.path for device in spec.nodes):
-        everything = spec.devices.get("all")
-        for gpu in gpus:
-            if everything and gpu.minor is not None and f"/dev/nvidia{gpu.minor}" not in everything:
-                yield f"it lacks GPU {gpu.address}, /dev/nvidia{gpu.minor}"
-
-
-def _regenerate(node: Root, spec: Spec) -> str:
-    if writer := KINDS.get(spec.kind):
-        return recreate_pod(node, writer)
+def regenerate(node: Root, spec: Spec) -> str:
+    """The fix that writes this spec again, by whatever wrote it."""
+    if pod := KINDS.get(spec.kind):
+        return recreate_pod(node, pod)
     return f"nvidia-ctk cdi generate --output={shlex.quote(spec.path)} (no drain)"

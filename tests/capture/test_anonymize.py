@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.captures import capture, content, findings, replay
+from tests.support.captures import capture, content, findings, replay, save
 from tests.support.command import run_main
 
 SERIAL = "1320221012345"
@@ -76,3 +76,40 @@ def test_a_capture_can_be_anonymized_later(node, tmp_path):
     plain = capture(node.healthy(), tmp_path / "plain", *FEW)
     assert run_main("capture", tmp_path / "later", "--replay", plain, "--anonymize").status == 0
     assert "gpu-7" in json.dumps(content(plain)) and "gpu-7" not in json.dumps(content(tmp_path / "later"))
+
+
+@pytest.mark.parametrize("image", ["reg.corp.example/team/gv", "corp-registry:5000/gv", "reg.corp.example/gv@sha256:1"])
+def test_an_images_registry_is_replaced_with_or_without_a_tag(node, tmp_path, image):
+    stored = content(capture(node.healthy(), tmp_path / "c", *FEW, "--anonymize", "--workload-image", image))
+    assert stored["options"]["workload-image"].startswith("host-1.invalid")
+    assert "corp" not in json.dumps(stored)
+
+
+def test_the_kernel_command_line_in_an_earlier_releases_capture_is_dropped(node, tmp_path):
+    stored = content(capture(node.healthy(), tmp_path / "c", "--only", "health.xid"))
+    line = "Kernel command line: rd.iscsi.password=hunter2 modprobe.blacklist=nouveau"
+    stored["facts"]['["kernel_messages", ""]']["value"].insert(0, {"seconds": 0, "text": line})
+    assert run_main("capture", tmp_path / "new", "--replay", save(tmp_path / "c", stored), "--anonymize").status == 0
+    assert "hunter2" not in json.dumps(content(tmp_path / "new"))
+
+
+def test_guids_and_mac_addresses_are_replaced_in_their_own_form(node, tmp_path):
+    secret = ["b8:3f:d2:a1:7c:10", "B8:3F:D2:A1:7C:10", "enxb83fd2a17c10", "b83f:d203:00a1:7c10"]
+    secret += ["fe80:0000:0000:0000:b83f:d203:00a1:7c10", "GUID=0xb83fd20300a17c10", "80:00:" + "b8:3f:" * 8 + "7c:10"]
+    kept = [
+        "0000:1a:00.0",
+        "00000000:1A:00.0",
+        "96.00.74.00.01",
+        "0000:0000:0000:0000",
+        "0x00007f3a12345678",
+        "12:00:01",
+    ]
+    node.machine()
+    node.write("/etc/said", " ".join(secret + kept))
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/checks.py").write_text(READER)
+    stored = content(capture(node, tmp_path / "c", "--anonymize", "--check-dirs", tmp_path / "site", "--only", "site"))
+    assert not re.findall("b8:?3f|7c:?10", json.dumps(stored), re.IGNORECASE)
+    said = stored["report"]["inventory"]["said"].split()
+    assert (said[len(secret) :], list(map(len, said[: len(secret)]))) == (kept, list(map(len, secret)))
+    assert said[0] == said[1] and said[2] == "enx" + said[0].replace(":", "")

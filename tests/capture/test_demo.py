@@ -42,6 +42,14 @@ def test_the_tesla_p4_gets_its_answer():
     assert "Tesla P4: can be shared by time-slicing, and the slice's length cannot be set" in outcome.text
 
 
+def test_the_fleet_has_one_straggler_and_its_hint_works(tmp_path):
+    outcome = run_main("demo", "fleet")
+    assert (outcome.status, "made-up figures" in outcome.text) == (0, True), outcome
+    assert (outcome.text.count("where its peers show"), "| gpu-6, gpu 0000:" in outcome.text) == (1, True), outcome
+    assert run_main("merge", demo.capture_path("fleet"), "--html", tmp_path / "page").status == 0
+    assert (tmp_path / "page").read_text().count("<circle") == 1
+
+
 def test_an_unknown_name_gets_the_nearest():
     outcome = run_main("demo", "jial")
     assert (outcome.status, "did you mean 'jail'" in outcome.log) == (2, True), outcome

@@ -6,8 +6,9 @@ import re
 
 import pytest
 
-from gpuvalidate.capture.differences import Change, compare
-from gpuvalidate.report import Report
+from gpuvalidate.capture.changes import Change
+from gpuvalidate.capture.differences import compare
+from gpuvalidate.results.report import Report
 from tests.support.captures import capture, content
 from tests.support.command import run_main
 from tests.support.node import BOOTED, MULTIARCH, Node

@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 
-from gpuvalidate.capture.file import LIMIT, replay_options
+from gpuvalidate.capture.file import LIMIT
+from gpuvalidate.startup.replaying import replay_options
 from tests.support.captures import capture, content, findings, replay, save
 from tests.support.command import run_installed, run_main
 from tests.support.node import Node
@@ -62,12 +63,19 @@ def test_a_replay_cannot_repair(small, option):
     assert (outcome.status, f"{option} changes a node" in outcome.log) == (2, True), outcome
 
 
-def test_a_fact_that_an_older_capture_lacks_leaves_the_run_undecided(small, tmp_path):
+def test_a_check_that_is_asked_for_by_name_and_lacks_its_facts_is_undecided(small, tmp_path):
     older = content(small)
     older["facts"] = {label: entry for label, entry in older["facts"].items() if "loaded_module" not in label}
     outcome = replay(save(tmp_path / "older", older))
     assert (outcome.status, outcome.codes) == (3, []), outcome
     assert "does not hold the fact loaded_module" in outcome.check("driver.module-loaded")["reason"]
+
+
+def test_a_check_whose_facts_an_older_capture_lacks_leaves_the_verdict_alone(node, tmp_path):
+    older = content(capture(node.healthy(), tmp_path / "c", "--only", "health"))
+    del older["facts"]['["kernel_messages", ""]']
+    outcome = replay(save(tmp_path / "older", older))
+    assert (outcome.status, outcome.check("health.xid")["unchecked"]) == (0, True), outcome
 
 
 def test_a_capture_that_a_browser_has_unpacked_still_replays(small, tmp_path):
@@ -104,7 +112,7 @@ def test_a_bad_file_is_refused_by_name(small, tmp_path, kind):
     assert message in outcome.log and str(path) in outcome.log and outcome.log.count("\n") == 1, outcome
 
 
-def test_a_pipe_or_a_missing_file_is_refused(tmp_path):
+def test_a_pipe_without_a_writer_or_a_missing_file_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert "not a regular file" in run_main("--replay", tmp_path / "pipe").log
     assert "No such file" in run_main("--replay", tmp_path / "none").log

@@ -183,3 +183,18 @@ def test_files_of_format_1_still_open():
     assert "driver.version-mismatch" in outcome.codes, outcome
     assert run_main("diff", FORMAT_1 / "capture.json.gz", FORMAT_1 / "report.json").status == 0
     assert run_main("merge", FORMAT_1 / "report.json").status == 1
+
+
+RELEASE = Path(__file__).parent / "release-0.1.0"
+
+
+def test_a_sound_nodes_files_from_release_0_1_0_still_open():
+    """The release wrote the capture and the fleet's report, with this config. Never regenerate them."""
+    outcome = replay(RELEASE / "capture.json.gz", "--config", RELEASE / "config.yaml")
+    assert (outcome.status, outcome.warnings) == (0, []), outcome
+    passed_then = {c["id"] for c in content(RELEASE / "capture.json.gz")["report"]["checks"] if c["status"] == "passed"}
+    assert [
+        check["id"] for check in outcome.report["checks"] if check["id"] in passed_then and check["unchecked"]
+    ] == []
+    merged = run_main("merge", RELEASE / "fleet.json")
+    assert (merged.status, "Found 1 node, not the 2 expected" in merged.text) == (3, True), merged

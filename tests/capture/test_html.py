@@ -7,9 +7,11 @@ from urllib.parse import unquote
 
 import pytest
 
-from gpuvalidate.fleet import summarize
-from gpuvalidate.report import CheckResult, Finding, Report
-from gpuvalidate.reports.html import render, render_fleet
+from gpuvalidate.reports.fleet_html import render as render_fleet
+from gpuvalidate.reports.html import render
+from gpuvalidate.results.fleet import summarize
+from gpuvalidate.results.report import CheckResult, Finding, Report
+from tests.results import measured
 from tests.support import parts
 
 VALIDATORS = ("driver", "toolkit", "glibc", "cuda", "health", "devchar", "device-plugin")
@@ -116,3 +118,32 @@ def test_a_thousand_nodes_stay_usable(browse):
     assert seen["cause"] < 200 and abs(seen["header"]) < 2 and not seen["overflow"], "causes in view, header pinned"
     assert seen["filtered"] == [25, 10, ["gpu-97", "gpu-970"]]
     assert (seen["linked"], seen["afterwards"]) == ("gpu-40", 1000)
+
+
+def test_each_measurement_is_plotted_and_its_outlier_is_marked(browse):
+    reports = measured.nodes(40)
+    reports[7].node = HOSTILE
+    measured.scale(reports[7], 3, 0.8, "memory-bandwidth")
+    seen = browse(
+        render_fleet(summarize(reports)),
+        """const box = element => element.getBoundingClientRect(), dot = all('circle')[0], plot = dot.closest('svg');
+        const bars = [...plot.querySelectorAll('rect')].map(box), style = frames[0].getComputedStyle;
+        const seen = {
+            titles: all('figcaption strong').map(title => title.textContent), dots: all('circle').length,
+            tip: dot.textContent, planted: all('img, [onerror]').length,
+            inside: box(plot).left < box(dot).left && box(dot).width > 5 && bars.every(bar => bar.height > 0),
+            overItsBar: Math.abs(box(dot).left + box(dot).width / 2 - bars[0].left) < 6,
+            gap: bars[1].left - box(dot).right,
+            coloured: style(dot).fill != style(plot.querySelector('rect')).fill};
+        const filter = page.getElementById('filter');
+        filter.value = 'no such node';
+        filter.dispatchEvent(new Event('input'));
+        dot.dispatchEvent(new MouseEvent('click', {bubbles: true}));
+        const row = page.querySelector(dot.parentNode.getAttribute('href'));
+        seen.row = [row.cells[0].textContent, row.cells[1].textContent, row.hidden];
+        return seen""",
+    )
+    assert (seen["titles"], seen["dots"], seen["planted"]) == (["memory-bandwidth", "host-to-device"], 1, 0)
+    assert seen["inside"] and seen["overItsBar"] and seen["coloured"] and seen["gap"] > 100, seen
+    assert seen["tip"].startswith(f"{HOSTILE}, {measured.subject(3)}: ")
+    assert seen["row"] == [HOSTILE, "warn", False]

@@ -16,11 +16,11 @@ from junitparser import JUnitXml
 import gpuvalidate
 from tests.support.captures import capture, content, findings, replay
 from tests.support.command import run_main
+from tests.support.sites import statuses, validator_directory
 
 EXAMPLE = Path(__file__).parents[2] / "examples/site-validator"
 SOCKET = "/run/nvidia-persistenced/socket"
 OURS = "driver.module-loaded"
-IMPORTS = "import os, time\nfrom gpuvalidate import *\n"
 FINE = "@check()\ndef fine():\n    yield Note('fine')\n"
 
 
@@ -75,17 +75,6 @@ def site(node):
     node.mount("/scratch", "cifs", "rw,password=hunter2")
     node.socket(SOCKET)
     return node
-
-
-def folder_of(tmp_path, name, **modules):
-    (folder := tmp_path / name).mkdir()
-    for module, text in modules.items():
-        (folder / f"{module}.py").write_text(IMPORTS + text)
-    return ["--check-dirs", folder]
-
-
-def statuses(outcome):
-    return {c["id"]: c["status"] for c in outcome.report["checks"] if c["reason"] != "not selected"}
 
 
 def test_the_example_uses_only_the_public_api():
@@ -174,7 +163,7 @@ DO_NOT_LOAD = {
 @pytest.mark.parametrize("kind", DO_NOT_LOAD)
 def test_one_that_does_not_load_is_named_and_the_others_run(site, validate, tmp_path, kind):
     text, reason = DO_NOT_LOAD[kind]
-    folders = [*folder_of(tmp_path, "bad", checks=text), *folder_of(tmp_path, "good", checks=FINE)]
+    folders = [*validator_directory(tmp_path, "bad", checks=text), *validator_directory(tmp_path, "good", checks=FINE)]
     outcome = validate(site, *folders, "--only", f"bad,good,{OURS}", "--probe-timeout", "0.3s")
     assert statuses(outcome) == {OURS: "passed", "good.fine": "passed", "bad.load": "error"}, outcome
     assert (outcome.status, reason in outcome.check("bad.load")["reason"]) == (3, True), outcome
@@ -193,7 +182,7 @@ DO_NOT_ANSWER = {
 @pytest.mark.parametrize("kind", DO_NOT_ANSWER)
 def test_a_check_that_gives_no_answer_is_named_and_the_others_run_and_are_captured(site, tmp_path, kind):
     text, reason = DO_NOT_ANSWER[kind]
-    folder = folder_of(tmp_path, "bad", checks=f"@check()\ndef first():\n    {text}\n{FINE}")
+    folder = validator_directory(tmp_path, "bad", checks=f"@check()\ndef first():\n    {text}\n{FINE}")
     path = capture(site, tmp_path / "c", *folder, "--only", f"bad,{OURS}", "--probe-timeout", "0.3s")
     checks = {check["id"]: check for check in content(path)["report"]["checks"]}
     assert [checks[name]["status"] for name in (OURS, "bad.first", "bad.fine")] == ["passed", "error", "passed"]
@@ -203,18 +192,20 @@ def test_a_check_that_gives_no_answer_is_named_and_the_others_run_and_are_captur
 
 def test_a_fixture_that_hangs_at_its_end_is_its_checks_hang(site, validate, tmp_path):
     text = "import pytest\n@pytest.fixture\ndef stuck():\n    yield\n    time.sleep(600)\n"
-    folder = folder_of(tmp_path, "bad", checks=f"{text}@check()\ndef first(stuck):\n    yield Note()\n{FINE}")
+    folder = validator_directory(tmp_path, "bad", checks=f"{text}@check()\ndef first(stuck):\n    yield Note()\n{FINE}")
     outcome = validate(site, *folder, "--only", "bad", "--probe-timeout", "0.3s", "--timeout", "1m")
     assert statuses(outcome) == {"bad.first": "error", "bad.fine": "passed"}, outcome
 
 
 def test_a_number_that_json_lacks_becomes_null(site, validate, tmp_path):
-    folder = folder_of(tmp_path, "odd", checks=f"{FINE}    yield Note('', {{'watts': float('nan')}})\n")
+    folder = validator_directory(tmp_path, "odd", checks=f"{FINE}    yield Note('', {{'watts': float('nan')}})\n")
     assert validate(site, *folder, "--only", "odd").report["inventory"] == {"watts": None}
 
 
 def test_what_a_check_prints_stays_out_of_a_report_on_stdout(site, tmp_path):
-    folder = folder_of(tmp_path, "loud", checks=f"print('hello', flush=True)\n{FINE}    os.write(1, b'again')\n")
+    folder = validator_directory(
+        tmp_path, "loud", checks=f"print('hello', flush=True)\n{FINE}    os.write(1, b'again')\n"
+    )
     assert json.loads(run_main("--host-root", site.root, *folder, "--only", "loud", "--json", "-").text)["checks"]
 
 
@@ -224,23 +215,25 @@ def test_two_files_of_one_name_both_run_each_with_its_own_facts_and_fixtures(sit
         "@pytest.fixture\ndef mine():\n    return {0!r}\n"
         "@check()\ndef same(node, mine):\n    yield Note(read(node) + ' ' + mine)\n"
     )
-    folders = [word for name in ("one", "two") for word in folder_of(tmp_path, name, checks=text.format(name))]
+    folders = [
+        word for name in ("one", "two") for word in validator_directory(tmp_path, name, checks=text.format(name))
+    ]
     outcome = replay(capture(site, tmp_path / "c", *folders, "--only", "one,two"), *folders)
     assert [outcome.check(f"{name}.same")["notes"] for name in ("one", "two")] == [["one one"], ["two two"]]
 
 
 def test_a_sites_fixture_does_not_replace_ours_in_our_checks(node, validate, tmp_path):
     node.machine()
-    folder = folder_of(
+    folder = validator_directory(
         tmp_path, "site", checks=f"import pytest\n@pytest.fixture\ndef module():\n    return None\n{FINE}"
     )
     assert validate(node, *folder, "--only", f"site,{OURS}").codes == ["driver.module-not-loaded"]
 
 
 def test_a_duplicate_id_or_name_is_an_error(site, validate, tmp_path):
-    outcome = validate(site, *folder_of(tmp_path, "twice", a=FINE, b=FINE), "--only", "twice")
+    outcome = validate(site, *validator_directory(tmp_path, "twice", a=FINE, b=FINE), "--only", "twice")
     assert (outcome.status, "two checks have the id twice.fine" in outcome.text) == (3, True), outcome
-    outcome = validate(site, *folder_of(tmp_path, "driver", a=FINE))
+    outcome = validate(site, *validator_directory(tmp_path, "driver", a=FINE))
     assert (outcome.status, "two validators are named 'driver'" in outcome.log) == (2, True), outcome
 
 

@@ -3,7 +3,8 @@ import os
 import pytest
 
 from gpuvalidate.dropin import cli
-from gpuvalidate.dropin.flags import FLAGS, STATUS_FOLDER, variable_of
+from gpuvalidate.dropin.flags import FLAGS, variable_of
+from gpuvalidate.node.operator_paths import VALIDATIONS
 from tests.support.apiserver import ApiServer, gpu_node
 from tests.support.command import COMMAND, Outcome
 from tests.support.daemons import Daemon
@@ -19,7 +20,7 @@ class Operator:
         self.api, self.folder, self._monkeypatch, self._capfd = api, folder, monkeypatch, capfd
         self.member = api.add("nodes", gpu_node("gpu-7"))
         self.labels = self.member["metadata"]["labels"]
-        self.status, self.termination_log = node / STATUS_FOLDER, folder / "termination-log"
+        self.status, self.termination_log = node / VALIDATIONS, folder / "termination-log"
         self.variables = {
             "NODE_NAME": "gpu-7",
             "OPERATOR_NAMESPACE": self.namespace,

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpuvalidate.dropin.driver import CONTAINER_READY
+from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY
 from tests.support.node import CAPS_MAJOR, DRIVER_CONTAINER, UVM_MAJOR
 
 ON_HOST = """IS_HOST_DRIVER=true
@@ -83,13 +83,13 @@ def test_a_broken_driver_removes_the_ready_file_and_names_its_cause(node, operat
 
 @pytest.mark.parametrize("kind", ["ClusterPolicy", "NVIDIADriver"])
 def test_the_operators_container_is_not_probed_before_it_is_ready(node, operator, tmp_path, kind):
-    node.under_operator().remove(CONTAINER_READY)
+    node.under_operator().remove(DRIVER_CONTAINER_READY)
     node.nvml(trace=tmp_path / "trace")
     operator.runs_the_driver(kind)
     with operator.start("driver") as step:
         step.says("waiting: The driver container is not ready yet")
         assert not (tmp_path / "trace").exists()
-        node.write(CONTAINER_READY)
+        node.write(DRIVER_CONTAINER_READY)
         assert step.process.wait(60) == 0, step.log
     assert operator.files() == {"driver-ready": WITH_DEV}
 
@@ -106,7 +106,7 @@ def test_before_any_driver_it_names_only_what_will_stop_one(node, operator, hold
 
 
 def test_a_container_that_is_not_the_operators_needs_no_marker(node, operator):
-    node.under_operator().remove(CONTAINER_READY)
+    node.under_operator().remove(DRIVER_CONTAINER_READY)
     passes(operator)
     assert operator.files() == {"driver-ready": WITH_DEV}
 
@@ -127,7 +127,9 @@ def test_a_host_driver_that_comes_up_late_is_noticed_and_each_reason_is_said_onc
 
 
 def test_the_containers_features_must_be_loaded(node, operator):
-    node.under_operator().write(CONTAINER_READY, "GDS_ENABLED: true\r\nGDRCOPY_ENABLED: false\r\nNEWER: true\r\n")
+    node.under_operator().write(
+        DRIVER_CONTAINER_READY, "GDS_ENABLED: true\r\nGDRCOPY_ENABLED: false\r\nNEWER: true\r\n"
+    )
     outcome = operator.run("driver")
     assert (outcome.status, operator.files()) == (1, {})
     assert "nvidia_fs kernel module is not loaded" in outcome.log
@@ -186,6 +188,15 @@ def test_the_toolkit_is_not_this_steps_business(node, operator):
     passes(operator)
 
 
+def test_the_cuda_steps_expectations_are_not_this_steps_business(node, operator):
+    node.healthy()
+    log = passes(
+        operator, GPUVALIDATE_CUDA_VERSION="99.0", GPUVALIDATE_REQUIRE_WORKLOAD="1", GPUVALIDATE_LOG_LEVEL="info"
+    )
+    assert "driver.nvml" in log
+    assert " cuda." not in log
+
+
 def test_one_sick_gpu_is_logged_but_all_of_them_block(node, operator):
     node.healthy().nvml(lost={1: True})
     assert node.addresses[1] in passes(operator).partition("not blocking")[2]
@@ -193,10 +204,11 @@ def test_one_sick_gpu_is_logged_but_all_of_them_block(node, operator):
     assert (operator.run("driver").status, operator.files()) == (1, {})
 
 
-def test_a_run_that_checked_nothing_is_no_pass(node, operator):
+@pytest.mark.parametrize("skip", ["", "health.xid"])
+def test_a_run_that_checked_nothing_is_no_pass(node, operator, skip):
     for address in node.healthy().addresses:
         node.bind(address, "vfio-pci")
-    outcome = operator.run("driver")
+    outcome = operator.run("driver", GPUVALIDATE_SKIP=skip)
     assert (outcome.status, "passed through" in outcome.log) == (1, True), outcome
 
 

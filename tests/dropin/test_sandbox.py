@@ -9,7 +9,7 @@ FOR_VGPU = {"workload-type": "vm-vgpu\n"}
 @pytest.fixture
 def vgpu(operator, monkeypatch):
     operator.labels[WORKLOAD_LABEL] = "vm-vgpu"
-    monkeypatch.setattr(sandbox, "VF_PATIENCE", 0)
+    monkeypatch.setattr(sandbox, "VIRTUAL_FUNCTIONS_SECONDS", 0)
     return operator
 
 
@@ -58,13 +58,13 @@ def test_vgpu_manager_stands_for_a_working_nvidia_smi(node, vgpu, layout, file):
     assert "NVIDIA-SMI has failed with code 9" in outcome.log
 
 
-@pytest.mark.parametrize("mend", ["virtual functions", "mdev parent"])
-def test_vgpu_manager_needs_the_gpus_ready_for_vgpus(node, vgpu, mend):
+@pytest.mark.parametrize("fix", ["virtual functions", "mdev parent"])
+def test_vgpu_manager_needs_the_gpus_ready_for_vgpus(node, vgpu, fix):
     address = node.healthy().addresses[0]
     node.pci(address, node.model.device_id, sriov_totalvfs=16, sriov_numvfs=0)
     assert f"{address}: 0 of 16" in vgpu.run("vgpu-manager").log
     assert vgpu.files() == FOR_VGPU
-    if mend == "mdev parent":
+    if fix == "mdev parent":
         node.link(f"{MDEV_PARENTS}/{address}", node.pci_folder(address))
     else:
         node.write(f"{node.pci_folder(address)}/sriov_numvfs", "16\n")
@@ -85,3 +85,12 @@ def test_cc_manager_is_awaited_only_on_a_capable_node(node, operator):
     assert (operator.run("cc-manager").status, operator.files()) == (1, {})
     node.write(CC_READY)
     assert (operator.run("cc-manager").status, operator.files()) == (0, {"cc-manager-ready": ""})
+
+
+def test_vfio_pci_does_not_pass_without_a_gpu(node, operator):
+    node.machine()
+    node.remove("/sys/bus/pci/devices/*")
+    node.pci("0000:00:00.0", 0x1234, vendor=0x8086)
+    outcome = operator.run("vfio-pci")
+    assert (outcome.status, operator.files()) == (1, {"workload-type": "vm-passthrough\n"})
+    assert "No NVIDIA GPU" in outcome.log

@@ -86,7 +86,7 @@ def test_plugin_waits_for_capacity(operator, monkeypatch):
     assert operator.files() == {"plugin-ready": ""}
 
     capacity.clear()
-    monkeypatch.setattr(workloads, "RESOURCE_PATIENCE", 0)
+    monkeypatch.setattr(workloads, "CAPACITY_SECONDS", 0)
     assert (operator.run("plugin", WITH_WORKLOAD="false").status, operator.files()) == (1, {})
 
 
@@ -99,3 +99,8 @@ def test_the_plugin_pod_takes_a_mig_device_first_and_a_full_node_is_not_broken(o
     container = pods[0]["spec"]["containers"][0]
     assert container["resources"] == {"limits": {"nvidia.com/mig-2g.10gb": "1"}}
     assert not container["securityContext"].get("privileged")
+
+
+def test_cuda_is_not_ready_when_its_pod_found_no_room(operator, pods):
+    operator.end = {"phase": "Failed", "reason": "OutOfpods"}
+    assert (operator.run("cuda", **IMAGE).status, operator.files()) == (1, {})

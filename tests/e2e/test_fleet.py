@@ -54,12 +54,12 @@ def test_a_failure_taints_the_node_and_a_pass_lifts_it(cluster, namespace, sweep
         assert (outcome.status, [cause["nodes"] for cause in outcome.causes]) == (1, [[cluster.node]]), outcome
         assert gated() == ([TAINT, "team"], "False")
         assert "GPUValidationFailed" in cluster.kubectl("describe", "node", cluster.node)
-        outcome = sweep("--publish", "--taint", "--expect-driver=550", "--expect-nodes=1")
+        outcome = sweep("--publish", "--taint", "--expect-driver=550", "--expect-nodes=1", on_node=["--expect-gpus=8"])
         assert outcome.status == 0, outcome
         assert gated() == (["team"], "True")
     finally:
         cluster.kubectl("taint", "node", cluster.node, "team-")
-        cluster.run("kubectl", "taint", "node", cluster.node, f"{TAINT}-", check=False)
+        cluster.run(COMMAND, "ungate", "--all")
     nothing_left(cluster, namespace)
 
 
@@ -136,7 +136,7 @@ def test_the_runtimes_refusal_is_a_cause_at_once(cluster, image, namespace, on_t
     )
     outcome = outcome_of(cluster.run(*command, check=False))
     assert outcome.codes == ["device-plugin.pod-cannot-start"], outcome
-    assert "nvidia-ctk runtime configure" in outcome.causes[0]["fix"]
+    assert "gpuvalidate --only toolkit" in outcome.causes[0]["fix"]
     nothing_left(cluster, namespace)
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.e2e.kube import finished
+from tests.support import load_parts
 from tests.support.node import Node
 
 pytestmark = pytest.mark.e2e
@@ -56,6 +57,19 @@ def test_it_has_what_the_operator_needs_and_no_driver(cluster, namespace, image)
         echo fine"""
     done = run(cluster, namespace, image, command=["sh", "-c", script])
     assert (done["exitCode"], done["log"]) == (0, "fine\n")
+
+
+def test_it_can_load_nccl_and_what_nccl_needs_for_rdma(cluster, namespace, image):
+    script = """if True:
+        import ctypes
+        version = ctypes.c_int()
+        ctypes.CDLL("/nccl/libnccl.so.2").ncclGetVersion(ctypes.byref(version))
+        ctypes.CDLL("libibverbs.so.1").ibv_get_device_list
+        ctypes.CDLL("libmlx5.so.1")
+        print(version.value, open("/etc/libibverbs.d/mlx5.driver").read())"""
+    command = ["/opt/gpuvalidate/python/bin/python3", "-Ic", script]
+    done = run(cluster, namespace, image, {"/nccl": load_parts.nccl().parent}, command=command)
+    assert done["log"].split() == ["22105", "driver", "mlx5"]
 
 
 def test_a_driver_where_gke_mounts_it_is_found(cluster, namespace, image, node):

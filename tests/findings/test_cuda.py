@@ -2,7 +2,7 @@ import pytest
 
 from gpuvalidate.node.probes.probe import Probe
 from tests.support.inside import inside
-from tests.support.node import A100, H100, V100
+from tests.support.node import A100, H100, K80, V100
 from tests.support.twins import twins
 
 
@@ -111,3 +111,80 @@ def test_gpu_dropped(node, broken):
 def test_gpu_newer(node, broken):
     node.healthy(model=H100)
     return ["--cuda-version", "11.4" if broken else "11.8"]
+
+
+@pytest.mark.parametrize(
+    ("model", "driver", "wanted", "words"),
+    [(V100, "535.216.01", "12.9", "to branch 580, the last"), (K80, "470.256.02", "11.8", "Do not upgrade")],
+)
+def test_the_recommended_driver_still_serves_the_gpu(node, validate, model, driver, wanted, words):
+    node.healthy(model=model, version=driver)
+    outcome = validate(node, "--only", "cuda.version", "--cuda-version", wanted)
+    assert words in outcome.finding("cuda.minor-version-compatibility")["fix"]
+
+
+@twins("cuda.confidential-without-persistence", warning=True, fix="nvidia-persistenced")
+def test_cuda_is_not_started_on_a_confidential_gpu_without_persistence(node, broken):
+    node.healthy(model=H100).nvml(confidential=1, persistence=not broken)
+    node.cuda(init="crash" if broken else 0)
+    return ["--only", "cuda"]
+
+
+def test_a_container_that_waits_for_mps_is_not_told_to_reboot(node, validate):
+    args = inside(node)
+    node.write("/tmp/nvidia-mps/control")
+    node.cuda(mps_daemon_waits=1)
+    finding = validate(node, *args, "--only", "cuda.init", "--probe-timeout", "2s").finding("cuda.hang")
+    assert "MPS" in finding["summary"]
+    assert "reboot" not in finding["fix"]
+
+
+def process_with(node, gpus, **environ):
+    """Process 4000, in a container that has this many of the node's two GPUs."""
+    node.healthy().process(4000, "python3", host=False, environ=environ)
+    node.mkdir("/srv/container/dev")
+    for index in range(gpus):
+        node.mknod(f"/srv/container/dev/nvidia{index}", 195, index)
+    node.link("/proc/4000/root", str(node / "/srv/container"))
+    return ["--only", "cuda.variables", "--pid", 4000]
+
+
+@pytest.mark.parametrize(
+    ("bad", "good"),
+    [("", "0"), ("1", "0"), ("-1", " 0,"), ('"0"', "GPU-c0ffee00"), ("0,0", "0"), ("GPU-dead", "GPU-C0FFEE")],
+)
+@twins("cuda.devices-hidden", clues=["every GPU from process 4000", "CUDA_VISIBLE_DEVICES="])
+def test_cuda_visible_devices_of_a_process(node, broken, bad, good):
+    return process_with(node, 1, CUDA_VISIBLE_DEVICES=bad if broken else good)
+
+
+@twins("cuda.devices-hidden", warning=True, clues=["some of the GPUs", "'5'"])
+def test_cuda_stops_at_the_first_entry_that_is_not_valid(node, broken):
+    return process_with(node, 2, CUDA_VISIBLE_DEVICES="0,5,1" if broken else "1,0")
+
+
+@pytest.mark.parametrize("value", ["void", "none", "7"])
+@twins("cuda.devices-hidden", clues=["NVIDIA_VISIBLE_DEVICES gives process 4000 no GPU"])
+def test_nvidia_visible_devices_matters_only_without_a_gpu(node, broken, value):
+    return process_with(node, 0 if broken else 1, NVIDIA_VISIBLE_DEVICES=value)
+
+
+@twins("cuda.devices-hidden", warning=True, clues=["started here", "CUDA_VISIBLE_DEVICES=2"])
+def test_our_own_variable_only_warns_on_a_node(node, broken, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2" if broken else "1")
+    node.healthy()
+    return ["--only", "cuda"]
+
+
+def test_the_fix_for_nvidia_uvm_names_the_suspend(node, validate, monkeypatch):
+    monkeypatch.setattr(Probe, "refused_devices", lambda probe: {})
+    node.healthy().cuda(init=999)
+    node.write("/sys/power/suspend_stats/success", "2\n")
+    finding = validate(node, "--only", "cuda.init").finding("cuda.init-failed")
+    assert "/sys/power/suspend_stats/success: 2" in finding["evidence"]
+    assert "suspend" in finding["fix"]
+
+
+def test_a_driver_containers_module_is_not_unloaded_from_the_node(node, validate):
+    node.under_operator().cuda(init=3)
+    assert "rmmod" not in validate(node, "--only", "cuda.init").finding("cuda.init-failed")["fix"]

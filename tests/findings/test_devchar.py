@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.node import CAPS_MAJOR, CONTAINERD_CONFIG, DRIVER_CONTAINER, UVM_MAJOR
+from tests.support.toolkits import on_rke2
 from tests.support.twins import twins
 
 CODE = "devchar.links-missing"
@@ -44,6 +45,40 @@ def test_affected_versions(node, validate, runc, systemd, fails):
     without_links(node.healthy(), runc).program("/usr/bin/systemctl", f"systemd {systemd}")
     outcome = validate(node, "--only", "devchar")
     assert (outcome.codes, outcome.warning_codes) == (([CODE], []) if fails else ([], [CODE]))
+
+
+@pytest.mark.parametrize("damage", ["runc crashes", "runc is writable by all", "no runc", "no systemctl", "config"])
+def test_missing_links_never_pass_on_a_guess(node, validate, damage):
+    without_links(node.healthy(), "1.2.0" if damage == "no systemctl" else "1.1.4")
+    if damage == "runc crashes":
+        node.program("/usr/bin/runc", status="crash")
+    elif damage == "runc is writable by all":
+        (node / "/usr/bin/runc").chmod(0o777)
+    elif damage == "config":
+        node.append(CONTAINERD_CONFIG, "[broken")
+    else:
+        node.remove(f"/usr/bin/{damage.split()[1]}")
+    outcome = validate(node, "--only", "devchar")
+    assert (outcome.status, outcome.warning_codes) == (3, [CODE]), outcome
+    assert validate(node, "--only", "devchar", "--fix").status == 0
+
+
+def test_crun_needs_no_version(node, validate):
+    without_links(node.healthy()).remove("/usr/bin/runc")
+    node.program("/usr/bin/crun", status="crash")
+    outcome = validate(node, "--only", "devchar")
+    assert (outcome.status, outcome.warning_codes) == (0, [CODE]), outcome
+
+
+def test_a_bundles_own_runc_counts(node, validate):
+    on_rke2(without_links(node.healthy(), "1.2.0"))
+    node.program("/var/lib/rancher/rke2/bin/runc", "runc version 1.1.4")
+    assert validate(node, "--only", "devchar").codes == [CODE]
+
+
+def test_without_device_files_nothing_is_proven(node, validate):
+    node.healthy().remove("/dev/nvidia*")
+    assert validate(node, "--only", "devchar").check("devchar.links")["status"] == "skipped"
 
 
 def test_fix_makes_and_mends_links_once(node, validate):

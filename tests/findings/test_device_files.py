@@ -28,7 +28,9 @@ def test_missing(node, broken, where):
 
 
 @everywhere
-@twins("driver.device-numbers", clues=["nvidia-uvm is 510:0", f"{UVM_MAJOR}:0"], fix=f"mknod.* c {UVM_MAJOR} 0|anew")
+@twins(
+    "driver.device-numbers", clues=["nvidia-uvm is 510:0", f"{UVM_MAJOR}:0"], fix=f"mknod.* c {UVM_MAJOR} 0|Recreate"
+)
 def test_stale_major(node, broken, where):
     tree, dev, arguments = laid_out(node, where)
     tree.mknod(f"{dev}/nvidia-uvm", 510 if broken else UVM_MAJOR, 0)
@@ -40,6 +42,46 @@ def test_made_at_first_use(node, broken):
     node.healthy().remove("/dev/nvidia1")
     node.program("/usr/bin/nvidia-modprobe", mode=0o4755)
     node.write("/proc/driver/nvidia/params", f"ModifyDeviceFiles: {int(not broken)}\n")
+
+
+@twins("driver.device-missing", clues=["/dev/nvidia1", "enroot"])
+def test_a_launcher_without_privileges_cannot_make_them(node, broken):
+    node.healthy().remove("/dev/nvidia1")
+    node.program("/usr/bin/nvidia-modprobe", mode=0o4755)
+    if broken:
+        node.program("/usr/bin/enroot")
+
+
+def test_a_remade_file_keeps_the_sites_mode_and_group(node, validate):
+    node.healthy().remove("/dev/nvidia1")
+    node.write("/proc/driver/nvidia/params", "DeviceFileGID: 44\nDeviceFileMode: 432\n")
+    fix = validate(node, "--only", "driver.device-files").causes[0]["fix"]
+    assert fix.startswith("mknod -m 660 /dev/nvidia1 c 195 1 && chown 0:44 /dev/nvidia1.")
+
+
+def test_every_rule_that_would_close_the_files_again_is_named(node, validate):
+    node.healthy().mknod("/dev/nvidiactl", 195, 255, 0o600)
+    node.write("/proc/driver/nvidia/params", "DeviceFileMode: 384\n")
+    node.write("/etc/modprobe.d/my gpu.conf", "\ufeff# ours\r\noptions nvidia NVreg_DeviceFileMode=0600\r\n")
+    rule = 'KERNEL=="nvidia*", MODE="0600"\n'
+    node.write("/etc/udev/rules.d/70-gpu.rules", f'#{rule}{rule}KERNEL=="nvidia-uvm", MODE="0666"\n{rule}')
+    node.write("/usr/lib/udev/rules.d/60-masked.rules", rule)
+    node.link("/etc/udev/rules.d/60-masked.rules", "/dev/null")
+    [cause] = validate(node, "--only", "driver.device-files").causes
+    assert [line for line in cause["evidence"] if line.startswith(("/etc", "/usr"))] == [
+        "/etc/udev/rules.d/70-gpu.rules:2: mode 0600",
+        "/etc/udev/rules.d/70-gpu.rules:4: mode 0600",
+        "/etc/modprobe.d/my gpu.conf:2: NVreg_DeviceFileMode=0600",
+    ]
+    assert "70-gpu.rules" in cause["fix"]
+    assert "'/etc/modprobe.d/my gpu.conf'" in cause["fix"]
+
+
+def test_a_containers_numbers_are_not_passed_without_the_nodes(node, validate):
+    inner = node.healthy().container()
+    inner.mknod("/dev/nvidia-uvm", 510, 0)
+    node.write("/proc/devices", "garbage")
+    assert validate(node, "--only", "driver.container-devices", "--container-root", inner.root).status == 3
 
 
 @twins("driver.device-missing", clues=["/dev/nvidia0 is a directory"])

@@ -5,9 +5,11 @@ import subprocess
 import pytest
 
 from gpuvalidate.node.kubelet import HTTP2_GREETING
+from tests.support import captures
 from tests.support.apiserver import ApiServer, exited, gpu_node, waiting
 from tests.support.command import COMMAND, run_main
 from tests.support.kubelet import CHECKPOINT, FOLDER, PLUGIN_PID, PLUGIN_SOCKET, greeting, kubelet
+from tests.support.machine import A100
 from tests.support.twins import twins
 
 ONLY = ["--only", "device-plugin"]
@@ -35,6 +37,7 @@ def add_pod(server, name, status=None, **spec):
 
 
 def add_instances(node, count):
+    """Divide GPU 0."""
     node.mkdir(*(f"/proc/driver/nvidia/capabilities/gpu0/mig/gi{number}/ci0" for number in range(count)))
 
 
@@ -68,7 +71,7 @@ def test_no_method_of_the_plugin_is_called(node, validate):
 @twins("device-plugin.missing-gpus", clues=["only 1 of 2"], fix="delete its pod")
 @pytest.mark.parametrize("layout", ["whole", "time-sliced", "gke", "gke-shared", "hami", "mig"])
 def test_missing_gpus(node, broken, layout):
-    node.healthy()
+    node.healthy(gpus=1 if layout == "mig" else 2)
     ids = {
         "whole": lambda i: [node.uuid(i)],
         "time-sliced": lambda i: [f"{node.uuid(i)}::{replica}" for replica in range(4)],
@@ -82,6 +85,82 @@ def test_missing_gpus(node, broken, layout):
     devices = {"nvidia.com/gpu": [each for index in range(1 if broken else 2) for each in ids(index)]}
     kubelet(node, devices, **(gke if "gke" in layout else {}))
     return ONLY
+
+
+def mixed_mig(node, whole):
+    """GPU 0 has two instances, which are offered. GPU 1 is offered if `whole`."""
+    add_instances(node.healthy(model=A100), 2)
+    devices = {"nvidia.com/mig-1g.5gb": [node.uuid(0, 0), node.uuid(0, 1)], "nvidia.com/gpu": [node.uuid(1)] * whole}
+    return kubelet(node, devices)
+
+
+@twins("device-plugin.missing-gpus", clues=["only 0 of 1 whole GPUs", "not offered"])
+def test_mixed_mig_without_its_whole_gpus(node, broken):
+    mixed_mig(node, whole=not broken)
+    return ONLY
+
+
+def test_a_gpu_in_mig_mode_with_no_instance_need_not_be_offered(node, validate):
+    mixed_mig(node, whole=False).nvml(mig=True)
+    outcome = validate(node, *ONLY)
+    assert (outcome.status, outcome.check("device-plugin.registered")["status"]) == (0, "passed"), outcome
+
+
+def test_mixed_mig_is_undecided_when_nvml_cannot_tell_the_mode(node, validate):
+    mixed_mig(node, whole=False).nvml(nvmlDeviceGetMigMode=999)
+    assert validate(node, *ONLY).status == 3
+
+
+@pytest.mark.parametrize(("whole", "codes"), [(True, []), (False, ["device-plugin.missing-gpus"])])
+def test_an_older_capture_of_mixed_mig_is_still_judged(node, tmp_path, whole, codes):
+    capture = tmp_path / "capture.json.gz"
+    run_main("capture", capture, "--host-root", mixed_mig(node, whole).root, *ONLY)
+    older = captures.content(capture)
+    older["facts"] = {name: fact for name, fact in older["facts"].items() if "process_variable" not in name}
+    outcome = captures.replay(captures.save(capture, older), *ONLY)
+    assert outcome.codes == codes
+    assert outcome.check("device-plugin.registered")["status"] != "skipped"
+
+
+def test_a_sound_mixed_node_is_not_probed(node, validate, tmp_path):
+    mixed_mig(node, whole=True).nvml(trace=tmp_path / "trace")
+    assert validate(node, *ONLY).status == 0
+    assert not (tmp_path / "trace").exists()
+
+
+@twins("device-plugin.low-capacity", clues=["only 0 of 1 whole GPUs|only 1 of 2 MIG instances"])
+@pytest.mark.parametrize("missing", ["gpu", "mig"])
+@pytest.mark.parametrize("source", ["allocatable", "dra"])
+def test_with_mixed_mig_one_kind_does_not_stand_in_for_the_other(node, broken, server, source, missing):
+    add_instances(node.healthy(), 2)
+    types = ["gpu", "mig", "mig"]
+    if broken:
+        types.remove(missing)
+    status = server.add("nodes", gpu_node("gpu-7", resource=None))["status"]
+    if source == "dra":
+        devices = [{"attributes": {"type": {"string": kind}}} for kind in types]
+        spec = {"nodeName": "gpu-7", "driver": "gpu.nvidia.com", "devices": devices}
+        server.add("resourceslices", {"metadata": {"name": "slice"}, "spec": spec})
+    else:
+        amounts = {"nvidia.com/gpu": types.count("gpu"), "nvidia.com/mig-1g.5gb": types.count("mig")}
+        status["capacity"] = status["allocatable"] = amounts
+    return [*ONLY, *server.arguments]
+
+
+def test_replicas_of_unknown_number_prove_no_gpu_count(node, validate, server):
+    server.add("nodes", gpu_node("gpu-7", 4))  # two GPUs shared twice, or one shared four times
+    outcome = validate(node.healthy(), *ONLY, *server.arguments)
+    assert outcome.check("device-plugin.capacity")["status"] == "skipped"
+
+
+@pytest.mark.parametrize("sign", ["plugin", "toolkit-ready"])
+def test_a_leftover_workload_type_does_not_hide_a_fault(node, validate, sign):
+    node.healthy().write("/run/nvidia/validations/workload-type", "vm-vgpu\n")
+    if sign == "plugin":
+        kubelet(node, {"nvidia.com/gpu": [node.uuid(0)]})
+    else:
+        kubelet(node, {}, socket=None).write("/run/nvidia/validations/toolkit-ready", "")
+    assert validate(node, *ONLY).status == 1
 
 
 def test_nics_do_not_stand_in_for_a_gpu(node, validate):
@@ -191,7 +270,7 @@ def test_low_capacity(node, broken, server, layout):
 
 @pytest.mark.parametrize(("served", "codes"), [(False, []), (True, ["device-plugin.unhealthy"])])
 def test_a_resource_that_a_mig_change_retired_is_not_unhealthy(node, validate, server, stack, served, codes):
-    add_instances(node.healthy(), 2)
+    add_instances(node.healthy(gpus=1), 2)
     kubelet(node, {"nvidia.com/mig-1g.5gb": [node.uuid(0, 0), node.uuid(0, 1)]}, f"{FOLDER}/nvidia-mig-1g.5gb.sock")
     if served:
         stack.enter_context(greeting(node, PLUGIN_SOCKET))
@@ -225,6 +304,21 @@ def test_pod_cannot_start(node, broken, server):
     return [*POD, *server.arguments]
 
 
+@pytest.mark.parametrize(
+    ("message", "fix"),
+    [
+        ('no runtime for "nvidia" is configured', "gpuvalidate --only toolkit"),
+        ("unresolvable CDI devices k8s.device-plugin.nvidia.com/gpu=GPU-1", "device plugin's pod"),
+        ("unresolvable CDI devices management.nvidia.com/gpu=all", "toolkit pod"),
+    ],
+)
+def test_the_fix_for_a_refused_pod_rewrites_no_file_of_another_owner(node, validate, server, message, fix):
+    server.on_create["pods"] = lambda pod: pod.update(status=waiting("CreateContainerError", message))
+    given = validate(node.healthy(), *POD, *server.arguments).causes[0]["fix"]
+    assert fix in given
+    assert "nvidia-ctk" not in given
+
+
 @twins("device-plugin.pod-failed", clues=["cannot use it: No driver"], fix="^Use the RuntimeClass$")
 def test_pod_failed(node, broken, server):
     node.healthy()
@@ -240,6 +334,24 @@ def test_a_full_node_is_busy(node, validate, server, more, status):
     assert (outcome.status, outcome.codes) == (status, [])
     assert "busy" in outcome.check("device-plugin.workload-pod")["reason"]
     assert "create pods" not in server.calls
+
+
+@pytest.mark.parametrize("kind", ["gpu", "mig"])
+def test_the_pod_makes_a_claim_where_only_dra_offers_gpus(node, validate, server, kind):
+    def start(pod):
+        [claim] = server.all("resourceclaims")
+        [request] = claim["spec"]["devices"]["requests"]
+        assert request["exactly"] == {"deviceClassName": f"{kind}.nvidia.com"}
+        assert pod["spec"]["resourceClaims"][0]["resourceClaimName"] == claim["metadata"]["name"]
+        pod["status"] = exited(0)
+
+    server.add("nodes", gpu_node("gpu-7", resource=None))
+    spec = {"nodeName": "gpu-7", "driver": "gpu.nvidia.com", "devices": [{"attributes": {"type": {"string": kind}}}]}
+    server.add("resourceslices", {"metadata": {"name": "slice"}, "spec": spec})
+    server.on_create["pods"] = start
+    outcome = validate(node.healthy(), *POD, *server.arguments, "--skip=device-plugin.capacity")
+    assert outcome.check("device-plugin.workload-pod")["status"] == "passed", outcome
+    assert server.all("pods") == server.all("resourceclaims") == []
 
 
 def test_a_required_workload_is_required_in_the_pod_too(node, validate, server):

@@ -5,7 +5,6 @@ from tests.support.twins import twins
 
 SECOND = "0000:28:00.0"
 NAMED = r"GPU 1 \(0000:28:00.0, GPU-c0ffee00-1d2e-4f30-9a4b-000000000002\)"
-NO_RECOVERY_FIELD = ["nvmlDeviceGetFieldValues"]
 
 
 def xid(node, number, text="pid=4412, name=python3, Ch 00000008", **when):
@@ -59,92 +58,47 @@ def test_narrow_link_unless_the_slot_is(node, broken):
     node.write("/sys/devices/pci0000:00/max_link_width", "16\n" if broken else "8\n")
 
 
-@pytest.mark.parametrize("sign", ["all", "config", "nvml", "log"])
-@twins("health.gpu-lost", clues=[NAMED])
-def test_lost(node, broken, sign):
-    node.healthy()
-    if not broken:
-        return ["--only", "health"]
-    node.nvml(**({"lost": {1: True}} if sign in ("all", "nvml") else {"gpus": 1}))
-    node.cuda(gpus=1)
-    if sign in ("all", "config"):
-        node.write(f"{node.pci_folder(SECOND)}/config", b"\xff" * 64)
-    if sign == "all":
-        xid(node, 79, "GPU has fallen off the bus.")
-        xid(node, 154, "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)")
-    if sign == "log":
-        node.log(f"NVRM: GPU {SECOND}: GPU has fallen off the bus.")
-    return []
+@pytest.mark.parametrize("sign", ["sysfs", "generation", "performance state"])
+@twins("health.pcie-width", warning=True)
+def test_an_idle_link_may_be_narrow(node, broken, sign):
+    node.healthy().write(f"{node.pci_folder(SECOND)}/current_link_width", "8\n")
+    if not broken and sign == "sysfs":
+        node.write(f"{node.pci_folder(SECOND)}/current_link_speed", "2.5 GT/s PCIe\n")
+    if not broken and sign == "generation":
+        node.nvml(pcie_generation=1)
+    if not broken and sign == "performance state":
+        node.nvml(performance_state=8)
+    return ["--only", "health.pcie"]
 
 
-@twins("health.xid", clues=[NAMED, "Xid 119", "GSP"])
-def test_a_gsp_timeout_explains_the_hang(node, broken):
-    node.healthy()
-    xid(node, 119 if broken else 31)
-    node.nvml(init="hang" if broken else 0)
-    return ["--probe-timeout", "1s"] if broken else []
-
-
-@twins("health.past-xid", warning=True, clues=[NAMED, "79"])
-def test_a_gpu_that_came_back(node, broken):
-    xid(node.healthy(), 79 if broken else 43)
-
-
-@twins("health.nvswitch-error", clues=["20034", "0000:e2:00.0"])
-def test_sxid(node, broken):
-    severity = "Fatal" if broken else "Non-fatal"
-    node.healthy().log(f"nvidia-nvswitch2: SXid (PCI:0000:e2:00.0): 20034, {severity}, Link 30 LTSSM Fault Up")
-
-
-@twins("health.module-not-loaded", clues=["gdrdrv"])
-def test_expected_modules(node, broken):
-    node.healthy()
-    for module in ("nvidia_peermem", "nvidia_fs", *([] if broken else ["gdrdrv"])):
-        node.load(module)
-    return ["--expect-modules", "nvidia_peermem,nvidia-fs,gdrcopy"]
-
-
-@twins("health.module-not-loaded", clues=["nvidia-fs", "GDS_ENABLED"])
-def test_modules_that_the_operator_enables(node, broken):
-    flags = f"GDRCOPY_ENABLED: false\nGDS_ENABLED: {str(broken).lower()}\n"
-    node.under_operator().write("/run/nvidia/validations/.driver-ctr-ready", flags)
-
-
-def judged(node, validate, *args):
-    outcome = validate(node, "--only", "health", *args)
-    return outcome.codes, outcome.warning_codes
-
-
+@pytest.mark.parametrize("code", [4, 999])
 @pytest.mark.parametrize(
-    ("lines", "expected"),
+    ("check", "query"),
     [
-        ([(number, "x") for number in (13, 31, 43, 45, 63, 68, 92, 94, 109)], ([], [])),
-        ([(145, "RLW_SRC_TRACK Nonfatal XC0 i0 Link 02")], ([], [])),
-        ([(145, "RLW_SRC_TRACK Fatal XC0 i0 Link 02")], (["health.xid"], [])),
-        ([(48, "x"), (95, "x"), (64, "x")], (["health.xid"], [])),
-        ([(154, "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)")], (["health.xid"], [])),
-        ([(95, "x"), (154, "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)")], ([], [])),
-        ([(987, "x")], ([], ["health.past-xid"])),
+        ("health.ecc", "nvmlDeviceGetTotalEccErrors"),
+        ("health.spare-memory", "nvmlDeviceGetRemappedRows"),
+        ("health.compute-mode", "nvmlDeviceGetComputeMode"),
     ],
 )
-def test_xids_by_class(node, validate, lines, expected):
-    node.healthy().nvml(without=NO_RECOVERY_FIELD)
-    for line in lines:
-        xid(node, *line)
-    assert judged(node, validate) == expected
+def test_a_refused_or_failed_query_is_not_good_news(node, validate, check, query, code):
+    node.healthy(model=A100).nvml(**{query: {1: code}})
+    outcome = validate(node, "--only", check)
+    assert (outcome.status, outcome.check(check)["subjects"]) == (3, ["gpu 0000:1a:00.0"]), outcome
+    assert f"{query} returned {code}" in outcome.check(check)["reason"]
 
 
-@pytest.mark.parametrize("since", ["nothing", "reload", "a day", "no action", "other gpu", "user's line"])
-def test_whether_an_xid_still_matters(node, validate, since):
-    node.healthy().nvml(without=[] if since == "no action" else NO_RECOVERY_FIELD)
-    xid(node, 120, facility=1 if since == "user's line" else 0)
-    if since == "reload":
-        node.log("NVRM: loading NVIDIA UNIX x86_64 Kernel Module  550.90.12  Tue Sep  3 09:14:27 UTC 2024")
-    if since == "a day":
-        node.write("/proc/uptime", "90000.00 1.00\n")
-    causes, warnings = judged(node, validate, *(["--gpus", "0"] if since == "other gpu" else []))
-    assert causes == (["health.xid"] if since == "nothing" else [])
-    assert warnings == (["health.past-xid"] if since in ("a day", "no action") else [])
+def test_what_mig_hides_is_neither_passed_nor_undecided(node, validate):
+    node.healthy(model=A100).nvml(mig_instances=1, nvmlDeviceGetTotalEccErrors=4)
+    outcome = validate(node, "--only", "health")
+    assert outcome.status == 0, outcome
+    for check in ("health.ecc", "health.spare-memory"):
+        assert outcome.check(check)["status"] == "skipped"
+        assert "MIG" in outcome.check(check)["reason"]
+
+
+def test_hidden_mig_instances_are_not_missing_ones(node, validate):
+    node.healthy(model=A100).nvml(mig_instances=1, nvmlDeviceGetMigDeviceHandleByIndex=4)
+    assert validate(node, "--only", "health.mig").warning_codes == []
 
 
 def test_one_memory_fault_is_one_cause_and_two_gpus_are_two(node, validate):
@@ -153,3 +107,9 @@ def test_one_memory_fault_is_one_cause_and_two_gpus_are_two(node, validate):
     outcome = validate(node, "--only", "health")
     assert outcome.codes == ["health.ecc-errors"] * 2
     assert "48, An uncorrectable" in outcome.causes[1]["evidence"][-1]
+
+
+@twins("health.nvlink-down", warning=True, clues=["Every NVLink is down on 4 GPUs"])
+def test_a_board_without_switches_has_links_up_unless_it_is_virtual(node, broken):
+    node.healthy(model=A100, gpus=4).nvml(nvlinks=12, nvlinks_down=12, virtualization=0 if broken else 1)
+    return ["--only", "health"]

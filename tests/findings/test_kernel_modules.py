@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuvalidate.node.kernel.module_files import SIGNATURE
+from gpuvalidate.node.kernel.modinfo import SIGNATURE
 from gpuvalidate.node.kernel.module_rules import LOCKDOWN, SECURE_BOOT
 from gpuvalidate.node.probes.probe import Probe
 from tests.support.node import BOOTED, DRIVER_CONTAINER, K80, RTX5090, V100
@@ -11,6 +11,7 @@ from tests.support.twins import twins
 OLDER, NEWER = "6.1.0-9-amd64", "6.1.0-30-amd64"
 FIRST, SECOND = "0000:1a:00.0", "0000:28:00.0"
 LOADED = "NVRM: loading NVIDIA UNIX x86_64 Kernel Module  550.90.12  Tue Sep  3 09:14:27 UTC 2024"
+CUDA_REPOSITORY = "/etc/apt/sources.list.d/cuda.list"
 KERNEL_SIDE = ("--only", "driver")
 
 
@@ -127,6 +128,7 @@ def test_bar_unassigned(node, broken, logged):
 @twins("driver.gpu-unsupported", clues=["590.44.01", "Volta", r"\b580\b"], fix="cuda-drivers-580")
 def test_dropped(node, broken):
     node.installed(model=V100, version="590.44.01" if broken else "580.65.06", proprietary=True)
+    node.write(CUDA_REPOSITORY)
     node.log(
         "NVRM: The NVIDIA Tesla V100 GPU installed in this system is\n"
         "NVRM:  supported through the NVIDIA 580.xx Legacy drivers."
@@ -154,6 +156,7 @@ def test_unknown_new_gpu_told_in_several_records(node, broken):
 @twins("driver.wrong-module-flavour", clues=["proprietary", "Blackwell"], fix="nvidia-open-570")
 def test_blackwell_needs_the_open_module(node, broken):
     node.healthy(model=RTX5090, version="570.124.06", proprietary=broken)
+    node.write(CUDA_REPOSITORY)
     node.log(
         f"NVRM: The NVIDIA GPU {FIRST} (PCI ID: 10de:2b85)\n"
         "NVRM: installed in this system requires use of the NVIDIA open kernel modules."
@@ -166,6 +169,7 @@ def test_blackwell_needs_the_open_module(node, broken):
 @twins("driver.wrong-module-flavour", clues=["open kernel module", "Volta"], fix="cuda-drivers-570")
 def test_volta_needs_the_proprietary_module(node, broken):
     node.installed(model=V100, version="570.124.06", proprietary=not broken)
+    node.write(CUDA_REPOSITORY)
     if not broken:
         node.start()
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.support import elf
-from tests.support.node import BOOTED, MULTIARCH, RTX5090, Node
+from tests.support.node import BOOTED, DRIVER_CONTAINER, MULTIARCH, OPERATOR_TOOLKIT, RTX5090, Node
 from tests.support.twins import twins
 
 OLD, NEW = "535.104.05", "550.127.05"
@@ -129,6 +129,30 @@ def test_the_nodes_cache_lacks_the_driver(node, broken):
     node.userspace()
     if not broken:
         node.ldconfig()
+
+
+@pytest.mark.parametrize(("home", "used"), [("/opt/nvidia/toolkit", True), ("/mnt/x", True), (OPERATOR_TOOLKIT, False)])
+def test_a_stale_cache_fails_only_under_a_toolkit_in_use(node, validate, home, used):
+    node.healthy().remove(f"{MULTIARCH}/libcuda*")
+    node.without_toolkit()
+    node.userspace()
+    for name in ("nvidia-container-cli", "nvidia-container-runtime"):
+        node.program(f"{home}/{name}")
+    node.containerd(f"{home}/nvidia-container-runtime" if used else "/usr/bin/runc")
+    outcome = validate(node, "--only", "driver.ld-cache")
+    assert (outcome.codes if used else outcome.warning_codes) == ["driver.stale-ld-cache"], outcome
+
+
+@pytest.mark.parametrize(("mounted", "live"), [(True, True), (True, False), (False, False)])
+def test_files_that_a_driver_container_left_do_not_hide_the_hosts_mismatch(node, validate, mounted, live):
+    node.healthy().set(driver_root=DRIVER_CONTAINER).system(DRIVER_CONTAINER)
+    node.userspace()
+    upgrade_libraries(node.set(driver_root=""))
+    if mounted:
+        node.mount(DRIVER_CONTAINER, "overlay")
+    if live:
+        node.process(2100, "nvidia-driver")
+    assert validate(node, "--only", "driver.version-mismatch").status == (0 if live else 1)
 
 
 @twins("driver.stale-ld-cache", clues=["ld.so.conf"])
@@ -271,6 +295,29 @@ def test_alpine(node, broken):
     if broken:
         inner.remove(f"/usr{elf.LOADER}", f"{MULTIARCH}/ld-*", f"{MULTIARCH}/libc.so.6")
     return given(inner)
+
+
+@twins("glibc.absent", clues=["loader is missing or damaged"])
+def test_the_containers_loader_is_empty(node, broken):
+    inner = node.healthy().container()
+    if broken:
+        inner.write(f"/usr{elf.LOADER}")
+    return given(inner)
+
+
+def test_a_foreign_libc_does_not_pass_once_the_own_is_gone(node, validate):
+    inner = node.healthy().container()
+    inner.system("/host")
+    inner.remove(f"{MULTIARCH}/libc.so.6")
+    assert validate(node, "--only", "glibc", *given(inner, "--library-path", f"/host{MULTIARCH}")).status == 3
+
+
+def test_a_directory_with_a_libc_is_not_advised_for_the_path(node, validate):
+    inner = node.healthy().container(libdir="/usr/local/nvidia/lib64")
+    inner.copy(inner / f"{MULTIARCH}/libc.so.6", "/usr/local/nvidia/lib64/libc.so.6")
+    fix = validate(node, "--only", "driver.loader-path", *given(inner)).causes[0]["fix"]
+    assert "ld.so.conf" not in fix
+    assert "libc" in fix
 
 
 def test_two_faults_in_one_root_are_two_causes(node, validate):

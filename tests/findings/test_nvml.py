@@ -123,3 +123,36 @@ def test_return_codes_are_explained(node, validate, monkeypatch, code, words):
     assert outcome.codes == ["driver.nvml-error"], outcome
     assert words in outcome.causes[0]["summary"]
     assert (outcome.check("driver.nvml")["status"], outcome.check("cuda.init")["status"]) == ("failed", "blocked")
+
+
+@twins("driver.slow-start", clues=["persistence mode is off on 2 ", "Docker"], fix="nvidia-persistenced")
+def test_too_slow_for_the_legacy_hook(node, broken, monkeypatch):
+    monkeypatch.setattr("gpuvalidate.suites.driver.nvml_start_time.HOOK_SECONDS", 0)
+    node.healthy().nvml(persistence=0)
+    if broken:
+        node.docker()
+    node.toolkit("1.14.3" if broken else "1.18.0")
+    return ["--only", "driver.start-time"]
+
+
+def test_a_name_that_is_not_utf8(node, validate):
+    node.healthy().nvml(garbled_name=1)
+    outcome = validate(node, "--only", "driver.nvml,health")
+    assert outcome.status == 0, outcome
+    assert outcome.report["inventory"]["gpus"][0]["name"] == "\ufffd\ufffdTesla T4"
+
+
+@pytest.mark.parametrize(("name", "status"), [("1", 0), ("9", 3)])
+def test_the_gpus_that_are_asked_for_must_be_there(node, validate, name, status):
+    assert validate(node.healthy(), "--only", "driver.selection", "--gpus", name).status == status
+
+
+def test_wsl_is_not_told_of_nvidiactl(node, validate):
+    node.set(gpus=0).system()
+    node.machine()
+    node.set(gpus=1, libdir="/usr/lib/wsl/lib").nvml(init=9)
+    node.cuda()
+    node.mknod("/dev/dxg", 10, 127)
+    fix = validate(node, "--only", "driver.nvml").finding("driver.nvml-error")["fix"]
+    assert "Windows" in fix
+    assert "nvidiactl" not in fix

@@ -20,6 +20,27 @@ from tests.support.twins import twins
 NO_PLUGIN = ["--skip", "device-plugin"]
 
 
+@twins("toolkit.engine-not-running", clues=["containerd is not running"], fix="restart containerd", warning=True)
+def test_the_only_engine_is_down(node, broken):
+    node.healthy()
+    if broken:
+        node.remove("/proc/810", "/run/containerd")
+
+
+@twins("toolkit.engine-not-running", clues=["Docker is not running"], warning=True)
+def test_docker_starts_on_demand(node, broken):
+    on_docker(node).remove("/proc/820")
+    node.write("/usr/lib/systemd/system/docker.socket")
+    listening = "/run/other.sock" if broken else "/run/docker.sock"
+    node.write("/proc/1/net/unix", f"0000: 00000002 00000000 00010000 0001 01 1234 {listening}\n")
+
+
+@pytest.mark.parametrize("name", ["nvidia-container-cli", "nvidia-container-runtime"])
+@twins("toolkit.program-crashes", clues=["SIGSEGV"], fix="--reinstall")
+def test_a_toolkit_program_crashes(node, broken, name):
+    node.healthy().program(f"/usr/bin/{name}", "1.17.8", status="crash" if broken else 0)
+
+
 @twins("toolkit.engine-config-rejected", clues=[r"daemon\.json:\d"], fix="before the engine restarts", warning=True)
 def test_running_docker_with_broken_json(node, broken):
     on_docker(node).replace(DAEMON_JSON, '"args": []', '"args": [],' if broken else '"args": [ ]')

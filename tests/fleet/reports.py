@@ -1,6 +1,6 @@
 """Nodes' reports, as a fleet would give them."""
 
-from gpuvalidate.report import CheckResult, Finding, Report
+from gpuvalidate.results.report import CheckResult, Finding, Report
 
 
 def report_of(node, cause="", driver="550.90.12", verdict=None, code="health.xid"):

@@ -24,8 +24,8 @@ def test_throttling_and_a_restart_are_ridden_out(server, api):
     assert api.get(NODES, "gpu-2") is None
 
 
-def test_patience_ends(server, api):
-    api.patience, server.faults = 0.2, [503] * 50
+def test_retrying_ends(server, api):
+    api.retry_seconds, server.faults = 0.2, [503] * 50
     with pytest.raises(ApiError, match="cannot get nodes: try again later"):
         api.get(NODES, "gpu-1")
 

@@ -4,14 +4,14 @@ import pytest
 
 from gpuvalidate.cluster.gating import Gate
 from gpuvalidate.cluster.nodes import CONDITION, TAINT, condition_of
-from gpuvalidate.report import Finding, Report
+from gpuvalidate.results.report import Finding, Report
 from tests.support.apiserver import gpu_node
 
 OURS, THEIRS = {"key": TAINT, "effect": "NoSchedule"}, {"key": "team", "value": "ml", "effect": "NoExecute"}
 
 
 def verdict(word, node="gpu-1", summary="The GPU fell off the bus"):
-    causes = [Finding("health.xid", "health", "node", summary, [], "Reboot")] if word == "fail" else []
+    causes = [Finding("health.xid", "health", "node", summary, [], "Reboot", action="reboot")] if word == "fail" else []
     return Report(node=node, verdict=word, causes=causes)
 
 
@@ -53,6 +53,14 @@ def test_the_condition_is_kept_current_and_only_news_is_an_event(server, api):
         assert condition_of(node, CONDITION)["status"] == status
     assert [event["type"] for event in server.all("events")] == ["Warning", "Warning", "Normal"]
     assert condition_of(node, "Ready")
+
+
+def test_a_failures_event_names_the_action(server, api):
+    server.add("nodes", gpu_node("gpu-1"))
+    Gate(api, publish=True, taint=False).apply(verdict("fail", summary="A long summary. " * 100))
+    [event] = server.all("events")
+    assert event["action"] == "reboot"
+    assert event["message"].endswith("(action: reboot)")
 
 
 @pytest.mark.parametrize(("cap", "most"), [("10%", 3), ("1%", 1), ("0%", 0), ("5", 5)])

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import pytest
 import yaml
 
 from gpuvalidate.cluster.job import JobSettings, node_job
 from gpuvalidate.cluster.nodes import GPU_LABELS, is_gpu_node
+from tests.fleet.test_cluster import Cluster
 
 SHIPPED = Path(__file__).parents[2] / "k8s/node-job/job.yaml"
 
@@ -29,6 +31,16 @@ def test_every_node_that_the_shipped_job_accepts_is_found():
     for term in affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]:
         labels = {rule["key"]: rule.get("values", ["any"])[0] for rule in term["matchExpressions"]}
         assert is_gpu_node({"metadata": {"labels": labels}}), labels
+
+
+@pytest.mark.parametrize("options", [["--load-test=30s"], ["--", "--load-test=30s"], []])
+def test_only_a_load_test_gets_the_hosts_network_and_more_shared_memory(server, tmp_path, options):
+    cluster = Cluster(server, tmp_path)
+    cluster.add("a")
+    cluster.run(*options)
+    pod = cluster.last_job["spec"]["template"]["spec"]
+    mounted = [mount["mountPath"] for mount in pod["containers"][0]["volumeMounts"]]
+    assert pod.get("hostNetwork", False) == ("/dev/shm" in mounted) == bool(options)
 
 
 def test_a_killed_runs_job_expires():

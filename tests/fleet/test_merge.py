@@ -1,14 +1,21 @@
+import itertools
 import json
+import os
 import random
+import signal
+import subprocess
+import tracemalloc
 from xml.etree import ElementTree
 
 import pytest
 
-from gpuvalidate.cluster.harvest import find_report
-from gpuvalidate.errors import UsageError
-from gpuvalidate.reports.json import render
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.reports.fleet import render_json
+from gpuvalidate.reports.json import find_report, render
+from gpuvalidate.results.fleet import summarize
 from tests.fleet.reports import report_of
-from tests.support.command import run_main
+from tests.support.command import COMMAND, run_main
+from tests.support.nvidia_files import REMAP_PENDING
 
 NOISE = ['{"time": "x", "message": "a"}', "Traceback (most recent call last):", '  File "a.py", line 1', "ok    driver"]
 
@@ -113,3 +120,117 @@ def test_text_from_a_node_stays_text(tmp_path):
     assert outcome.status == 1
     assert "\x1b" not in outcome.text + (tmp_path / "termination-log").read_text()
     assert ElementTree.parse(tmp_path / "junit-xml").getroot().get("failures") == "1"
+
+
+BROKEN, SOUND = render(report_of("a", "broken")), render(report_of("b"))
+
+
+@pytest.mark.parametrize(
+    "joined",
+    [
+        BROKEN + SOUND,
+        BROKEN.rstrip() + SOUND,
+        f"\ufeff{BROKEN}srun: done\n\ufeff{SOUND}",
+        "\n".join(json.dumps(json.loads(text)) for text in (BROKEN, SOUND)),
+        render_json(summarize([report_of("a", "broken")])) + SOUND,
+        BROKEN + render(report_of("a")),
+    ],
+    ids=["cat", "no line end", "marks and a log line", "a line each", "a fleet first", "one node twice"],
+)
+def test_every_report_in_a_joined_file_counts(tmp_path, joined):
+    (tmp_path / "all").write_text(joined)
+    outcome = merged(tmp_path / "all")
+    assert (outcome.status, len({node["node"] for node in outcome.report["nodes"]})) == (1, 2), outcome
+
+
+@pytest.mark.parametrize(
+    "joined",
+    [
+        BROKEN[:200] + SOUND,
+        SOUND + BROKEN[:200],
+        json.dumps(json.loads(BROKEN), indent=4) + SOUND,
+    ],
+    ids=["first cut", "last cut", "other indent"],
+)
+def test_a_joined_file_with_a_part_that_cannot_be_read_is_refused(tmp_path, joined):
+    (tmp_path / "all").write_text(joined)
+    assert merged(tmp_path / "all").status == 2
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    ["[pod/gv-{}/main] ", "[pod/gv-{}/main] 2026-01-02T03:04:05.123456789Z ", "  {}: ", "gpu-{}.example: "],
+    ids=["kubectl", "with times", "srun", "pdsh"],
+)
+def test_labelled_lines_of_two_nodes_may_take_turns(tmp_path, prefix):
+    logs = [
+        [f"{prefix.format(number)}{line}\n" for line in [*NOISE, *text.splitlines()]]
+        for number, text in enumerate((BROKEN, SOUND))
+    ]
+    lines = [line for pair in itertools.zip_longest(*logs, fillvalue="srun: waiting\n") for line in pair]
+    (tmp_path / "all").write_text("".join(lines))
+    outcome = merged(tmp_path / "all")
+    assert (outcome.status, len(outcome.report["nodes"])) == (1, 2), outcome
+    (tmp_path / "all").write_text("".join(logs[0][:-3] + logs[1]))
+    assert merged(tmp_path / "all").status == 2
+
+
+def test_a_log_with_a_time_on_each_line_is_read(tmp_path):
+    (tmp_path / "log").write_text("".join(f"2026-01-02T03:04:05.1+01:00 {line}\n" for line in BROKEN.splitlines()))
+    assert merged(tmp_path / "log").status == 1
+
+
+@pytest.mark.parametrize(
+    ("log", "status"),
+    [(REMAP_PENDING + SOUND, 0), (SOUND + REMAP_PENDING, 0), (REMAP_PENDING + BROKEN + REMAP_PENDING, 1)],
+    ids=["before", "after", "around"],
+)
+def test_our_report_counts_in_a_log_that_also_holds_nvidia_smis_output(tmp_path, log, status):
+    (tmp_path / "job.out").write_text(log)
+    outcome = merged(tmp_path / "job.out")
+    assert (outcome.status, len(outcome.report["nodes"])) == (status, 1), outcome
+    assert "which is not judged" in outcome.log
+
+
+@pytest.mark.parametrize("command", [["merge", "-"], ["merge", "pipe"], ["diff", "pipe", "-"], ["--replay", "-"]])
+def test_ctrl_c_ends_the_wait_for_input(tmp_path, command):
+    os.mkfifo(tmp_path / "pipe")
+    with (
+        open(tmp_path / "pipe", "r+b", buffering=0) as pipe,
+        subprocess.Popen(
+            [COMMAND, *command],
+            stdin=pipe,
+            stderr=subprocess.PIPE,
+            cwd=tmp_path,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process,
+    ):
+        try:
+            pipe.write(b" " * 100_000)  # more than a pipe holds, so this returns once the command is reading
+            process.send_signal(signal.SIGINT)
+            assert b"ended by SIGINT" in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode in (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("before", "piece", "after", "status"),
+    [
+        ("", "a\n", SOUND, 0),
+        ("[", "{},", "{}]", 2),
+        ("", "{}", "", 2),
+        ('{"schema": 1, "kind": "fleet", "verdict": "pass", "nodes": [{"inventory": {"a": [', "{},", "{}]}}]}", 2),
+    ],
+    ids=["log", "list", "joined", "fleet"],
+)
+def test_memory_stays_near_the_size_of_the_input(tmp_path, before, piece, after, status):
+    size = 4_000_000
+    (tmp_path / "large").write_text(before + piece * (size // len(piece)) + after)
+    merged(save(tmp_path, report_of("a")))  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        assert merged(tmp_path / "large").status == status
+        assert tracemalloc.get_traced_memory()[1] < 4 * size
+    finally:
+        tracemalloc.stop()

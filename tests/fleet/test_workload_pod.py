@@ -1,9 +1,11 @@
 import signal
 
 import pytest
+from msgspec.structs import replace
 
-from gpuvalidate import Unreadable, signals
+from gpuvalidate import Unreadable
 from gpuvalidate.cluster.workload import Workload, run_workload
+from gpuvalidate.process import signals
 from tests.support.apiserver import exited, waiting
 
 WORKLOAD = Workload(node="gpu-1", namespace="ops", image="gpuvalidate:1", resource="nvidia.com/gpu", seconds=0.2)
@@ -34,7 +36,7 @@ def test_each_ending_with_rights_on_pods_alone(server, api, status, kind, words)
     server.on_create["pods"] = lambda pod: pod.update(status=status)
     end = run_workload(api, WORKLOAD)
     assert (end.kind, end.passed) == (kind, words == "PASS")
-    assert words in end.words
+    assert words in end.description
     assert server.all("pods") == []
 
 
@@ -63,3 +65,19 @@ def test_a_killed_runs_pod_is_removed_and_a_live_one_is_not(server, api):
     server.on_create["pods"] = lambda pod: pod.update(status=exited(0))
     run_workload(api, WORKLOAD)
     assert [pod["metadata"]["name"] for pod in server.all("pods")] == ["live"]
+
+
+def test_a_claim_fits_an_older_api_and_a_killed_runs_claim_is_removed(server, api):
+    def older_api(call):
+        if call == "create resourceclaims" and server.calls.count(call) < 3:
+            server.faults.append(404)
+
+    created = []
+    left = {"name": "left", "labels": {"app": WORKLOAD.app}, "creationTimestamp": "2020-01-01T00:00:00Z"}
+    server.add("resourceclaims", {"metadata": left}, "ops")
+    server.before = older_api
+    server.on_create = {"resourceclaims": created.append, "pods": lambda pod: pod.update(status=exited(0))}
+    assert run_workload(api, replace(WORKLOAD, resource="gpu.nvidia.com", seconds=60)).passed
+    assert created[0]["apiVersion"] == "resource.k8s.io/v1beta1"
+    assert created[0]["spec"]["devices"]["requests"] == [{"name": "gpu", "deviceClassName": "gpu.nvidia.com"}]
+    assert server.all("resourceclaims") == []

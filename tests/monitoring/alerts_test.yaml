@@ -42,3 +42,35 @@ tests:
           - {labels: '{alertname="GpuNodeGatingFails",node="refused"}', value: 1}
           - {labels: '{alertname="GpuValidationStale",node="textfile"}', value: 1}
           - {labels: '{alertname="GpuValidationStale",node="hung"}', value: 1}
+  - name: a taint that is withheld, and nodes that stay closed
+    interval: 1m
+    input_series:
+      - {series: 'gpuvalidate_verdict{node="fine",verdict="pass"}', values: 1x70}
+      - {series: 'gpuvalidate_gate_withheld{node="fine",taint="failed",reason="cap"}', values: 0x70}
+      - {series: 'gpuvalidate_gate_withheld{node="capped",taint="failed",reason="cap"}', values: 1x70}
+      - {series: 'gpuvalidate_gate_withheld{node="unheld",taint="pending",reason="toleration"}', values: 1x70}
+      - {series: 'gpuvalidate_gate_withheld{node="just-now",taint="failed",reason="cap"}', values: 0x63 1x6}
+      - {series: 'gpuvalidate_gate_closed_seconds{node="tainted",taint="failed"}', values: 0+60x70}
+      - {series: 'gpuvalidate_gate_closed_seconds{node="tainted",taint="pending"}', values: 0x70}
+      - {series: 'gpuvalidate_gate_closed_seconds{node="held",taint="pending"}', values: 0+60x70}
+      - {series: 'gpuvalidate_gate_closed_seconds{node="upgrading",taint="pending"}', values: 0x40 0+60x29}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="GpuTaintWithheld",node="capped"}', value: 1}
+          - {labels: '{alertname="GpuTaintWithheld",node="unheld"}', value: 1}
+          - {labels: '{alertname="GpuNodeTaintedLong",node="tainted"}', value: 1}
+          - {labels: '{alertname="GpuNodeHeldLong",node="held"}', value: 1}
+  - name: a watch that matches no node, until one appears
+    interval: 1m
+    input_series:
+      - {series: 'gpuvalidate_watch_suspended{node="new"}', values: _x40 0x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="GpuValidationAbsent"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 45m
+        exp_samples: []

@@ -1,7 +1,7 @@
 import pytest
 
-from gpuvalidate.report import Finding, Report
-from gpuvalidate.reports import npd, prometheus
+from gpuvalidate.reports import html, junit, npd, prometheus, terminal
+from gpuvalidate.results.report import CheckResult, Finding, Report
 from tests.support.command import run_main
 from tests.support.daemons import promtool, sample
 
@@ -59,3 +59,26 @@ def test_npd_names_each_verdict():
     assert npd.render(passed) == "This node can run GPU work (1 warning)\n"
     assert npd.render(Report(node="", verdict="fail", causes=[finding()])) == "driver.nvml: It is broken\n"
     assert npd.render(Report(node="", verdict="undecided", problems=["No check ran"])) == "Undecided: No check ran\n"
+
+
+def test_an_action_has_a_metric_of_its_own():
+    cause = finding()
+    cause.action = "reboot"
+    text = prometheus.render(Report(node="a", verdict="fail", causes=[cause], warnings=[finding(code="site.x")]))
+    assert 'gpuvalidate_findings{code="driver.nvml",kind="cause",node="a",subject="node"} 1.0' in text
+    assert sample(text, "gpuvalidate_actions", code="driver.nvml", action="reboot") == 1
+    assert sample(text, "gpuvalidate_actions", code="site.x") is None
+
+
+def test_each_writer_shows_how_much_was_proven():
+    checks = [
+        CheckResult("health.ecc", "health", "passed", subjects=["gpu 0000:1a:00.0", "gpu 0000:1b:00.0"]),
+        CheckResult("health.xid", "health", "skipped", reason="cannot read /dev/kmsg", unchecked=True),
+    ]
+    report = Report(node="a", verdict="pass", checks=checks, notices=["A word on the run"])
+    assert "1 check on 2 GPUs, 1 not checked" in terminal.render(report)
+    assert sample(prometheus.render(report), "gpuvalidate_not_checked") == 1
+    for writer in (terminal, html, junit):
+        assert "not checked" in writer.render(report) and "A word on the run" in writer.render(report)
+    for writer in (html, junit):
+        assert "gpu 0000:1a:00.0, gpu 0000:1b:00.0" in writer.render(report)

@@ -25,8 +25,13 @@ def here(node, monkeypatch):
     return node.healthy()
 
 
-def unit(name):
-    lines = (EXAMPLES / "systemd" / name).read_text().splitlines()
+def with_own_directories(text, directory):
+    """The recipe, with its state and config where they cannot meet this machine's."""
+    return text.replace("/var/lib/gpuvalidate", f"{directory}/state").replace("/etc/gpuvalidate", f"{directory}/etc")
+
+
+def unit(name, directory):
+    lines = with_own_directories((EXAMPLES / "systemd" / name).read_text(), directory).splitlines()
     return dict(line.split("=", 1) for line in lines if "=" in line and not line.startswith("#"))
 
 
@@ -52,8 +57,8 @@ def test_systemd_accepts_the_unit(tmp_path, name):
     assert (done.returncode, name in done.stderr) == (0, False), done.stderr
 
 
-def test_only_a_cause_holds_the_kubelet_back(here, monkeypatch):
-    keys = unit("gpuvalidate-before-kubelet.service")
+def test_only_a_cause_holds_the_kubelet_back(here, monkeypatch, tmp_path):
+    keys = unit("gpuvalidate-before-kubelet.service", tmp_path)
     assert keys["Before"] == keys["RequiredBy"] == "kubelet.service"
     arguments, tolerated = shlex.split(keys["ExecStart"])[1:], {0, *map(int, keys["SuccessExitStatus"].split())}
     here.mkdir("/var/lib/kubelet/device-plugins")
@@ -67,7 +72,8 @@ def test_only_a_cause_holds_the_kubelet_back(here, monkeypatch):
 
 
 def test_the_watch_unit_serves_and_stops_cleanly(here, tmp_path):
-    arguments = shlex.split(unit("gpuvalidate-watch.service")["ExecStart"].replace(":9405", "127.0.0.1:0"))[1:]
+    command = unit("gpuvalidate-watch.service", tmp_path)["ExecStart"]
+    arguments = shlex.split(command.replace(":9405", "127.0.0.1:0"))[1:]
     with Daemon([COMMAND, *arguments], tmp_path / "log") as watcher:
         watcher.until(lambda: watcher.metric("gpuvalidate_verdict", verdict="pass"))
     assert watcher.process.returncode == 0
@@ -100,11 +106,13 @@ class Scripts:
 
 @pytest.fixture
 def slurm(here, tmp_path):
+    """The prolog with a stand-in for scontrol. tests/slurm has the real one."""
     scripts = Scripts(tmp_path / "bin")
     scripts.add("gpuvalidate", f'exec {COMMAND} "$@"')
-    scripts.add("scontrol")
-    scripts.add("logger")
-    scripts.add("prolog", (EXAMPLES / "slurm/prolog.sh").read_text().replace(BUNDLE, str(scripts.folder)))
+    scripts.add("scontrol", "echo State=MIXED")
+    scripts.add("logger", "cat")
+    prolog = (EXAMPLES / "slurm/prolog.sh").read_text().replace(BUNDLE, str(scripts.folder))
+    scripts.add("prolog", with_own_directories(prolog, tmp_path))
     kept = {name: os.environ[name] for name in ("GPUVALIDATE_HOST_ROOT", "PYTHONPATH") if name in os.environ}
     kept |= {"SLURMD_NODENAME": "gpu-7", "SLURM_JOB_ID": "42"}
     scripts.prolog = lambda **more: subprocess.run([scripts.folder / "prolog"], env=kept | more).returncode
@@ -118,7 +126,8 @@ def test_the_prolog_drains_only_for_the_jobs_own_gpus(here, slurm, fault):
     assert slurm.prolog(SLURM_JOB_GPUS="0", CUDA_VISIBLE_DEVICES="0") == 0
     assert slurm.calls("scontrol") == slurm.calls("logger") == []
     assert slurm.prolog(SLURM_JOB_GPUS="1", CUDA_VISIBLE_DEVICES="0") == 1
-    assert slurm.calls("scontrol")[0].startswith("scontrol update NodeName=gpu-7 State=DRAIN Reason=gpuvalidate: ")
+    (update,) = slurm.calls("scontrol update")
+    assert update.startswith("scontrol update NodeName=gpu-7 State=DRAIN Reason=gpuvalidate: ")
 
 
 @pytest.mark.parametrize("mishap", ["config typo", "broken installation"])

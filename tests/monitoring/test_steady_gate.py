@@ -3,9 +3,11 @@ import pytest
 from gpuvalidate.cluster.api import Api
 from gpuvalidate.cluster.gating import Gate
 from gpuvalidate.cluster.maintenance import work_in_progress
-from gpuvalidate.cluster.nodes import CONDITION, TAINT, UPGRADE_STATE, condition_of, taints_of
+from gpuvalidate.cluster.nodes import CONDITION, HOLD, TAINT, UPGRADE_STATE, condition_of, taints_of
 from gpuvalidate.cluster.steady_gate import SteadyGate
-from gpuvalidate.report import Finding, Report
+from gpuvalidate.results.report import Finding, Report
+from tests.fleet.gpu_reports import run_on
+from tests.fleet.marks import shown as marks_of
 from tests.support.apiserver import ApiServer, gpu_node
 
 CAUSE = Finding("driver.nvml", "driver", "node", "NVML fails", [], "Reboot")
@@ -13,6 +15,9 @@ REPORTS = {
     "p": Report(node="gpu-7", verdict="pass"),
     "f": Report(node="gpu-7", verdict="fail", causes=[CAUSE]),
     "?": Report(node="gpu-7", verdict="undecided", problems=["could not look"]),
+    "w": run_on("gpu-7", wrong=[0]),
+    "b": run_on("gpu-7", busy=[0]),
+    "k": run_on("gpu-7"),
 }
 
 
@@ -25,7 +30,7 @@ def server(tmp_path):
 
 @pytest.fixture
 def new_gate(server):
-    with Api(str(server.kubeconfig), patience=0) as api:
+    with Api(str(server.kubeconfig), retry_seconds=0) as api:
         yield lambda: SteadyGate(Gate(api, publish=True, taint=True), "gpu-7")
 
 
@@ -50,10 +55,25 @@ def feed(gate, server, verdicts):
         ("p??p", "ttut"),
         ("ff??ppp", "-FFUUUt"),
         ("pf?f", "tttF"),
+        ("ffwbbbk", "-FFFFFt"),
+        ("kwbbw", "ttttF"),
+        ("kwbkw", "ttttt"),
+        ("kwbf", "tttt"),
     ],
 )
 def test_marks_follow_only_a_lasting_verdict(server, new_gate, verdicts, shown):
     assert feed(new_gate(), server, verdicts) == shown
+
+
+@pytest.mark.parametrize(("runs", "last"), [("bk", "2 of 2"), ("bbb", "1 of 2")])
+def test_a_hold_outlasts_a_gpu_that_is_busy_for_a_moment(server, new_gate, runs, last):
+    node, gate = server.node("gpu-7"), new_gate()
+    node["spec"]["taints"] = [{"key": HOLD, "effect": "NoSchedule"}]
+    feed(gate, server, runs[:-1])
+    assert marks_of(node) == "Unknown pending"
+    feed(gate, server, runs[-1])
+    assert marks_of(node) == "True"
+    assert server.all("events")[-1]["message"].endswith(f"{last} GPUs ran a kernel")
 
 
 def test_a_restart_clears_nothing_early(server, new_gate):
@@ -68,6 +88,15 @@ def test_a_refusal_is_shown_and_the_next_run_tries_again(server, new_gate):
     assert (feed(gate, server, "f"), gate.trouble) == ("F", False)
 
 
+def test_a_failure_that_met_an_api_error_is_not_forgotten(server, new_gate):
+    gate = new_gate()
+    feed(gate, server, "ff")
+    server.allow = set()
+    feed(gate, server, "w")
+    server.allow = None
+    assert feed(gate, server, "bbbk") == "FFFt"
+
+
 def test_work_stays_in_progress_while_the_api_is_away(server, new_gate):
     gate = new_gate()
     feed(gate, server, "pf")
@@ -77,7 +106,7 @@ def test_work_stays_in_progress_while_the_api_is_away(server, new_gate):
     server.faults = [503]
     assert gate.busy()
     labels[UPGRADE_STATE] = "upgrade-done"
-    assert feed(gate, server, "f") == "t", "the failure before the upgrade does not count"
+    assert feed(gate, server, "f") == "u", "neither the pass nor the failure before the upgrade counts"
 
 
 @pytest.mark.parametrize(

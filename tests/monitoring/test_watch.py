@@ -1,3 +1,4 @@
+import contextlib
 import json
 import re
 import socket
@@ -5,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuvalidate.cluster.nodes import CONDITION, UPGRADE_STATE, condition_of, taints_of
-from gpuvalidate.watch.metrics_server import Address, MetricsServer
+from gpuvalidate.cluster.nodes import CONDITION, HOLD, UPGRADE_STATE, condition_of, taints_of
+from gpuvalidate.watch.metrics_server import MOST_CLIENTS, Address, MetricsServer
 from tests.support.apiserver import ApiServer, gpu_node
 from tests.support.command import COMMAND, run_main
 from tests.support.daemons import Daemon, eventually, get, promtool
@@ -41,7 +42,7 @@ def test_it_gates_pauses_for_an_upgrade_and_clears(node, watch, tmp_path):
     node.installed()
     with ApiServer(tmp_path) as server:
         member = server.add("nodes", gpu_node("gpu-7"))
-        gating = ["--node-name=gpu-7", "--kubeconfig", server.kubeconfig, "--publish", "--taint"]
+        gating = ["--node-name=gpu-7", "--kubeconfig", server.kubeconfig, "--publish", "--taint", "--taint-grace=0"]
         with watch(*ONE_CHECK, "--interval=200ms", *gating) as watcher:
             watcher.until(lambda: taints_of(member))
             assert condition_of(member, CONDITION)["status"] == "False"
@@ -72,6 +73,26 @@ def test_a_cuda_context_is_taken_only_when_asked_and_no_gpu_is_held(node, watch,
     assert ("cuLaunchKernel" in trace.read_text()) == bool(asked)
 
 
+@pytest.mark.parametrize(
+    "options", [["--hold", "--only=driver.nvml"], ["--hold", "-m", "cuda and not workload", "-k", "init"], ONE_CHECK]
+)
+def test_a_hold_runs_its_own_kernel_and_only_until_it_ends(node, watch, tmp_path, options):
+    """Also without --hold, or a node would stay held for ever once the site switches that off."""
+    report = tmp_path / "report.json"
+    node.healthy(gpus=1).cuda(wrong_result=True)
+    with ApiServer(tmp_path) as server:
+        member = server.add("nodes", gpu_node("gpu-7", taints=[{"key": HOLD, "effect": "NoSchedule"}]))
+        gating = ["--node-name=gpu-7", "--kubeconfig", server.kubeconfig, "--taint", "--max-tainted=0"]
+        with watch(*options, "--interval=200ms", "--json", report, *gating) as watcher:
+            watcher.until(lambda: watcher.metric("gpuvalidate_gate_withheld", taint="failed", reason="cap"))
+            assert watcher.metric("gpuvalidate_gate_closed_seconds", taint="pending") > 0
+            assert watcher.metric("gpuvalidate_gate_unproven") == 1
+            node.cuda()
+            watcher.until(lambda: watcher.metric("gpuvalidate_gate_closed", taint="pending") == 0)
+            assert (taints_of(member), watcher.metric("gpuvalidate_gate_withheld", reason="cap")) == ([], 0)
+            watcher.until(lambda: "workload" not in json.loads(report.read_text())["inventory"])
+
+
 def test_health_fails_only_once_the_watcher_is_overdue():
     with MetricsServer(Address("127.0.0.1", 0)) as server:
         port = server.address.port
@@ -84,6 +105,27 @@ def test_health_fails_only_once_the_watcher_is_overdue():
         get(port, "/healthz")
 
 
+@pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\n"], ids=["silent", "half-a-request"])
+def test_idle_connections_cannot_keep_a_health_probe_out(sent):
+    with MetricsServer(Address("127.0.0.1", 0)) as server, contextlib.ExitStack() as stack:
+        for _ in range(MOST_CLIENTS * 3):
+            stack.enter_context(socket.create_connection(server.address)).sendall(sent)
+        assert get(server.address.port, "/healthz") == (200, "ok\n")
+
+
+def test_the_interval_and_the_taint_may_come_from_variables(node, watch, tmp_path, monkeypatch):
+    node.installed()
+    monkeypatch.setenv("GPUVALIDATE_INTERVAL", "200ms")
+    monkeypatch.setenv("GPUVALIDATE_TAINT", "true")
+    monkeypatch.setenv("GPUVALIDATE_TAINT_GRACE", "0")
+    monkeypatch.setenv("GPUVALIDATE_PORT", "tcp://10.0.0.1:9405")
+    with ApiServer(tmp_path) as server:
+        member = server.add("nodes", gpu_node("gpu-7"))
+        with watch(*ONE_CHECK, "--node-name=gpu-7", "--kubeconfig", server.kubeconfig) as watcher:
+            watcher.until(lambda: taints_of(member))
+            assert watcher.metric("gpuvalidate_watch_interval_seconds") == 0.2
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -93,6 +135,9 @@ def test_health_fails_only_once_the_watcher_is_overdue():
         (["--taint"], "need --node-name"),
         (["--publish", "--node-name=a", "--kubeconfig=/absent"], "there is no kubeconfig at /absent"),
         (["--max-tainted=many"], "--max-tainted: expected"),
+        (["--hold"], "--hold needs --taint"),
+        (["--hold", "--taint", "--node-name=a", "--skip=cuda"], "which --skip leaves out"),
+        (["--load-test=1m"], "watch runs no load test"),
         (["--json=-"], "not to stdout"),
         (["--only=drivr"], "did you mean 'driver'?"),
     ],

@@ -143,6 +143,7 @@ class ApiServer:
         elif verb == "patch":
             if body.get("metadata", {}).get("resourceVersion") not in (None, item["metadata"]["resourceVersion"]):
                 return 409, {"message": "the object has been modified"}
+            body.pop("spec" if part == "status" else "status", None)
             self.add(resource, _merged(item, body), namespace)
         elif part == "log":
             if len(item.get("spec", {}).get("containers", ())) > 1 and "container" not in query:
@@ -156,7 +157,8 @@ def _merged(item, patch):
         if value is None:
             item.pop(key, None)
         elif key == "conditions":
-            item[key] = list({each["type"]: each for each in item.get(key, []) + value}.values())
+            by_type = {each["type"]: each for each in item.get(key, []) + value}
+            item[key] = [each for each in by_type.values() if each.get("$patch") != "delete"]
         else:
             item[key] = _merged(item.get(key, {}), value) if isinstance(value, dict) else value
     return item

@@ -28,5 +28,5 @@ def save(path, changed):
 
 def findings(report):
     """All of a JSON report that does not depend on when or how it was made."""
-    kept = {key: value for key, value in report.items() if key not in ("started", "seconds", "replayed")}
+    kept = {key: value for key, value in report.items() if key not in ("started", "seconds", "replayed", "source")}
     return kept | {"checks": [check | {"seconds": 0} for check in report["checks"]]}

@@ -3,6 +3,7 @@
 Tests never download: `python -m tests.support.parts` fetches everything, once.
 """
 
+import functools
 import os
 import re
 import shutil
@@ -24,6 +25,16 @@ NVIDIA_PACKAGES = {
         "libnvidia-tesla-470-ptxjitcompiler1",
         "nvidia-tesla-470-smi",
     ],
+}
+
+# Each real engine's Debian suite and packages. sid moves, so tests ask a program for its version.
+ENGINE_PACKAGES = {
+    "containerd-1.6": ("bookworm", ["containerd"]),
+    "containerd-1.7": ("trixie", ["containerd"]),
+    "containerd-2": ("sid", ["containerd"]),
+    "docker-26": ("trixie", ["docker.io", "libc6"]),
+    "docker-new": ("sid", ["docker.io"]),
+    "podman-5": ("trixie", ["podman", "libc6", "libsubid5", "libgpgme11t64", "libassuan9", "libgpg-error0"]),
 }
 
 
@@ -49,6 +60,16 @@ def ptxas():
     return _fetched("ptxas")
 
 
+def engine(name, command):
+    """The words that start a program of a key of ENGINE_PACKAGES. One that came with a glibc runs on that."""
+    home = _fetched(name)
+    path = next(home.glob(f"usr/*bin/{command}"))
+    loader = next(home.glob("usr/lib/*-linux-gnu/ld-linux*"), None)
+    if loader:
+        return [loader, "--library-path", loader.parent, path]
+    return [path]
+
+
 def program(name):
     """A program that the system's packages provide, such as containerd, promtool or chromium."""
     found = shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
@@ -64,24 +85,38 @@ def _run(*command, cwd=None):
     subprocess.run([str(word) for word in command], cwd=cwd, check=True, capture_output=True, text=True)
 
 
-def _private_apt(work):
-    """Options that show apt Debian's non-free component, leaving the system's own lists alone."""
-    if not (work / "lists").exists():
-        system = Path("/etc/apt/sources.list.d/debian.sources").read_text()
-        (work / "sources").mkdir(exist_ok=True)
-        (work / "sources/debian.sources").write_text(re.sub(r"(?m)^Components:.*", "Components: non-free", system))
-        (work / "lists/partial").mkdir(parents=True)
-        _run("apt-get", *_private_apt(work), "update")
+def _private_apt(work, suite, component):
+    """Options that show apt one component of a Debian suite, leaving the system's own lists alone."""
+    home = work / f"apt-{suite}-{component}"
     folders = {"Etc::SourceParts": "sources", "Etc::SourceList": "none", "State::Lists": "lists", "Cache": "."}
-    return [f"-oDir::{key}={work / name}" for key, name in folders.items()]
+    options = [f"-oDir::{key}={home / name}" for key, name in folders.items()]
+    if not home.exists():
+        (home / "sources").mkdir(parents=True)
+        (home / "lists/partial").mkdir(parents=True)
+        source = Path("/etc/apt/sources.list.d/debian.sources").read_text().split("\n\n")[0]
+        source = re.sub(r"(?m)^Suites:.*", f"Suites: {suite}", source)
+        source = re.sub(r"(?m)^Components:.*", f"Components: {component}", source)
+        (home / "sources/debian.sources").write_text(f"{source}\n")
+        _run("apt-get", *options, "-oAcquire::Languages=none", "update")
+    return options
+
+
+def _unpack(packages, apt_options, target):
+    target.mkdir()
+    _run("apt-get", *apt_options, "download", *packages, cwd=target)
+    for package in list(target.glob("*.deb")):
+        _run("dpkg", "-x", package, target)
+        package.unlink()
+
+
+def _fetch_engine(name, target, work):
+    suite, packages = ENGINE_PACKAGES[name]
+    _unpack([f"{package}/{suite}" for package in packages], _private_apt(work, suite, "main"), target)
 
 
 def _fetch_nvidia(branch, target, work):
     unpacked = work / str(branch)
-    unpacked.mkdir()
-    _run("apt-get", *_private_apt(work), "download", *NVIDIA_PACKAGES[branch], cwd=unpacked)
-    for package in unpacked.glob("*.deb"):
-        _run("dpkg", "-x", package, unpacked)
+    _unpack(NVIDIA_PACKAGES[branch], _private_apt(work, "bookworm", "non-free"), unpacked)
     target.mkdir()
     for file in (unpacked / "usr/lib").rglob("*"):
         if file.name == "nvidia-smi" or ".so." in file.name:
@@ -106,6 +141,7 @@ FETCHERS = {
     "nvidia-535": lambda target, work: _fetch_nvidia(535, target, work),
     "nvidia-470": lambda target, work: _fetch_nvidia(470, target, work),
     "ptxas": _fetch_ptxas,
+    **{name: functools.partial(_fetch_engine, name) for name in ENGINE_PACKAGES},
 }
 
 

@@ -8,6 +8,7 @@
         return ["--more", "arguments"]  # if any
 
 The function may take other fixtures, and be parametrized further.
+A node that fails also has an e2e case, `damaged`, for the sweep in second_damage.py.
 """
 
 import functools
@@ -19,6 +20,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.command import validate
+from tests.support.second_damage import silent_passes
 
 _REGISTERED = set()
 
@@ -33,10 +35,14 @@ def twins(code, *, clues=(), fix="", warning=False, workload=False, also=()):
 
     def decorate(build):
         @functools.wraps(build)
-        def test(**fixtures):
+        def test(damaged, **fixtures):
             args = [str(word) for word in build(**fixtures) or ()]
             if not workload and "-m" not in args:
                 args += ["-m", "not workload"]
+            if damaged:
+                wrong = silent_passes(fixtures["node"], args)
+                assert not wrong, "\n".join(wrong)
+                return
             outcome = validate(fixtures["node"], *args)
             assert outcome.report, outcome
             if fixtures["broken"]:
@@ -45,8 +51,14 @@ def twins(code, *, clues=(), fix="", warning=False, workload=False, also=()):
                 assert (outcome.status, outcome.codes) == (0, []), outcome
                 assert code not in outcome.warning_codes, outcome
 
-        assert {"node", "broken"} <= set(inspect.signature(build).parameters)
-        return pytest.mark.parametrize("broken", [True, False], ids=["broken", "twin"])(test)
+        parameters = inspect.signature(build).parameters
+        assert {"node", "broken"} <= set(parameters)
+        own = inspect.Parameter("damaged", inspect.Parameter.KEYWORD_ONLY)
+        test.__signature__ = inspect.Signature([*parameters.values(), own])
+        cases = [pytest.param(True, False, id="broken"), pytest.param(False, False, id="twin")]
+        if not warning:
+            cases.append(pytest.param(True, True, id="damaged", marks=pytest.mark.e2e))
+        return pytest.mark.parametrize(("broken", "damaged"), cases)(test)
 
     return decorate
 

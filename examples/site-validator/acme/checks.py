@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from gpuvalidate import MODULE, Fault, Findings, Note, Root, Settings, Unreadable, Validator, check, fact
+from gpuvalidate import MODULE, Examined, Fault, Findings, Note, Root, Settings, Unreadable, Validator, check, fact
 
 MOUNTS = "/proc/1/mounts"
 PERSISTENCE_SOCKET = "/run/nvidia-persistenced/socket"
@@ -29,6 +29,7 @@ def scratch(settings: Settings) -> str:
 @check()
 def scratch_mounted(node: Root, scratch: str) -> Findings:
     """Jobs have their scratch file system."""
+    yield Examined(scratch)
     if kind := file_systems(node).get(scratch):
         yield Note(f"{scratch} is {kind}", inventory={"scratch": kind})
     else:
@@ -37,16 +38,19 @@ def scratch_mounted(node: Root, scratch: str) -> Findings:
             evidence=[f"{MOUNTS} has no line for {scratch}"],
             fix=f"mount {shlex.quote(scratch)}",
             heals=True,
+            action="reconfigure",
         )
 
 
 @check(needs=MODULE)
 def persistence_daemon(node: Root) -> Findings:
     """nvidia-persistenced has started. It cannot without the kernel module, which is then the cause."""
+    yield Examined(PERSISTENCE_SOCKET)
     if not node.stat(PERSISTENCE_SOCKET):
         yield Fault(
             "nvidia-persistenced is not running",
             evidence=[f"{PERSISTENCE_SOCKET} is missing"],
             fix="systemctl enable --now nvidia-persistenced",
             heals=True,
+            action="restart-service",
         )

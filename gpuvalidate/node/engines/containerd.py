@@ -1,183 +1,182 @@
 """containerd, on its own or as a Kubernetes distribution bundles it."""
 
-import contextlib
-import posixpath
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import copy
+from typing import Any
 
-from gpuvalidate.node.engines import containerd_config as config
-from gpuvalidate.node.engines.containerd_config import CRI_TABLES, File
+from gpuvalidate.node.engines.bundles import BUNDLES, MICROK8S_STOCK_RUNTIME, PLAIN, RANCHER, bundle_of, default_config
+from gpuvalidate.node.engines.containerd_config import (
+    CRI_TABLES,
+    DISTINCT_RELEASES,
+    ContainerdConfig,
+    Release,
+    load_config,
+)
+from gpuvalidate.node.engines.containerd_refusals import refusals
+from gpuvalidate.node.engines.containerd_unused import runtime_program, unused_runtimes
 from gpuvalidate.node.engines.engine import (
     Engine,
     Runtime,
-    Unused,
+    arguments_of,
     describe_process,
+    reading_config,
     setting,
     table,
     texts,
 )
-from gpuvalidate.node.facts import Malformed, Unreadable, fact
-from gpuvalidate.node.processes import Process, command_line, flag_values
+from gpuvalidate.node.facts import Unreadable, fact
+from gpuvalidate.node.processes import Process, last_flag_value
 from gpuvalidate.node.root import Root
 from gpuvalidate.node.system import version_key
 
-CONFIG, SOCKET = "/etc/containerd/config.toml", "/run/containerd/containerd.sock"
 CDI_SINCE = (1, 7)
-
-
-class Bundle(NamedTuple):
-    config: str
-    edit: str  # the file to change: the config itself is written anew at each start
-    socket: str
-    restart: str
-
-
-def _rancher(name: str) -> Bundle:
-    file = f"/var/lib/rancher/{name}/agent/etc/containerd/config.toml"
-    return Bundle(
-        file, f"{file}.tmpl", "/run/k3s/containerd/containerd.sock", f"systemctl try-restart '{name}*.service'"
-    )
-
-
-BUNDLES = {
-    "k3s": _rancher("k3s"),
-    "rke2": _rancher("rke2"),
-    "microk8s": Bundle(
-        "/var/snap/microk8s/current/args/containerd.toml",
-        "/var/snap/microk8s/current/args/containerd-template.toml",
-        "/var/snap/microk8s/common/run/containerd.sock",
-        "snap restart microk8s.daemon-containerd",
-    ),
-    "k0s": Bundle(
-        "/etc/k0s/containerd.toml",
-        "/etc/k0s/containerd.d/nvidia.toml",
-        "/run/k0s/containerd.sock",
-        "systemctl try-restart 'k0s*.service'",
-    ),
-}
-
-
-def config_to_edit(engine: Engine) -> str:
-    if engine.flavour not in BUNDLES:
-        return engine.config
-    edit = BUNDLES[engine.flavour].edit
-    return edit.replace("config.toml.tmpl", "config-v3.toml.tmpl") if version_key(engine.version) >= (2,) else edit
+RUNC_V1, RUNC_V2, LINUX_V1 = "io.containerd.runc.v1", "io.containerd.runc.v2", "io.containerd.runtime.v1.linux"
 
 
 @fact
 def containerd_engine(root: Root, process: Process | None) -> Engine | None:
-    """None for the containerd that dockerd runs for itself."""
-    given = flag_values(command_line(root, process.pid), "--config", "-config", "-c")[-1:] if process else []
-    if given and "docker/containerd/" in given[0]:
+    """This containerd, or without a process the installed one. None for the one that dockerd runs for itself."""
+    arguments = arguments_of(root, process)
+    config = last_flag_value(arguments, "--config", "-config", "-c")
+    if "docker/containerd/" in config:
         return None
-    signs = given[0] if given else _signs_of_a_bundle(root, process) if process else ""
-    flavour = next((name for name in BUNDLES if f"/{name}" in signs), "")
-    bundle = BUNDLES.get(flavour, Bundle(CONFIG, CONFIG, SOCKET, "systemctl restart containerd"))
-    engine = Engine("containerd", given[0] if given else bundle.config, bundle.restart, flavour)
+    flavour = bundle_of(root, process, config) if process else ""
+    layout = BUNDLES.get(flavour, PLAIN)
+    engine = Engine("containerd", config or default_config(root, flavour, process), layout.restart, flavour)
+    engine.socket = last_flag_value(arguments, "--address", "-address", "-a")
     describe_process(root, engine, process, "containerd", "containerd")
-    try:
-        _apply(root, engine)
-    except Malformed as error:
-        engine.rejected = str(error)
-    except Unreadable as error:
-        engine.unreadable = str(error)
+    if engine.version:
+        engine = as_read_by(root, engine, version_key(engine.version))
+    else:
+        engine = _as_read_by_any_release(root, engine)
+    engine.socket = engine.socket or layout.socket
     return engine
 
 
-def _signs_of_a_bundle(root: Root, process: Process) -> str:
-    """k3s wipes its containerd's arguments, but the program, the unit or the only socket still tells."""
-    signs = [process.program or "", root.text(f"/proc/{process.pid}/cgroup") or ""]
-    with contextlib.suppress(Unreadable):
-        if not root.stat(SOCKET):
-            signs += [
-                bundle.config for bundle in BUNDLES.values() if root.stat(bundle.socket) and root.stat(bundle.config)
-            ]
-    return " ".join(signs)
+def as_read_by(root: Root, described: Engine, release: Release) -> Engine:
+    """A copy of the engine, with its config filled in as that release of containerd reads it."""
+    engine = copy.deepcopy(described)
+    with reading_config(engine):
+        config = load_config(root, engine.config, release)
+        if engine.flavour in RANCHER and not config.files:
+            raise Unreadable(f"cannot find the config that {engine.flavour} wrote: there is no {engine.config}")
+        _add_files(engine, config)
+        _add_runtimes(root, engine, config)
+        _add_cdi(engine, config)
+        if not engine.nvidia_runtimes:
+            engine.unused = unused_runtimes(root, engine, config)
+    return engine
 
 
-def _apply(root: Root, engine: Engine) -> None:
-    release = version_key(engine.version)
-    files = config.load_files(root, engine.config, release >= (2,))
-    engine.files = [file.path for file in files]
-    # An unknown release is taken for the new one, which reads the most.
-    modern = not release or release >= (2,)
-    config.vet_plugin_names(files, modern)
-    cri = config.merged_cri(files, modern)
-    for file in files:
-        if set(CRI_TABLES) & set(texts(file.content, "disabled_plugins")):
-            engine.disabled = f"{file.path}: disabled_plugins lists cri"
+def _as_read_by_any_release(root: Root, described: Engine) -> Engine:
+    """The newest release's reading, if all releases agree on what matters. Otherwise the engine is unreadable."""
+    readings = [as_read_by(root, described, release) for release in DISTINCT_RELEASES]
+    if all(_essentials(reading) == _essentials(readings[0]) for reading in readings):
+        return readings[-1]
+    described.files = readings[-1].files
+    described.unreadable = (
+        f"cannot tell the version of {described.title} from `{described.program or 'containerd'} --version`,"
+        f" and its releases read {described.config} in different ways"
+    )
+    return described
 
+
+def _essentials(engine: Engine) -> list[object]:
+    """What decides whether the engine starts, and gives a container an nvidia runtime."""
+    runtimes = [(runtime.name, runtime.program, runtime.flaw) for runtime in engine.nvidia_runtimes]
+    has_default = engine.default in engine.runtimes
+    return [bool(engine.rejected), bool(engine.disabled), engine.unreadable, engine.default, has_default, runtimes]
+
+
+def _add_files(engine: Engine, config: ContainerdConfig) -> None:
+    """Fill in the files that the engine reads, any reason to refuse them, and its socket."""
+    engine.files = [file.path for file in config.files]
+    engine.config_version = config.version
+    # A k0s that writes version = 2 is from before 1.36, whichever containerd release we try.
+    newer_k0s = engine.flavour == "k0s" and (bool(engine.version) or config.version >= 3)
+    refused = refusals(config, by_k0s=newer_k0s)
+    engine.rejected = "\n".join(refusal.reason for refusal in refused)
+    engine.remedy = ". ".join(refusal.remedy for refusal in refused)
+    if file := config.disables_cri():
+        engine.disabled = f"{file.path}: disabled_plugins lists cri"
+    for file in reversed(config.files):
+        address = setting(file.plugins, "io.containerd.server.v1.grpc/address", "")
+        engine.socket = engine.socket or address or setting(file.content, "grpc/address", "")
+
+
+def _add_runtimes(root: Root, engine: Engine, config: ContainerdConfig) -> None:
+    """Fill in the engine's runtimes, its default one and its cgroup driver."""
+    cri = config.cri()
     engine.default = setting(cri, "containerd/default_runtime_name", "runc")
     entries = dict(table(cri, "containerd/runtimes"))
-    if modern or not entries:  # in containerd 1, any runtime in the config displaces the built-in runc
-        entries.setdefault("runc", {"runtime_type": "io.containerd.runc.v2"})
-    if not modern and setting(old := table(cri, "containerd/default_runtime"), "runtime_type", ""):
-        engine.default, entries["default"] = "default", old
+    if config.release >= (2,) or not entries:  # in containerd 1, any runtime in the config displaces the built-in one
+        entries.setdefault("runc", {"runtime_type": RUNC_V2})
+    if config.release < (2,) and setting(cri, "containerd/default_runtime/runtime_type", ""):
+        engine.default = "default"
+        entries["default"] = table(cri, "containerd/default_runtime")
     for name, entry in entries.items():
-        sources = [file.path for file in files if any(name in _runtimes(file, key) for key in CRI_TABLES)]
-        systemd = setting(entry, "options/SystemdCgroup", setting(cri, "systemd_cgroup", False))
-        flaw = "" if modern or setting(entry, "runtime_type", "") else "has no runtime_type"
-        engine.runtimes[name] = Runtime(name, _program(entry), (sources or [engine.config])[-1], systemd, flaw)
-    if not engine.nvidia_runtimes and (
-        v1 := setting(table(files[0].content, "plugins") if files else {}, "linux/runtime", "")
-    ):
-        engine.runtimes[engine.default] = Runtime(engine.default, v1, engine.config)  # the first shim's one setting
-    chosen = engine.nvidia_runtimes or [
-        runtime for runtime in engine.runtimes.values() if runtime.name == engine.default
-    ]
-    engine.systemd_cgroup = any(runtime.systemd_cgroup for runtime in chosen)
+        engine.runtimes[name] = Runtime(
+            name,
+            program=runtime_program(entry),
+            source=_defining_file(config, name) or engine.config,
+            systemd_cgroup=setting(entry, "options/SystemdCgroup", setting(cri, "systemd_cgroup", False)),
+            flaw=_why_runtime_cannot_start(root, engine, entry, config.release),
+            shim=_shim(entry),
+        )
+    _drop_stock_runtime(root, engine)
+    _add_runtime_of_first_shim(engine, config)
+    chosen = [runtime for runtime in engine.runtimes.values() if runtime.name == engine.default]
+    engine.systemd_cgroup = any(runtime.systemd_cgroup for runtime in engine.nvidia_runtimes or chosen)
 
+
+def _defining_file(config: ContainerdConfig, runtime: str) -> str | None:
+    """Return the path of the last file that defines this runtime."""
+    for file in config.files[::-1]:
+        if any(runtime in table(file.cri(name), "containerd/runtimes") for name in CRI_TABLES):
+            return file.path
+    return None
+
+
+def _shim(entry: Any) -> str:
+    """The shim of a runtime's table: io.containerd.runc.v2 gives containerd-shim-runc-v2."""
+    kind = setting(entry, "runtime_path", "") or setting(entry, "runtime_type", "") or RUNC_V2
+    if kind == LINUX_V1:
+        return "containerd-shim"
+    if kind.startswith("/"):
+        return kind
+    return "-".join(["containerd-shim", *kind.split(".")[-2:]])
+
+
+def _why_runtime_cannot_start(root: Root, engine: Engine, entry: Any, release: Release) -> str:
+    """Return why this runtime's runtime_type does not work in that release, or ""."""
+    kind = setting(entry, "runtime_type", "")
+    if release < (2,) and not kind:
+        return "has no runtime_type"
+    shim_is_gone = kind == LINUX_V1 or (kind == RUNC_V1 and not engine.locate(root, _shim(entry)))
+    if release >= (2,) and shim_is_gone:
+        return f"has runtime_type {kind}, whose shim containerd 2.0 removed"
+    return ""
+
+
+def _drop_stock_runtime(root: Root, engine: Engine) -> None:
+    """Forget the nvidia runtime that MicroK8s always defines, also without a toolkit, unless it is in use."""
+    stock = engine.runtimes.get(MICROK8S_STOCK_RUNTIME)
+    if engine.flavour != "microk8s" or not stock or stock.name == engine.default:
+        return
+    if len(engine.nvidia_runtimes) > 1 or not engine.locate(root, stock.program):
+        del engine.runtimes[stock.name]
+
+
+def _add_runtime_of_first_shim(engine: Engine, config: ContainerdConfig) -> None:
+    """Add the runtime that the oldest setups name in plugins.linux, for all containers."""
+    if engine.nvidia_runtimes or not config.files or config.release >= (2,):
+        return
+    if program := setting(config.files[0].plugins, "linux/runtime", ""):
+        engine.runtimes[engine.default] = Runtime(engine.default, program, engine.config)
+
+
+def _add_cdi(engine: Engine, config: ContainerdConfig) -> None:
+    """Fill in whether the engine takes CDI devices, and from which directories."""
+    cri = config.cri()
     engine.cdi_asked = setting(cri, "enable_cdi", False)
-    engine.cdi = setting(cri, "enable_cdi", modern) and (modern or release >= CDI_SINCE)
+    engine.cdi = config.release >= CDI_SINCE and setting(cri, "enable_cdi", config.release >= (2,))
     engine.cdi_folders = texts(cri, "cdi_spec_dirs") or engine.cdi_folders
-    if not engine.nvidia_runtimes:
-        engine.unused = [*_overruled(engine, files, modern), *_never_read(root, engine)]
-
-
-def _runtimes(file: File, key: str) -> dict[str, Any]:
-    return table(file.cri(key), "containerd/runtimes")
-
-
-def _program(entry: Any) -> str:
-    keys = ("options/BinaryName", "options/Runtime", "runtime_engine")
-    return next((program for key in keys if (program := setting(entry, key, ""))), "")
-
-
-def _tables_with_nvidia(file: File) -> list[str]:
-    return [key for key in CRI_TABLES if any("nvidia" in _program(entry) for entry in _runtimes(file, key).values())]
-
-
-def _overruled(engine: Engine, files: list[File], modern: bool) -> Iterator[Unused]:
-    for file in files:
-        read = config.tables_read(file, files, modern)
-        last = [other.path for other in files if read[-1] in table(other.content, "plugins")][-1:]
-        for key in _tables_with_nvidia(file):
-            if key not in read:
-                version = f"version = {file.version}" if file.version else "no version line"
-                why = f'it is under plugins."{key}", but with {version} containerd {engine.version} reads "{read[-1]}"'
-                fits = f"version = {CRI_TABLES.index(key) + 1}" if modern or key != config.CRI_V3 else ""
-                remedy = f'Move it under plugins."{read[-1]}"' + (f", or set {fits} at the top" if fits else "")
-                yield Unused(file.path, why, remedy)
-            elif not modern and last != [file.path]:
-                why = f'the import {last[0]} replaces the whole plugins."{key}" table, as containerd 1 merges no keys'
-                yield Unused(file.path, why, f"Put the CRI settings of {file.path} and {last[0]} into one file")
-
-
-def _never_read(root: Root, engine: Engine) -> Iterator[Unused]:
-    folder = posixpath.dirname(engine.config)
-    read = {entry.path for file in engine.files if (entry := root.stat(file))}
-    for pattern in dict.fromkeys(
-        [f"{folder}/*.d/*", "/etc/containerd/*.d/*", CONFIG, *(b.config for b in BUNDLES.values())]
-    ):
-        with contextlib.suppress(Unreadable):
-            for path in root.glob(pattern):
-                entry = root.stat(path)
-                if not entry or entry.kind != "file" or entry.path in read or not path.endswith((".toml", ".conf")):
-                    continue
-                if (file := config.load_file(root, path, False)) and _tables_with_nvidia(file):
-                    edit = config_to_edit(engine)
-                    if "*" in pattern:
-                        yield Unused(path, f"{engine.config} never imports it", f'Add "{path}" to imports in {edit}')
-                    else:
-                        why = f"the running containerd reads {engine.config} instead"
-                        yield Unused(path, why, f"Define the runtime in {edit}")

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gpuvalidate.node.engines.engine import setting, table, texts
+from gpuvalidate.node.engines.engine import mistyped, setting, table, texts
 from gpuvalidate.node.facts import Malformed, fact
 from gpuvalidate.node.formats import parse_toml
 from gpuvalidate.node.root import Root
@@ -27,20 +27,21 @@ class ToolkitConfig(Struct, frozen=True):
     cdi_folders: list[str] = []
     accepts_variable: bool = True
     accepts_mounts: bool = False
+    hook_checks_mode: bool | None = None  # it then works only in legacy mode. None where a capture does not say
 
 
 @fact
 def toolkit_config(root: Root, path: str) -> ToolkitConfig:
-    """An absent file gives the defaults, as it does for the toolkit."""
+    """The settings that bear on injection. An absent file gives the defaults, as it does for the toolkit."""
     try:
         content = parse_toml(root.text(path) or "", path)
     except Malformed as error:
         return ToolkitConfig(path, str(error))
     cli, runtime = table(content, "nvidia-container-cli"), table(content, "nvidia-container-runtime")
-    mistyped = [key for key in ("no-cgroups", "load-kmods") if not isinstance(cli.get(key, False), bool)]
+    if wrong := mistyped(cli, {"no-cgroups": bool, "load-kmods": bool}):
+        return ToolkitConfig(path, f"{path}: {' and '.join(wrong)} must be true or false, without quotes")
     return ToolkitConfig(
         path,
-        error=f"{path}: {mistyped[0]} must be true or false, without quotes" if mistyped else "",
         root=setting(cli, "root", ""),
         cli=setting(cli, "path", ""),
         hook=setting(content, "nvidia-container-runtime-hook/path", ""),
@@ -53,4 +54,5 @@ def toolkit_config(root: Root, path: str) -> ToolkitConfig:
         cdi_folders=texts(runtime, "modes/cdi/spec-dirs"),
         accepts_variable=setting(content, ACCEPT_VARIABLE, True),
         accepts_mounts=setting(content, ACCEPT_MOUNTS, False),
+        hook_checks_mode=not setting(content, "nvidia-container-runtime-hook/skip-mode-detection", False),
     )

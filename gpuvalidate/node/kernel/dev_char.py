@@ -1,6 +1,5 @@
 """The /dev/char/MAJOR:MINOR links by which systemd finds a device. udev makes none for NVIDIA's."""
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -18,10 +17,12 @@ Numbers = tuple[int, int]
 
 
 def switched_off(node: Root) -> bool:
+    """Whether the GPU Operator's variable that turns the links off is set."""
     return (variable(node, SWITCH) or "").strip().lower() in ("1", "t", "true")
 
 
 def link_path(numbers: Numbers) -> str:
+    """Return a path such as /dev/char/195:0."""
     return f"{FOLDER}/{numbers[0]}:{numbers[1]}"
 
 
@@ -36,6 +37,7 @@ def linkable_devices(node: Root, devices: Root) -> dict[Numbers, str]:
 
 
 def is_linked(node: Root, numbers: Numbers) -> bool:
+    """Whether the link for these numbers leads to a device that has them."""
     try:
         entry = node.stat(link_path(numbers))
     except Unreadable:
@@ -46,7 +48,7 @@ def is_linked(node: Root, numbers: Numbers) -> bool:
 
 
 def make_links(node: Root, targets: Mapping[Numbers, str]) -> Iterator[str]:
-    """Make or mend each link, and yield a line for each change. A target need not exist yet. Raises OSError."""
+    """Make or correct each link, and yield a line for each change. A target need not exist yet. Raises OSError."""
     folder = node.local(FOLDER)
     for numbers, target in targets.items():
         path = link_path(numbers)
@@ -64,20 +66,23 @@ def make_links(node: Root, targets: Mapping[Numbers, str]) -> Iterator[str]:
         yield f"Linked {path} -> {target}"
 
 
-def systemd_version(node: Root) -> int | None:
-    with contextlib.suppress(Unreadable):
-        for folder in ("/usr/lib/systemd", "/usr/lib64/systemd", "/usr/lib/*-linux-gnu/systemd"):
-            for path in node.glob(f"{folder}/libsystemd-shared-*.so"):
-                if named := re.search(r"shared-(\d{3})", path):
-                    return int(named[1])
-        if (program := which(node, "systemctl")) and (said := re.match(r"systemd (\d+)", banner(node, program))):
-            return int(said[1])
-    return None
+def systemd_version(node: Root) -> int:
+    """The version of the node's systemd. Raises Unreadable where nothing tells it."""
+    for folder in ("/usr/lib/systemd", "/usr/lib64/systemd", "/usr/lib/*-linux-gnu/systemd"):
+        for path in node.glob(f"{folder}/libsystemd-shared-*.so"):
+            if named := re.search(r"shared-(\d{3})", path):
+                return int(named[1])
+    program = which(node, "systemctl")
+    if program and (said := re.match(r"systemd (\d{1,9})", banner(node, program))):
+        return int(said[1])
+    raise Unreadable("neither systemctl nor a library's name gives systemd's version")
 
 
 def runc_version(node: Root, program: str) -> str | None:
-    """None also for another runtime, such as crun."""
-    with contextlib.suppress(Unreadable):
-        if said := re.match(r"runc version v?(\d+\.\d+\.\d+)", banner(node, program)):
-            return said[1]
-    return None
+    """The version of this runc, or None for another runtime, such as crun. Raises Unreadable if it does not say."""
+    text = banner(node, program)
+    if said := re.match(r"runc version v?(\d+\.\d+\.\d+)", text):
+        return said[1]
+    if re.match(r"(?!runc\b)\S+ +(version|:)", text):
+        return None
+    raise Unreadable(f"{program} --version gives no version")

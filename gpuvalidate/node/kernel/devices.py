@@ -22,8 +22,10 @@ def device_majors(root: Root) -> dict[str, int]:
 
 
 def device_root(node: Root, driver: Driver | None) -> Root:
-    """A driver container that has a /dev keeps the device files there."""
-    return driver.root if driver and driver.root is not node and driver.root.stat("/dev") else node
+    """The root whose /dev holds the device files: a driver container that has a /dev, or else the node."""
+    if driver and driver.root is not node and driver.root.stat("/dev"):
+        return driver.root
+    return node
 
 
 def device_files(root: Root) -> dict[str, Entry]:
@@ -36,7 +38,19 @@ def device_files(root: Root) -> dict[str, Entry]:
 @fact
 def may_use(root: Root, path: str) -> bool:
     """Whether the file's permissions let this process read and write it. A device cgroup gives EPERM instead."""
-    return not libc.access(os.fsencode(root.local(path)), os.R_OK | os.W_OK) or ctypes.get_errno() != errno.EACCES
+    return _access_error(root, path) != errno.EACCES
+
+
+@fact
+def cgroup_refuses(root: Root, path: str) -> bool:
+    """Whether this process's device cgroup keeps it from the device. The file is not opened."""
+    return _access_error(root, path) == errno.EPERM
+
+
+def _access_error(root: Root, path: str) -> int:
+    if libc.access(os.fsencode(root.local(path)), os.R_OK | os.W_OK) == 0:
+        return 0
+    return ctypes.get_errno()
 
 
 def nvidia_modprobe(root: Root) -> Entry | None:

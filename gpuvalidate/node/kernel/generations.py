@@ -2,6 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+FIRST_OPEN_BRANCH = 515
+RECOMMENDED_BRANCH = 580  # has long-term support, and serves Maxwell to Blackwell
+
 
 class Generation(NamedTuple):
     name: str
@@ -12,6 +15,16 @@ class Generation(NamedTuple):
     last_cuda: int | None  # a major version
     module: Literal["proprietary", "either", "open"]
     ids: tuple[tuple[int, int], ...]  # PCI device ids, ends included: a hint, and only for a device of GPU class
+
+    def served_by(self, branch: int) -> bool:
+        """Tell whether this driver branch serves the generation. It may still predate one of its models."""
+        return self.first_branch <= branch <= (self.last_branch or branch)
+
+    def works_with(self, branch: int, open_module: bool) -> bool:
+        """Tell whether this branch's open or proprietary module can drive the generation."""
+        if open_module:
+            return self.served_by(branch) and self.module != "proprietary" and branch >= FIRST_OPEN_BRANCH
+        return self.served_by(branch) and self.module != "open"
 
 
 GENERATIONS = (
@@ -34,13 +47,18 @@ GENERATIONS = (
     Generation("Blackwell", (10, 0), 570, None, (12, 8), None, "open",
                ((0x2900, 0x2F58), (0x3180, 0x3340))),
 )  # fmt: skip
+HIGHEST_KNOWN_ID = max(high for generation in GENERATIONS for _, high in generation.ids)
 
 
 def generation_of(device_id: int) -> Generation | None:
-    return next((each for each in GENERATIONS if any(low <= device_id <= high for low, high in each.ids)), None)
+    """Return the generation of the GPU with this PCI device id."""
+    for generation in GENERATIONS:
+        if any(low <= device_id <= high for low, high in generation.ids):
+            return generation
+    return None
 
 
 def generation_with(capability: tuple[int, int]) -> Generation | None:
-    """By compute capability. One past Blackwell's 12.x is unknown."""
-    known = [each for each in GENERATIONS if each.capability <= capability < (13, 0)]
-    return known[-1] if known else None
+    """Return the generation with this compute capability. One past Blackwell's 12.x is unknown."""
+    known = [generation for generation in GENERATIONS if generation.capability <= capability < (13, 0)]
+    return max(known, key=lambda generation: generation.capability, default=None)

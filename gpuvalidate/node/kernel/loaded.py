@@ -9,6 +9,7 @@ from gpuvalidate.node.root import Root
 
 VERSION_FILE = "/proc/driver/nvidia/version"
 PARAMETERS_FILE = "/proc/driver/nvidia/params"
+GPUS_DIRECTORY = "/proc/driver/nvidia/gpus"
 
 
 class LoadedModule(Struct, frozen=True):
@@ -19,6 +20,12 @@ class LoadedModule(Struct, frozen=True):
     @property
     def source(self) -> str:
         return f"{self.file}: {self.version}"
+
+    @property
+    def flavour(self) -> str:
+        if self.open:
+            return "open"
+        return "proprietary"
 
 
 class DriverGpu(Struct, frozen=True):
@@ -33,51 +40,84 @@ class DriverGpu(Struct, frozen=True):
 
 @fact
 def module_states(root: Root) -> dict[str, str]:
-    """Each loaded module's state: Live, Loading or Unloading. Names use `_`."""
-    if (text := root.text("/proc/modules")) is None:
+    """Return each loaded module's state: Live, Loading or Unloading. Names use `_`."""
+    text = root.text("/proc/modules")
+    if text is None:
         raise Unreadable("/proc/modules is missing: is the node's /proc mounted there?")
-    rows = [line.split() for line in text.splitlines()]
-    if bad := [number for number, row in enumerate(rows, 1) if len(row) < 5 or not row[1].isdigit()]:
-        raise Malformed(f"/proc/modules:{bad[0]}: not a module's line")
-    return {row[0]: row[4] for row in rows}
+    return parse_modules(text)
+
+
+def parse_modules(text: str) -> dict[str, str]:
+    """Return `module_states` for the text of /proc/modules."""
+    states = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        row = line.split()
+        if len(row) < 5 or not row[1].isdigit():
+            raise Malformed(f"/proc/modules:{number}: not a module's line")
+        states[row[0]] = row[4]
+    return states
 
 
 @fact
 def loaded_module(root: Root) -> LoadedModule | None:
-    if (text := root.text(VERSION_FILE)) is None:
+    """Return the loaded nvidia module, or None if /proc shows none."""
+    text = root.text(VERSION_FILE)
+    if text is None:
         return None
-    if not (line := re.search(r"^NVRM version:(.{0,200}?)\s(\d{2,4}\.\d{1,4}(?:\.\d{1,4})?)\s", text, re.MULTILINE)):
+    return parse_version(text)
+
+
+def parse_version(text: str) -> LoadedModule:
+    """Return `loaded_module` for the text of /proc/driver/nvidia/version."""
+    line = re.search(r"^NVRM version:(.{0,200}?)\s(\d{2,4}\.\d{1,4}(?:\.\d{1,4})?)\s", text, re.MULTILINE)
+    if not line:
         raise Malformed(f"{VERSION_FILE}:1: no driver version")
-    return LoadedModule(line[2], "Open" in line[1])
+    return LoadedModule(version=line[2], open="Open" in line[1])
 
 
 def module_in_sysfs(root: Root) -> LoadedModule | None:
-    """For a container that masks /proc/driver/nvidia."""
-    if not (version := root.value(file := "/sys/module/nvidia/version")):
+    """Return the loaded nvidia module as /sys shows it, for a container that masks /proc/driver/nvidia."""
+    file = "/sys/module/nvidia/version"
+    version = root.value(file)
+    if not version:
         return None
     if not re.fullmatch(r"[0-9]{2,4}(\.[0-9]{1,4}){1,2}", version):
         raise Malformed(f"{file}:1: no driver version")
-    return LoadedModule(version, "P" not in (root.value("/sys/module/nvidia/taint") or "P"), file)
+    taints = root.value("/sys/module/nvidia/taint") or "P"  # P stands for proprietary
+    return LoadedModule(version=version, open="P" not in taints, file=file)
 
 
 @fact
 def device_parameters(root: Root) -> dict[str, int]:
-    """How the module wants its device files: ModifyDeviceFiles, and DeviceFileUID, -GID and -Mode."""
-    rows = re.findall(r"^(\w*DeviceFile\w*): *([0-9]{1,10})$", root.text(PARAMETERS_FILE) or "", re.MULTILINE)
+    """Return how the module wants its device files: ModifyDeviceFiles, and DeviceFileUID, -GID and -Mode."""
+    return parse_parameters(root.text(PARAMETERS_FILE) or "")
+
+
+def parse_parameters(text: str) -> dict[str, int]:
+    """Return `device_parameters` for the text of /proc/driver/nvidia/params."""
+    rows = re.findall(r"^(\w*DeviceFile\w*): *([0-9]{1,10})$", text, re.MULTILINE)
     return {key: int(value) for key, value in rows}
 
 
 @fact
 def driver_gpus(root: Root) -> list[DriverGpu]:
-    gpus = []
-    for address in root.names("/proc/driver/nvidia/gpus"):
-        path = f"/proc/driver/nvidia/gpus/{address}/information"
-        pairs = (line.partition(":") for line in (root.text(path) or "").splitlines())
-        keys = {key.strip(): value.strip() for key, _, value in pairs}
-        if "Model" not in keys:
-            raise Malformed(f"{path}:1: no Model line")
-        uuid, minor = keys.get("GPU UUID", "?"), keys.get("Device Minor", "")
-        excluded = "Yes" in (keys.get("GPU Excluded"), keys.get("Blacklisted"))
-        number = int(minor) if re.fullmatch("[0-9]{1,3}", minor) else None
-        gpus.append(DriverGpu(address.lower(), keys["Model"], None if "?" in uuid else uuid, number, excluded))
-    return gpus
+    """Return the GPUs that the module has taken, in bus order."""
+    return [
+        parse_gpu_information(address, root.text(f"{GPUS_DIRECTORY}/{address}/information") or "")
+        for address in root.names(GPUS_DIRECTORY)
+    ]
+
+
+def parse_gpu_information(address: str, text: str) -> DriverGpu:
+    """Return one of `driver_gpus` for the text of its information file."""
+    pairs = (line.partition(":") for line in text.splitlines())
+    keys = {key.strip(): value.strip() for key, _, value in pairs}
+    if "Model" not in keys:
+        raise Malformed(f"{GPUS_DIRECTORY}/{address}/information:1: no Model line")
+    uuid = minor = None
+    if "?" not in keys.get("GPU UUID", "?"):
+        uuid = keys["GPU UUID"]
+    if re.fullmatch("[0-9]{1,3}", keys.get("Device Minor", "")):
+        minor = int(keys["Device Minor"])
+    excluded = "Yes" in (keys.get("GPU Excluded"), keys.get("Blacklisted"))
+    return DriverGpu(address=address.lower(), model=keys["Model"], uuid=uuid, minor=minor, excluded=excluded)

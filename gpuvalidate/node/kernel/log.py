@@ -2,72 +2,156 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from msgspec import Struct
-
 from gpuvalidate.node.facts import Unreadable, fact
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.log_filter import (
+    CUT,
+    LINES_BEFORE_A_FAILURE,
+    OVERWRITTEN,
+    PCI_ADDRESS,
+    Message,
+    is_failure,
+    is_of_others,
+    needed,
+)
 from gpuvalidate.node.root import Root
 
 KMSG, KMSG_DEVICE = "/dev/kmsg", (1, 11)
 LIMIT = 64 << 20
-MOST_MESSAGES = 2000
-RECORD = re.compile(rb"(\d{1,4}),\d+,(\d{1,18}),[^;]*;(.*)")
-RELEVANT = re.compile(rb"NVRM|nvidia|nouveau|unsigned module|module with unavailable key|module verification|Lockdown")
-# Some drivers write a sentence about a GPU as several records.
-UNFINISHED = re.compile(r"NVRM: The NVIDIA .{0,80}GPU.{0,400}[^.]")
-LOADED = "NVRM: loading NVIDIA UNIX"  # the module's last word as it loads, after it has probed the GPUs
-
-
-class Message(Struct, frozen=True):
-    seconds: float  # since boot
-    text: str  # a message of several lines is joined into one
+LONGEST_MESSAGE = 2000
+KMSG_RECORD = re.compile(rb"(?P<priority>\d{1,4}),(?P<number>\d{1,18}),(?P<time>\d{1,18}),[^;]*;(?P<text>.*)")
+DMESG_LINE = re.compile(r"(?:<\d+>)?(?:\[ *(?P<time>\d{1,12}\.\d+)\](?:\[ *[TC]\d+\])? ?)?(?P<text>.*)")
+# A quick test that spares most lines the full filter.
+MAYBE_NEEDED = re.compile(r"NVRM|nvidia|module|[sS]ecure [bB]oot|ENDBR|PM: suspend|mlx5_|EDAC|mce: |AER|PCIe Bus")
+# Some drivers write one sentence as several records.
+UNFINISHED = re.compile(r"NVRM: (?:The NVIDIA .{0,80}GPU|API mismatch|This is a 64-bit BAR).{0,400}[^.]")
+CONTINUATION = re.compile(r"NVRM: (?!The |Xid|GPU |loading|API |No )")
+LOADED = "NVRM: loading NVIDIA UNIX"  # the module logs this after it has probed the GPUs
+# Release 0.1.0 kept only the first and the last 1,000 messages of a longer log.
+MOST_IN_OLD_CAPTURES = 2000
 
 
 @fact
 def kernel_messages(root: Root) -> list[Message]:
-    """Oldest first. A repeated message stands once, at its last time."""
+    """Return the messages that the checks read, oldest first."""
     with root.open(KMSG, KMSG_DEVICE) as file:
-        if file is None:
-            raise Unreadable(f"{KMSG} is missing, so the kernel log cannot be read")
-        latest: dict[str, float] = {}
-        previous = ""
-        for line in _lines(file):
-            # Any user's program may write to the log, but not as facility 0.
-            if RELEVANT.search(line) and (record := RECORD.match(line)) and int(record[1]) < 8:
-                text = " ".join(re.sub(r"\\x0a(\s*NVRM:)?", " ", record[3][:2000].decode(errors="replace")).split())
-                if UNFINISHED.fullmatch(previous) and re.match(r"NVRM: (?!The |Xid|GPU |loading)", text):
-                    latest.pop(previous)
-                    text = previous + text.removeprefix("NVRM:")
-                latest.pop(text, None)
-                latest[previous := text] = int(record[2]) / 1e6
-    messages = [Message(seconds, text) for text, seconds in latest.items()]
-    # What the driver said as it loaded matters as much as the newest.
-    half = MOST_MESSAGES // 2
-    return messages if len(messages) <= MOST_MESSAGES else messages[:half] + messages[-half:]
+        if file is not None:
+            return messages_from(_kmsg_records(file))
+    raise Unreadable(f"{KMSG} is missing, so the kernel log cannot be read")
+
+
+def parse_dmesg(text: str) -> list[Message]:
+    """Return `kernel_messages` for the output of dmesg, with or without times."""
+    return messages_from(_dmesg_records(text))
+
+
+def messages_from(records: Iterable[Message]) -> list[Message]:
+    """Return `kernel_messages` for the raw records of one boot, oldest first."""
+    return needed(_joined(records))
+
+
+def without_private_text(stored: list[Message]) -> list[Message]:
+    """Return what today's reader would keep of a capture's `kernel_messages`."""
+    if len(stored) == MOST_IN_OLD_CAPTURES:
+        half = MOST_IN_OLD_CAPTURES // 2
+        stored = [*stored[:half], Message(stored[half].seconds, CUT), *stored[half:]]
+    return needed(stored)
+
+
+def was_cut(messages: list[Message]) -> bool:
+    """Tell whether these come from an old capture that dropped the middle of the log."""
+    return len(messages) == MOST_IN_OLD_CAPTURES or any(message.text == CUT for message in messages)
 
 
 def readable_log(root: Root) -> list[str]:
-    """For a check that can do without the log: nothing when it cannot be read."""
-    try:
-        return [message.text for message in kernel_messages(root)]
-    except Unreadable:
-        return []
+    """Return the messages' text, or nothing if the log cannot be read."""
+    return [message.text for message in known_or(None, kernel_messages, root) or ()]
 
 
 def since_last_load(log: list[str]) -> list[str]:
-    """Without what was said before the module last loaded."""
-    return log[max((index + 1 for index, line in enumerate(log) if line.startswith(LOADED)), default=0) :]
+    """Return the lines after the module last loaded."""
+    start = max((index + 1 for index, line in enumerate(log) if line.startswith(LOADED)), default=0)
+    return log[start:]
 
 
 def last_match(log: list[str], pattern: str) -> re.Match[str] | None:
-    return next((found for line in reversed(log) if (found := re.search(pattern, line, re.IGNORECASE))), None)
+    """Return the match in the newest line that has one, ignoring case."""
+    for line in reversed(log):
+        if found := re.search(pattern, line, re.IGNORECASE):
+            return found
+    return None
+
+
+def lines_before(log: list[str], failure: str) -> list[str]:
+    """Return the driver's last lines before this failure, which say why it failed."""
+    earlier = [line for line in log[: log.index(failure)] if not is_of_others(line)]
+    while earlier and is_failure(earlier[-1]) and _same_gpu(earlier[-1], failure):
+        earlier.pop()
+    reasons: list[str] = []
+    for line in reversed(earlier[-LINES_BEFORE_A_FAILURE:]):
+        if not line.startswith("NVRM: ") or line.startswith(LOADED) or is_failure(line) or not _same_gpu(line, failure):
+            break
+        reasons.insert(0, line)
+    return reasons
+
+
+def _same_gpu(line: str, other: str) -> bool:
+    """Tell whether the two lines can be about one GPU, which they can if either names none."""
+    first, second = re.search(PCI_ADDRESS, line), re.search(PCI_ADDRESS, other)
+    return not first or not second or _bus_and_slot(first[0]) == _bus_and_slot(second[0])
+
+
+def _bus_and_slot(address: str) -> list[str]:
+    return address.lower().partition(".")[0].split(":")[1:]
 
 
 def quoted(*matches: re.Match[str] | None) -> list[str]:
-    """As evidence."""
-    return [f"kernel log: {found.string[:300]}" for found in matches if found]
+    """Return the matched lines as evidence."""
+    return [quote(found.string) for found in matches if found]
+
+
+def quote(line: str) -> str:
+    return f"kernel log: {line[:300]}"
+
+
+def _joined(records: Iterable[Message]) -> Iterator[Message]:
+    """Yield each message on one line, also where the driver spread it over several lines or records."""
+    held = None
+    for record in records:
+        text = " ".join(re.sub(r"\n\s*NVRM:", " ", record.text[:LONGEST_MESSAGE]).split())
+        if held and UNFINISHED.fullmatch(held.text) and CONTINUATION.match(text):
+            text = held.text + text.removeprefix("NVRM:")
+        elif held:
+            yield held
+        held = Message(record.seconds, text)
+    if held:
+        yield held
+
+
+def _kmsg_records(file: BinaryIO) -> Iterator[Message]:
+    """Yield the kernel's own records that may be needed."""
+    records = filter(None, map(KMSG_RECORD.match, _lines(file)))
+    for position, record in enumerate(records):
+        seconds = int(record["time"]) / 1e6
+        if position == 0 and int(record["number"]) > 1:
+            yield Message(seconds, OVERWRITTEN)
+        text = record["text"].decode(errors="replace")
+        # Any user's program may write to the log, but not as facility 0, whose priorities are 0 to 7.
+        if int(record["priority"]) < 8 and MAYBE_NEEDED.search(text):
+            yield Message(seconds, text.replace("\\x0a", "\n"))
+
+
+def _dmesg_records(text: str) -> Iterator[Message]:
+    """Yield the records that may be needed. dmesg indents the later lines of a record."""
+    seconds = 0.0
+    for record in re.split(r"\n(?![ \t])", text):
+        first_line, newline, rest = record.partition("\n")
+        if MAYBE_NEEDED.search(first_line) and (line := DMESG_LINE.match(first_line)):
+            seconds = float(line["time"] or seconds)
+            yield Message(seconds, line["text"] + newline + rest)
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes]:

@@ -1,17 +1,16 @@
 """Installed kernels, and the driver's modules on disk."""
 
-import importlib
-import io
 import posixpath
 import re
-import struct
-from typing import BinaryIO
 
 from msgspec import Struct
 
+from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.facts import fact
+from gpuvalidate.node.kernel.dkms import DKMS
+from gpuvalidate.node.kernel.modinfo import DECOMPRESSORS, Modinfo, read_modinfo
 from gpuvalidate.node.root import Entry, Root
-from gpuvalidate.node.system import version_key
+from gpuvalidate.node.system import distribution, version_key
 
 # Besides the usual two: NixOS, and Flatcar's host and driver container.
 TREES = (
@@ -21,15 +20,15 @@ TREES = (
     "/opt/nvidia/current/usr/lib/modules",
     "/opt/nvidia/*/lib/modules",
 )
-USUAL_FOLDERS = ("updates", "updates/*", "extra", "extra/nvidia*", "kernel/nvidia*", "kernel/drivers/video")
+USUAL_DIRECTORIES = ("updates", "updates/*", "extra", "extra/nvidia*", "kernel/nvidia*", "kernel/drivers/video")
 DEBIAN_FLAVOUR = r"(?:-current|-tesla(?:-\d+)?|-legacy-\d+xx)?(?:-open)?"
-DECOMPRESSORS = {".xz": "lzma", ".gz": "gzip", ".zst": "compression.zstd"}  # the last is new in Python 3.14
-SIGNATURE = b"~Module signature appended~\n"
-MOST_COMPRESSED, MOST_UNPACKED, MOST_INDEX, MOST_TABLE = 2 << 20, 32 << 20, 32 << 20, 4 << 20
+SMALLER_MODULES = ("nvidia-peermem", "nvidia-drm", "nvidia-modeset", "nvidia-uvm")
+LARGEST_COMPRESSED = 2 << 20
+LARGEST_INDEX = 32 << 20
 
 
 class ModuleFile(Struct, frozen=True):
-    """None stands for what the file did not tell."""
+    """A module on disk. None stands for what the file does not tell."""
 
     path: str
     version: str | None
@@ -39,14 +38,18 @@ class ModuleFile(Struct, frozen=True):
     open: bool | None = None
 
 
-class _Info(Struct):
-    fields: dict[str, str] = {}
-    signed: bool | None = None
+def from_packages(node: Root, driver: Driver | None) -> bool:
+    """Tell whether the host's modprobe loads the driver, and not a container, an image or a cloud's installer."""
+    if driver and driver.root.is_nested:
+        return False
+    if driver and driver.layout and driver.layout.libraries != "/usr/local/lib":
+        return False
+    return distribution(node).family != "image"
 
 
 @fact
 def installed_kernels(root: Root) -> list[str]:
-    """Releases, oldest first. A removed kernel leaves its module tree behind, so the image counts."""
+    """Return the releases, oldest first. A removed kernel leaves its module tree behind, so the image counts."""
     boot = [name for name in root.names("/boot", "*-[1-9].[0-9]*") if name.startswith(("vmlinu", "Image-"))]
     releases = {name.partition("-")[2] for name in boot if not name.endswith((".old", ".signed", ".hmac", ".gz"))}
     releases |= {path.split("/")[-2] for tree in TREES[:2] for path in root.glob(f"{tree}/*/vmlinuz")}
@@ -54,15 +57,15 @@ def installed_kernels(root: Root) -> list[str]:
 
 
 def kernel_order(release: str) -> tuple[int, ...]:
-    """For comparing: the numbers before the first letter, as 5.14.0-427.13.1 of 5.14.0-427.13.1.el9_4.x86_64."""
+    """Return a sort key: the numbers before the first letter, as 5.14.0-427.13.1 of 5.14.0-427.13.1.el9_4.x86_64."""
     return version_key(re.split("[a-z]", release, maxsplit=1)[0])
 
 
 @fact
 def module_path(root: Root, release: str, name: str = "nvidia") -> str | None:
-    """The file that modprobe would pick, without a look inside it."""
+    """Return the file that modprobe would pick, without opening it."""
     for tree in _trees(root, release):
-        index = root.text(f"{tree}/modules.dep", MOST_INDEX) or ""
+        index = root.text(f"{tree}/modules.dep", LARGEST_INDEX) or ""
         for file in (line.partition(":")[0] for line in index.splitlines() if "nvidia" in line or name in line):
             if _is_file_of(name, file) and root.stat(path := posixpath.join(tree, file)):
                 return path
@@ -71,87 +74,84 @@ def module_path(root: Root, release: str, name: str = "nvidia") -> str | None:
 
 @fact
 def unindexed_module(root: Root, release: str, name: str = "nvidia") -> str | None:
-    """A file in one of the usual folders, whether or not modules.dep knows it."""
-    patterns = [f"{tree}/{folder}/nvidia*.ko*" for tree in _trees(root, release) for folder in USUAL_FOLDERS]
+    """Return the module's file in one of the usual directories, whether or not modules.dep lists it."""
+    patterns = [f"{tree}/{usual}/nvidia*.ko*" for tree in _trees(root, release) for usual in USUAL_DIRECTORIES]
     paths = (path for pattern in patterns for path in root.glob(pattern))
     return next((path for path in paths if _is_file_of(name, path) and root.stat(path)), None)
 
 
 @fact
 def module_on_disk(root: Root, release: str, name: str = "nvidia") -> ModuleFile | None:
-    if not (path := module_path(root, release, name)) or not (entry := root.stat(path)):
+    """Return the file that modprobe would pick, and what it says of itself."""
+    path = module_path(root, release, name)
+    if not path or not (entry := root.stat(path)):
         return None
-    tree = path[: path.find(f"/{release}/") + len(release) + 1]
-    index = root.stat(f"{tree}/modules.dep")
+    installed = entry.mtime
+    tree = path.partition(f"/{release}/")[0]
+    if index := root.stat(f"{tree}/{release}/modules.dep"):
+        installed = max(installed, index.mtime)
     info = _modinfo(root, entry)
-    version = info.fields.get("version") or _dkms_version(root, release)
-    built_for = info.fields.get("vermagic", "").partition(" ")[0] or None
-    installed = max(entry.mtime, index.mtime if index else 0)
-    # The other modules have one licence in both flavours.
-    licence = info.fields.get("license") if info.fields.get("name") in ("nvidia", "nvidia_modeset") else None
-    is_open = licence != "NVIDIA" if licence else "-open" in path or None
-    return ModuleFile(path, version, installed, built_for, info.signed, is_open)
+    return ModuleFile(
+        path=path,
+        version=info.fields.get("version") or _dkms_version(root, release),
+        installed=installed,
+        built_for=info.fields.get("vermagic", "").partition(" ")[0] or None,
+        signed=info.signed,
+        open=_is_open(path, info),
+    )
 
 
-def dkms_packages(root: Root) -> list[str]:
-    """The driver sources that DKMS knows, as in nvidia/550.120."""
-    paths = root.glob("/var/lib/dkms/nvidia*/[0-9]*")
-    return [path.removeprefix("/var/lib/dkms/") for path in paths if not re.search("nvidia-(fs|peer)", path)]
+def _is_open(path: str, info: Modinfo) -> bool | None:
+    """Tell the open module from the proprietary one. Only these two modules differ in their licence."""
+    if info.fields.get("name") in ("nvidia", "nvidia_modeset") and info.fields.get("license"):
+        return info.fields["license"] != "NVIDIA"
+    if "-open" in path:
+        return True
+    return None
 
 
 def _trees(root: Root, release: str) -> list[str]:
-    folders = [
-        f"{tree}/{release}" for pattern in TREES for tree in (root.glob(pattern) if "*" in pattern else [pattern])
-    ]
+    """Return the directories that hold this kernel's modules."""
+    trees = []
+    for pattern in TREES:
+        if "*" in pattern:
+            trees += root.glob(pattern)
+        else:
+            trees.append(pattern)
     # Where /lib is a link, both spellings are one tree.
-    return list(dict.fromkeys(entry.path for folder in folders if (entry := root.stat(folder))))
+    return list(dict.fromkeys(entry.path for tree in trees if (entry := root.stat(f"{tree}/{release}"))))
 
 
 def _is_file_of(name: str, path: str) -> bool:
+    """Tell whether this is the module's file, perhaps compressed, or renamed as Debian does."""
     stem = re.sub("^nvidia", lambda _: f"nvidia{DEBIAN_FLAVOUR}", re.escape(name.replace("_", "-")))
     return bool(re.fullmatch(rf"{stem}\.ko(\.xz|\.gz|\.zst)?", posixpath.basename(path).replace("_", "-")))
 
 
 def _dkms_version(root: Root, release: str) -> str | None:
-    """DKMS links kernel-RELEASE-ARCH to the build that it installed."""
-    links = [root.link(path) or "" for path in root.glob(f"/var/lib/dkms/nvidia*/kernel-{release}-*")]
-    builds = [path.split("/")[5] for path in root.glob(f"/var/lib/dkms/nvidia*/[0-9]*/{release}")]
-    for found in ([link.partition("/")[0] for link in links], builds):
-        if len(versions := {version for version in found if re.fullmatch(r"\d{3,4}(\.\d+)+", version)}) == 1:
-            return versions.pop()
+    """Return the version that DKMS installed for this kernel or, failing that, the only one that it built."""
+    links = [root.link(path) or "" for path in root.glob(f"{DKMS}/nvidia*/kernel-{release}-*")]
+    builds = root.glob(f"{DKMS}/nvidia*/[0-9]*/{release}")
+    installed = _only_version([link.partition("/")[0] for link in links])
+    return installed or _only_version([path.split("/")[-2] for path in builds])
+
+
+def _only_version(names: list[str]) -> str | None:
+    """Return the driver version among these names, if there is exactly one."""
+    versions = {name for name in names if re.fullmatch(r"\d{3,4}(\.\d+)+", name)}
+    if len(versions) == 1:
+        return versions.pop()
     return None
 
 
-def _modinfo(root: Root, entry: Entry) -> _Info:
+def _modinfo(root: Root, entry: Entry) -> Modinfo:
+    """Read the module's fields. Unpacking nvidia.ko takes seconds, so a smaller module beside it is read instead."""
     suffix = posixpath.splitext(entry.path)[1]
-    if suffix in DECOMPRESSORS and entry.size > MOST_COMPRESSED:
-        # Unpacking nvidia.ko takes seconds. The small modules beside it come from the same build.
-        paths = root.glob(f"{posixpath.dirname(entry.path)}/nvidia*.ko{suffix}")
-        names = ("nvidia-peermem", "nvidia-drm", "nvidia-modeset", "nvidia-uvm")
-        beside = [found for path in paths if any(_is_file_of(n, path) for n in names) and (found := root.stat(path))]
-        if (entry := min([entry, *beside], key=lambda found: found.size)).size > MOST_COMPRESSED:
-            return _Info()
-    with root.open(entry.path) as file:
-        try:
-            return _parse(file, suffix) if file else _Info()
-        except Exception:  # no decoder, or a damaged file: each decoder has errors of its own
-            return _Info()
-
-
-def _parse(file: BinaryIO, suffix: str) -> _Info:
-    # By hand, since importing pyelftools' ELFFile would add a tenth to every run. Modules are 64-bit little-endian.
-    if suffix in DECOMPRESSORS:
-        file = io.BytesIO(importlib.import_module(DECOMPRESSORS[suffix]).open(file).read(MOST_UNPACKED))
-
-    def read(offset: int, size: int) -> bytes:
-        file.seek(offset)
-        return file.read(min(size, MOST_TABLE))
-
-    magic, table, count, names_index = struct.unpack("<6s34xQ12xHH", read(0, 64))
-    if magic != b"\x7fELF\2\1":
-        return _Info()
-    sections = list(struct.iter_unpack("<I20xQQ24x", read(table, 64 * count)))  # name, offset, size
-    names = read(*sections[names_index][1:])
-    text = next((read(*place) for name, *place in sections if names.startswith(b".modinfo\0", name)), b"")
-    fields = {key: value for key, _, value in (pair.partition("=") for pair in text.decode("latin-1").split("\0"))}
-    return _Info(fields, read(file.seek(-len(SIGNATURE), io.SEEK_END), len(SIGNATURE)) == SIGNATURE)
+    if suffix not in DECOMPRESSORS or entry.size <= LARGEST_COMPRESSED:
+        return read_modinfo(root, entry.path)
+    paths = root.glob(f"{posixpath.dirname(entry.path)}/nvidia*.ko{suffix}")
+    beside = [root.stat(path) for path in paths if any(_is_file_of(name, path) for name in SMALLER_MODULES)]
+    smallest = min([entry, *filter(None, beside)], key=lambda found: found.size)
+    if smallest.size > LARGEST_COMPRESSED:
+        return Modinfo()
+    return read_modinfo(root, smallest.path)

@@ -1,12 +1,12 @@
 """NVIDIA's devices on the PCI bus."""
 
-import contextlib
 import posixpath
 import re
 
 from msgspec import Struct
 
 from gpuvalidate.node.facts import Malformed, Unreadable, fact
+from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.generations import generation_of
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.root import Root
@@ -14,8 +14,9 @@ from gpuvalidate.node.root import Root
 DEVICES = "/sys/bus/pci/devices"
 NVIDIA = 0x10DE
 VGA_CLASS = 0x0300
-GPU_CLASSES, NVSWITCH_CLASS = (VGA_CLASS, 0x0302), 0x0680
-MEMORY_REGION = 0x200
+GPU_CLASSES = (VGA_CLASS, 0x0302)
+NVSWITCH_CLASS = 0x0680
+MEMORY_REGION = 0x200  # the flag IORESOURCE_MEM in a device's `resource` file
 PASSTHROUGH_DRIVERS = ("vfio-pci", "nvgrace_gpu_vfio_pci", "pci-stub", "pciback")
 
 
@@ -35,51 +36,58 @@ class PciDevice(Struct, frozen=True):
         return f"{DEVICES}/{self.address}"
 
 
-@fact
-def nvidia_pci_devices(root: Root) -> list[PciDevice]:
+def pci_addresses(root: Root) -> list[str]:
+    """Return the address of every PCI function, in bus order."""
     if not root.stat("/sys/bus"):
         raise Unreadable("/sys/bus is missing: is the node's /sys mounted there?")
-    devices = []
-    for address in root.names(DEVICES):
-        folder = f"{DEVICES}/{address}"
-        if _number(root, f"{folder}/vendor") == NVIDIA:
-            driver = posixpath.basename(root.link(f"{folder}/driver") or "") or None
-            device_id, pci_class = _number(root, f"{folder}/device"), _number(root, f"{folder}/class") >> 8
-            devices.append(PciDevice(address, device_id, pci_class, driver, bool(root.link(f"{folder}/physfn"))))
-    return devices
+    return root.names(DEVICES)
+
+
+@fact
+def nvidia_pci_devices(root: Root) -> list[PciDevice]:
+    """Return every PCI function whose vendor is NVIDIA, in bus order."""
+    addresses = [name for name in pci_addresses(root) if pci_number(root, f"{DEVICES}/{name}/vendor") == NVIDIA]
+    return [_device(root, address) for address in addresses]
 
 
 def pci_gpus(root: Root) -> list[PciDevice]:
-    """Physical GPUs, whichever driver holds them."""
+    """Return the physical GPUs, whichever driver holds them."""
     return [device for device in nvidia_pci_devices(root) if device.pci_class in GPU_CLASSES and not device.virtual]
 
 
 def gpus_for_driver(node: Root) -> list[PciDevice]:
-    """Without those that are passed through, excluded, or only there for the console."""
-    excluded = []
-    with contextlib.suppress(Unreadable):
-        excluded = [gpu.address for gpu in driver_gpus(node) if gpu.excluded]
+    """Return the GPUs that are not passed through, excluded, or only there for the console."""
+    excluded = [gpu.address for gpu in known_or(None, driver_gpus, node) or () if gpu.excluded]
     kept = [gpu for gpu in pci_gpus(node) if not gpu.passed_through and gpu.address not in excluded]
     return [gpu for gpu in kept if not _is_display_card(node, gpu)]
 
 
 def _is_display_card(root: Root, gpu: PciDevice) -> bool:
-    """A VGA card that nvidia does not drive, and that is there for the console of a node with better GPUs."""
+    """Tell whether this is a VGA card that nvidia does not drive, there for the console of a node with better GPUs."""
+    if gpu.pci_class != VGA_CLASS or gpu.driver == "nvidia":
+        return False
     others = [other for other in pci_gpus(root) if other.device_id != gpu.device_id and not other.passed_through]
-    if gpu.pci_class != VGA_CLASS or gpu.driver == "nvidia" or not others:
-        return False
-    if any(other.pci_class != VGA_CLASS or (gpu.driver and other.driver == "nvidia") for other in others):
+    return any(_is_for_work(root, other, beside=gpu) for other in others)
+
+
+def _is_for_work(root: Root, gpu: PciDevice, beside: PciDevice) -> bool:
+    """Tell whether `gpu` is plainly the one for work, which leaves the VGA card `beside` it to the console."""
+    if gpu.pci_class != VGA_CLASS or (beside.driver and gpu.driver == "nvidia"):
         return True
-    if all(other.device_id < gpu.device_id for other in others):
+    if gpu.device_id < beside.device_id:  # an older GPU
         return False
-    generation = generation_of(gpu.device_id)
-    return not generation or bool(generation.last_branch) or root.value(f"{gpu.folder}/boot_vga") == "1"
+    generation = generation_of(beside.device_id)
+    if not generation or generation.last_branch:  # current drivers do not serve it
+        return True
+    return known_or(None, root.value, f"{beside.folder}/boot_vga") == "1"
 
 
 @fact
 def memory_regions(root: Root, address: str) -> list[str] | None:
-    """The BARs that were given an address, by name. A GPU needs two at least: its registers and its memory."""
-    if not (text := root.text(path := f"{DEVICES}/{address}/resource")):
+    """Return the names of the BARs that have an address. A GPU needs two at least: its registers and its memory."""
+    path = f"{DEVICES}/{address}/resource"
+    text = root.text(path)
+    if not text:
         return None
     try:
         rows = [[int(word, 16) for word in line.split()] for line in text.splitlines()[:6]]
@@ -88,7 +96,21 @@ def memory_regions(root: Root, address: str) -> list[str] | None:
         raise Malformed(f"{path}:1: not a table of PCI resources") from None
 
 
-def _number(root: Root, path: str) -> int:
-    if not re.fullmatch(r"0x[0-9a-fA-F]{1,8}", text := root.value(path) or ""):
+def _device(root: Root, address: str) -> PciDevice:
+    """Read one device from sysfs."""
+    directory = f"{DEVICES}/{address}"
+    return PciDevice(
+        address=address,
+        device_id=pci_number(root, f"{directory}/device"),
+        pci_class=pci_number(root, f"{directory}/class") >> 8,  # the last byte is the programming interface
+        driver=posixpath.basename(root.link(f"{directory}/driver") or "") or None,
+        virtual=bool(root.link(f"{directory}/physfn")),
+    )
+
+
+def pci_number(root: Root, path: str) -> int:
+    """Return the number in a file such as `vendor`."""
+    text = root.value(path) or ""
+    if not re.fullmatch(r"0x[0-9a-fA-F]{1,8}", text):
         raise Malformed(f"{path}:1: not a hexadecimal number")
     return int(text, 16)

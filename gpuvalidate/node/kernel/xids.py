@@ -1,65 +1,51 @@
-"""The driver's error reports in the kernel log, and what each number means."""
+"""The driver's error reports in the kernel log."""
 
 import re
 from typing import Literal, NamedTuple
 
-from gpuvalidate.node.facts import Unreadable, fact
-from gpuvalidate.node.kernel.log import kernel_messages
+from gpuvalidate.node.facts import fact
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
+from gpuvalidate.node.kernel.log_filter import PCI_ADDRESS, XID_HEAD, Message
+from gpuvalidate.node.kernel.xid_catalogue import HARDWARE, HARMLESS, NAMES_THE_REMEDY, NEEDS_RESET, OFF_THE_BUS
 from gpuvalidate.node.probes.nvml import sysfs_address
 from gpuvalidate.node.root import Root
 
 Kind = Literal["harmless", "reset", "hardware", "lost", "unknown"]
-OFF_THE_BUS, NAMES_THE_REMEDY = 79, 154
 
-# An application's own fault, one that ends only the job, or a mere note.
-HARMLESS = {8, 11, 13, 25, 31, 32, 39, 40, 41, 43, 45, 63, 68, 69, 92, 93, 94, 109, 121, 137}
-NEEDS_RESET = {
-    46: "the GPU stopped processing",
-    62: "an internal micro-controller halted",
-    64: "a memory row or page could not be remapped",
-    95: "an uncontained ECC error",
-    110: "a security fault",
-    119: "the GSP firmware timed out",
-    120: "the GSP firmware failed",
-    136: "link training failed",
-    140: "an unrecovered ECC error",
-    143: "the GPU failed to initialise",
-    NAMES_THE_REMEDY: "the driver asks for recovery",
-    155: "an NVLink went down",
-    156: "a resource was retired",
-    158: "a fatal timeout",
-}
-HARDWARE = {
-    48: "a double-bit ECC error",
-    54: "auxiliary power is not connected",
-    74: "an NVLink error",
-    **dict.fromkeys(range(144, 151), "a fatal NVLink error"),
-}
-
-ADDRESS = r"([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.\d)?)"
-XID = re.compile(rf"(?:NVRM: |nvidia-nvswitch\d*: (S))Xid \((?:PCI:)?{ADDRESS}[^)]*\): (\d{{1,6}})\b")
-FALLEN = re.compile(rf"NVRM: .*?{ADDRESS}.*fallen off the bus")
+FALLEN = re.compile(rf"NVRM: .*?({PCI_ADDRESS}).*fallen off the bus")
 MODULE_LOADED = re.compile(r"NVRM: loading NVIDIA|nvidia-nvlink: Nvlink Core is being initialized")
-NOTHING_TO_RECOVER = re.compile(r"\bto 0x0\b")
 
 
 class Xid(NamedTuple):
+    """One error that the driver logged for a GPU or an NVSwitch."""
+
     address: str
     number: int
     seconds: float  # since boot
     text: str
     switch: bool = False  # an NVSwitch's SXid
-    superseded: bool = False  # the module was loaded anew since, or the driver called the GPU recovered
+    superseded: bool = False  # the module was loaded again since, or the driver called the GPU recovered
 
     @property
     def kind(self) -> Kind:
-        if self.switch:
-            return "hardware" if re.search(r", Fatal\b", self.text) else "harmless"
-        if self.number in HARMLESS or re.search(r"\bNon-?fatal\b", self.text):
+        """How serious it is, and so what it calls for."""
+        if self.switch and re.search(r", Fatal\b", self.text):
+            return "hardware"
+        if self.switch or self.number in HARMLESS or re.search(r"\bNon-?fatal\b", self.text):
             return "harmless"
         if self.number == OFF_THE_BUS:
             return "lost"
-        return "reset" if self.number in NEEDS_RESET else "hardware" if self.number in HARDWARE else "unknown"
+        if self.number in NEEDS_RESET:
+            return "reset"
+        if self.number in HARDWARE:
+            return "hardware"
+        return "unknown"
+
+    @property
+    def is_serious(self) -> bool:
+        """Whether it is known to need a reset or a repair."""
+        return self.kind not in ("harmless", "unknown")
 
     @property
     def meaning(self) -> str:
@@ -69,40 +55,63 @@ class Xid(NamedTuple):
     def evidence(self) -> str:
         return f"kernel log at {self.seconds:.0f} s: {self.text[:200]}"
 
+    @property
+    def reports_recovery(self) -> bool:
+        """Tell whether it says that the GPU's recovery action went back to None."""
+        return self.number == NAMES_THE_REMEDY and bool(re.search(r"\bto 0x0\b", self.text))
+
 
 def xids(node: Root) -> list[Xid]:
-    """Oldest first. A GPU that fell off the bus without an Xid is given number 79 all the same."""
-    found: list[Xid] = []
-    for message in kernel_messages(node):
+    """Return the Xids and SXids since boot, oldest first."""
+    found = []
+    recovered: set[str] = set()
+    reloaded = False
+    for message in reversed(kernel_messages(node)):
+        xid = _xid_in(message)
         if MODULE_LOADED.match(message.text):
-            found = [xid._replace(superseded=True) for xid in found]
-        elif line := XID.match(message.text):
-            new = Xid(sysfs_address(line[2]), int(line[3]), message.seconds, message.text, bool(line[1]))
-            if new.number == NAMES_THE_REMEDY and NOTHING_TO_RECOVER.search(new.text):
-                found = [xid._replace(superseded=True) if xid.address == new.address else xid for xid in found]
-            else:
-                found.append(new)
-        elif line := FALLEN.match(message.text):
-            found.append(Xid(sysfs_address(line[1]), OFF_THE_BUS, message.seconds, message.text))
-    return found
+            reloaded = True
+        elif xid and xid.reports_recovery:
+            recovered.add(xid.address)
+        elif xid:
+            found.append(xid._replace(superseded=reloaded or xid.address in recovered))
+    return found[::-1]
 
 
 def xids_if_readable(node: Root) -> list[Xid]:
-    """For a finding that stands without the log."""
-    try:
-        return xids(node)
-    except Unreadable:
-        return []
+    """Return `xids`, or none if the log cannot be read. For a finding that stands without the log."""
+    return known_or(None, xids, node) or []
+
+
+def recent_messages(node: Root, seconds: float) -> list[Message]:
+    """Return the kernel's messages of the last so many seconds, or all where the uptime is not known."""
+    messages = kernel_messages(node)
+    if node.facts.replaying:  # an old capture still has the names of programs
+        messages = without_private_text(messages)
+    since = (known_or(None, uptime, node) or 0) - seconds
+    return [message for message in messages if message.seconds > since]
+
+
+def _xid_in(message: Message) -> Xid | None:
+    """Parse one message. A GPU that fell off the bus without an Xid is given number 79 all the same."""
+    if line := re.match(XID_HEAD, message.text):
+        switch = message.text.startswith("nvidia-nvswitch")
+        return Xid(sysfs_address(line[1]), int(line[2]), message.seconds, message.text, switch=switch)
+    if line := FALLEN.match(message.text):
+        return Xid(sysfs_address(line[1]), OFF_THE_BUS, message.seconds, message.text)
+    return None
 
 
 @fact
 def uptime(node: Root) -> float | None:
-    found = re.match(r"\d{1,12}", node.text("/proc/uptime") or "")
-    return float(found[0]) if found else None
+    """Return the whole seconds since boot."""
+    if found := re.match(r"\d{1,12}", node.text("/proc/uptime") or ""):
+        return float(found[0])
+    return None
 
 
 @fact
 def silent_on_the_bus(node: Root, address: str) -> bool:
-    """A device that does not answer reads as all ones, while sysfs keeps its cached vendor and class."""
+    """Tell whether the device's PCI config reads as all ones, as it does once the device no longer answers."""
     with node.open(f"/sys/bus/pci/devices/{address}/config") as config:
         return config is not None and config.read(16) == b"\xff" * 16
+    return False

@@ -1,19 +1,37 @@
-"""What the dynamic loader reads of an ELF file."""
+"""What the dynamic loader reads of an ELF file.
 
-import functools
+The few tables are read with `struct`. pyelftools took a tenth of a whole run, and is kept for the tests to compare.
+"""
+
 import os
+import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from elftools.construct import ConstructError
-from elftools.elf.structs import ELFStructs
 from msgspec import Struct
 
 from gpuvalidate.node.facts import fact
 from gpuvalidate.node.root import Root
 
 MOST_ENTRIES = 1024  # in any one table
+LONGEST_PATH = 4095  # the kernel opens no longer one
+
+# The names and numbers of <elf.h>.
+MACHINES = {21: "EM_PPC64", 22: "EM_S390", 62: "EM_X86_64", 183: "EM_AARCH64", 243: "EM_RISCV"}
+BYTE_ORDERS = {b"\1": "<", b"\2": ">"}
+PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
+DT_NULL, DT_NEEDED, DT_STRTAB, DT_SONAME, DT_RPATH, DT_RUNPATH = 0, 1, 5, 14, 15, 29
+DT_VERDEF, DT_VERNEED = 0x6FFFFFFC, 0x6FFFFFFE
 VER_FLG_WEAK = 2
+
+# The fields that we read of each 64-bit record.
+HEADER = "18xH12xQ14xHH6x"  # machine; offset, entry size and count of the segments
+SEGMENT = "I4xQQ8xQ16x"  # see _Segment
+DYNAMIC = "qQ"  # tag, value
+VERNEED = "4xIII"  # the library's name, distance to its first VERNAUX, distance to the next
+VERNAUX = "4xH2xII"  # flags, the version's name, distance to the next
+VERDEF = "12xII"  # distance to its VERDAUX, distance to the next
+VERDAUX = "I4x"  # the version's name
 
 
 class Elf(Struct, frozen=True, omit_defaults=True):
@@ -29,14 +47,24 @@ class Elf(Struct, frozen=True, omit_defaults=True):
     defines: tuple[str, ...] = ()
 
 
+class _Segment(NamedTuple):
+    kind: int
+    offset: int
+    address: int
+    size: int  # in the file
+
+
 class _Damaged(Exception):
     pass
 
 
 @fact
 def elf(root: Root, path: str) -> Elf | None:
-    """None when nothing is there."""
-    if not (entry := root.stat(path)):
+    """A summary of the ELF file at this path, or of why it is none. None when nothing is there."""
+    if len(path) > LONGEST_PATH:
+        return None
+    entry = root.stat(path)
+    if not entry:
         return None
     if entry.kind != "file":
         return Elf(damage=f"a {entry.kind}, not a file")
@@ -45,103 +73,127 @@ def elf(root: Root, path: str) -> Elf | None:
     if entry.path != path:
         return elf(root, entry.path)
     with root.open(path) as file:
+        if not file:
+            return None
         try:
-            return _Reader(file.fileno(), entry.size).summary() if file else None
+            return _Reader(file.fileno(), entry.size).summary()
         except _Damaged as error:
             return Elf(damage=str(error))
-        except (ConstructError, OverflowError):
+        except (struct.error, OverflowError):
             return Elf(damage="a damaged ELF file")
 
 
-@functools.cache
-def _structs(bits: int, little_endian: bool) -> Any:
-    # ELFFile would build these anew for every file, and needs section headers, which the loader does not.
-    structs = ELFStructs(little_endian, bits)
-    structs.create_basic_structs()
-    structs.create_advanced_structs()
-    return structs
-
-
 class _Reader:
+    """Reads one open ELF file. Raises _Damaged where the loader would refuse it."""
+
     def __init__(self, descriptor: int, size: int) -> None:
         self.descriptor, self.size = descriptor, size
         magic = os.pread(descriptor, 6, 0)
-        if magic[:4] != b"\x7fELF" or magic[4:5] not in (b"\1", b"\2") or magic[5:] not in (b"\1", b"\2"):
+        if magic[:4] != b"\x7fELF" or magic[4:5] not in (b"\1", b"\2") or magic[5:] not in BYTE_ORDERS:
             raise _Damaged("not an ELF file")
         self.bits = 32 * magic[4]
-        self.structs = _structs(self.bits, magic[5] == 1)
-        self.loads: list[Any] = []
+        self.byte_order = BYTE_ORDERS[magic[5:]]
+        self.loads: list[_Segment] = []  # the segments that are mapped into memory
+        self.strings = 0  # where the dynamic string table starts
 
     def summary(self) -> Elf:
-        if self.bits == 32:  # a 64-bit loader passes over it unread
+        if self.bits == 32:  # a 64-bit loader skips it unread
             return Elf(bits=32)
-        header = self._at(self.structs.Elf_Ehdr, 0)
-        machine = str(header.e_machine)
-        count = min(header.e_phnum, MOST_ENTRIES)
-        segments = [self._at(self.structs.Elf_Phdr, header.e_phoff + n * header.e_phentsize) for n in range(count)]
-        self.loads = [segment for segment in segments if segment.p_type == "PT_LOAD"]
-        if not self.loads:
-            raise _Damaged("not a program or shared library")
-        if (wanted := max(segment.p_offset + segment.p_filesz for segment in self.loads)) > self.size:
-            raise _Damaged(f"truncated ({self.size} of at least {wanted} bytes)")
-        special = {segment.p_type: segment for segment in segments}
-        interpreter = self._string(special["PT_INTERP"].p_offset) if "PT_INTERP" in special else None
-        tags = self._tags(special["PT_DYNAMIC"]) if "PT_DYNAMIC" in special else {}
-        if "DT_STRTAB" not in tags:
+        number, table, entry_size, count = self._record(HEADER, 0)
+        machine = MACHINES.get(number, f"machine {number}")
+        segments = self._segments(table, entry_size, count)
+        interpreter = None
+        if PT_INTERP in segments:
+            interpreter = self._string(segments[PT_INTERP].offset)
+        tags = {}
+        if PT_DYNAMIC in segments:
+            tags = self._tags(segments[PT_DYNAMIC])
+        if DT_STRTAB not in tags:
             return Elf(bits=self.bits, machine=machine, interpreter=interpreter)
-        self.strings = self._offset(tags["DT_STRTAB"][0])
-
-        def names(tag: str) -> list[str]:
-            return [self._string(self.strings + value) for value in tags.get(tag, [])]
-
+        self.strings = self._offset(tags[DT_STRTAB][0])
         return Elf(
             bits=self.bits,
             machine=machine,
             interpreter=interpreter,
-            soname=next(iter(names("DT_SONAME")), None),
-            needed=tuple(names("DT_NEEDED")),
-            rpath=next(iter(names("DT_RPATH")), None),
-            runpath=next(iter(names("DT_RUNPATH")), None),
-            requires=self._requires(self._offset(tags["DT_VERNEED"][0])) if "DT_VERNEED" in tags else {},
-            defines=self._defines(self._offset(tags["DT_VERDEF"][0])) if "DT_VERDEF" in tags else (),
+            soname=self._first_name(tags, DT_SONAME),
+            needed=tuple(self._name(index) for index in tags.get(DT_NEEDED, [])),
+            rpath=self._first_name(tags, DT_RPATH),
+            runpath=self._first_name(tags, DT_RUNPATH),
+            requires=self._requires(tags),
+            defines=self._defines(tags),
         )
 
-    def _tags(self, dynamic: Any) -> dict[str, list[int]]:
-        tags: dict[str, list[int]] = {}
-        step = self.bits // 4
-        for index in range(min(dynamic.p_filesz // step, MOST_ENTRIES)):
-            entry = self._at(self.structs.Elf_Dyn, dynamic.p_offset + index * step)
-            if entry.d_tag == "DT_NULL":
+    def _segments(self, table: int, entry_size: int, count: int) -> dict[int, _Segment]:
+        """The last segment of each kind. Also sets `loads`, and checks that the file holds them whole."""
+        offsets = [table + index * entry_size for index in range(min(count, MOST_ENTRIES))]
+        segments = [_Segment(*self._record(SEGMENT, offset)) for offset in offsets]
+        self.loads = [segment for segment in segments if segment.kind == PT_LOAD]
+        if not self.loads:
+            raise _Damaged("not a program or shared library")
+        wanted = max(segment.offset + segment.size for segment in self.loads)
+        if wanted > self.size:
+            raise _Damaged(f"truncated ({self.size} of at least {wanted} bytes)")
+        return {segment.kind: segment for segment in segments}
+
+    def _tags(self, dynamic: _Segment) -> dict[int, list[int]]:
+        """The values of the dynamic section, by tag."""
+        tags: dict[int, list[int]] = {}
+        step = struct.calcsize(DYNAMIC)
+        for index in range(min(dynamic.size // step, MOST_ENTRIES)):
+            tag, value = self._record(DYNAMIC, dynamic.offset + index * step)
+            if tag == DT_NULL:
                 break
-            tags.setdefault(entry.d_tag, []).append(entry.d_val)
+            tags.setdefault(tag, []).append(value)
         return tags
 
-    def _requires(self, start: int) -> dict[str, tuple[str, ...]]:
-        requires, total = {}, 0
-        for offset, need in self._chain(self.structs.Elf_Verneed, start, "vn_next"):
-            wanted = [aux for _, aux in self._chain(self.structs.Elf_Vernaux, offset + need.vn_aux, "vna_next")]
-            if (total := total + len(wanted)) > MOST_ENTRIES:
+    def _requires(self, tags: dict[int, list[int]]) -> dict[str, tuple[str, ...]]:
+        """The symbol versions that the file cannot load without, by library."""
+        if DT_VERNEED not in tags:
+            return {}
+        requires = {}
+        total = 0
+        for offset, (library, distance) in self._chain(VERNEED, self._offset(tags[DT_VERNEED][0])):
+            versions = [fields for _, fields in self._chain(VERNAUX, offset + distance)]
+            total += len(versions)
+            if total > MOST_ENTRIES:
                 raise _Damaged("a damaged ELF file")
-            versions = (self._string(self.strings + aux.vna_name) for aux in wanted if not aux.vna_flags & VER_FLG_WEAK)
-            requires[self._string(self.strings + need.vn_file)] = tuple(versions)
+            strong = [name for flags, name in versions if not flags & VER_FLG_WEAK]
+            requires[self._name(library)] = tuple(self._name(name) for name in strong)
         return requires
 
-    def _defines(self, start: int) -> tuple[str, ...]:
-        chain = self._chain(self.structs.Elf_Verdef, start, "vd_next")
-        names = (self._at(self.structs.Elf_Verdaux, offset + entry.vd_aux).vda_name for offset, entry in chain)
-        return tuple(self._string(self.strings + name) for name in names)
+    def _defines(self, tags: dict[int, list[int]]) -> tuple[str, ...]:
+        """The symbol versions that the file offers."""
+        if DT_VERDEF not in tags:
+            return ()
+        names = []
+        for offset, (distance,) in self._chain(VERDEF, self._offset(tags[DT_VERDEF][0])):
+            (name,) = self._record(VERDAUX, offset + distance)
+            names.append(self._name(name))
+        return tuple(names)
 
-    def _chain(self, struct: Any, offset: int, link: str) -> Iterator[tuple[int, Any]]:
+    def _first_name(self, tags: dict[int, list[int]], tag: int) -> str | None:
+        if tag not in tags:
+            return None
+        return self._name(tags[tag][0])
+
+    def _name(self, index: int) -> str:
+        """The text at this index of the dynamic string table."""
+        return self._string(self.strings + index)
+
+    def _chain(self, layout: str, offset: int) -> Iterator[tuple[int, list[int]]]:
+        """The offset and fields of each record in a list. A record's last field is the distance to the next."""
         for _ in range(MOST_ENTRIES):
-            yield offset, (entry := self._at(struct, offset))
-            if not entry[link]:
+            *fields, distance = self._record(layout, offset)
+            yield offset, fields
+            if not distance:
                 return
-            offset += entry[link]
+            offset += distance
 
     def _offset(self, address: int) -> int:
+        """Where in the file this memory address lies."""
         for segment in self.loads:
-            if 0 <= address - segment.p_vaddr < segment.p_filesz:
-                return int(address - segment.p_vaddr + segment.p_offset)
+            if 0 <= address - segment.address < segment.size:
+                return address - segment.address + segment.offset
         raise _Damaged("a damaged ELF file")
 
     def _read(self, offset: int, length: int) -> bytes:
@@ -149,8 +201,8 @@ class _Reader:
             raise _Damaged(f"truncated ({self.size} bytes)")
         return os.pread(self.descriptor, length, offset)
 
-    def _at(self, struct: Any, offset: int) -> Any:
-        return struct.parse(self._read(offset, 64))
+    def _record(self, layout: str, offset: int) -> tuple[Any, ...]:
+        return struct.unpack_from(self.byte_order + layout, self._read(offset, 64))
 
     def _string(self, offset: int) -> str:
         return self._read(offset, 4096).partition(b"\0")[0].decode(errors="replace")

@@ -15,9 +15,12 @@ INTERPRETERS = {
     "ppc64le": "/lib64/ld64.so.2",
 }
 LIBRARY_LIMIT = 64 << 20
+COMMON_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 
 
 class Interpreter(Struct, frozen=True):
+    """A glibc's dynamic loader, ld.so."""
+
     path: str
     machine: str
     folders: tuple[str, ...]  # searched last
@@ -26,31 +29,55 @@ class Interpreter(Struct, frozen=True):
 
 @fact
 def interpreter(root: Root, path: str) -> Interpreter | None:
-    """Each build of ld.so has its default folders and cache path compiled in. None if this is not glibc's."""
-    if not (summary := elf(root, path)) or summary.damage:
+    """The ld.so at this path, with the directories and cache that are compiled into it. None if not glibc's."""
+    summary = elf(root, path)
+    if not summary or summary.damage:
         return None
     data = root.read(path, LIBRARY_LIMIT) or b""
-    end = data.find(b"/ld.so.cache\0")
-    if end < 0:
+    cache = _cache_path(data)
+    if not cache:
         return None
-    cache = re.search(rb"/[\w./+-]*$", data[max(0, end - 256) : end + 12])
-    # The folders are a run of strings that each end in a slash, and the only such run that names lib folders.
-    runs = [run[0].split(b"\0")[:-1] for run in re.finditer(rb"/[\w./+-]{2,200}/\0(?:/[\w./+-]{2,200}/\0)*", data)]
-    folders = max((run for run in runs if all(b"/lib" in folder for folder in run)), key=len, default=[])
-    names = tuple(folder.decode().rstrip("/") for folder in folders) or ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
-    return Interpreter(path, summary.machine, names, cache[0].decode() if cache else "/etc/ld.so.cache")
+    return Interpreter(path, summary.machine, _default_folders(data), cache)
+
+
+def _cache_path(ld_so: bytes) -> str | None:
+    """Return the path of ld.so.cache that is compiled into this ld.so."""
+    name = b"/ld.so.cache"
+    start = ld_so.find(name + b"\0")
+    if start < 0:
+        return None
+    folder = re.findall(rb"(?:/[\w./+-]*)?\Z", ld_so[max(0, start - 256) : start])[0]
+    return bytes(folder + name).decode()
+
+
+def _default_folders(ld_so: bytes) -> tuple[str, ...]:
+    """Return the directories that are compiled into this ld.so.
+
+    They are a run of strings that each end in a slash, and the only such run that names lib directories.
+    """
+    longest: list[bytes] = []
+    for run in re.findall(rb"/[\w./+-]{2,200}/\0(?:/[\w./+-]{2,200}/\0)*", ld_so):
+        folders = run.split(b"\0")[:-1]
+        if len(folders) > len(longest) and all(b"/lib" in folder for folder in folders):
+            longest = folders
+    return tuple(folder.decode().rstrip("/") for folder in longest) or COMMON_FOLDERS
 
 
 @fact
 def system_interpreter(root: Root) -> Interpreter | None:
     """The loader that an ordinary 64-bit program gets. NixOS, Alpine and some Talos releases have none."""
-    paths = sorted(INTERPRETERS.values(), key=lambda path: path != INTERPRETERS.get(os.uname().machine))
-    return next((found for path in paths if (found := interpreter(root, path))), None)
+    native = INTERPRETERS.get(os.uname().machine)
+    for path in sorted(INTERPRETERS.values(), key=lambda path: path != native):
+        if found := interpreter(root, path):
+            return found
+    return None
 
 
 @fact
 def glibc_release(root: Root, libc: str) -> str | None:
-    """Such as 2.17, from the banner in libc.so.6."""
+    """The release that the banner in this libc.so.6 gives, such as 2.17."""
     data = root.read(libc, LIBRARY_LIMIT) or b""
-    found = re.compile(rb"release version (\d{1,2}\.\d{1,3})").match(data, max(data.rfind(b"release version "), 0))
-    return found[1].decode() if found else None
+    banner = max(data.rfind(b"release version "), 0)
+    if found := re.compile(rb"release version (\d{1,2}\.\d{1,3})").match(data, banner):
+        return found[1].decode()
+    return None

@@ -2,8 +2,10 @@
 
 import posixpath
 import struct
+from collections.abc import Iterator
 
 from gpuvalidate.node.facts import Malformed, fact
+from gpuvalidate.node.linking.elf import LONGEST_PATH
 from gpuvalidate.node.root import Root
 
 OLD_MAGIC, NEW_MAGIC = b"ld.so-1.7.0", b"glibc-ld.so.cache1.1"
@@ -20,13 +22,15 @@ def cached_library(root: Root, cache: str, soname: str, machine: str) -> str | N
 
 @fact
 def cache_damage(root: Root, cache: str, machine: str) -> str | None:
-    """Such as "is missing", or None for a cache that the loader can use."""
+    """What is wrong with the cache, such as "is missing". None for one that the loader can use."""
     return _entries(root, cache, machine)[1]
 
 
 @fact
 def _entries(root: Root, cache: str, machine: str) -> tuple[dict[str, str], str | None]:
-    if (data := root.read(cache, LIMIT)) is None:
+    """The cache's paths by SONAME, and what is wrong with it."""
+    data = root.read(cache, LIMIT)
+    if data is None:
         return {}, "is missing"
     try:
         return parse_cache(data, FLAGS.get(machine, 0)), None
@@ -35,16 +39,21 @@ def _entries(root: Root, cache: str, machine: str) -> tuple[dict[str, str], str 
 
 
 def parse_cache(data: bytes, flags: int) -> dict[str, str]:
-    """SONAME -> path. Builds for special CPUs (hwcaps) count only where there is no plain one."""
+    """The path of each SONAME. Builds for special CPUs (hwcaps) count only where there is no plain one."""
     try:
         base, rows = _rows(data)
         entries: dict[str, str] = {}
-        for row in sorted((row for row in rows if row[0] == flags), key=lambda row: any(row[4:])):
-            key, value = (data[base + at : data.index(0, base + at, base + at + 4096)] for at in row[1:3])
-            entries.setdefault(key.decode(errors="replace"), value.decode(errors="replace"))
+        ours = [row for row in rows if row[0] == flags]
+        for row in sorted(ours, key=lambda row: any(row[4:])):
+            entries.setdefault(_string(data, base + row[1]), _string(data, base + row[2]))
         return entries
     except (struct.error, ValueError):
         raise Malformed("is damaged") from None
+
+
+def _string(data: bytes, start: int) -> str:
+    """Return the NUL-terminated text at this offset."""
+    return data[start : data.index(0, start, start + 4096)].decode(errors="replace")
 
 
 def _rows(data: bytes) -> tuple[int, list[tuple[int, ...]]]:
@@ -52,7 +61,7 @@ def _rows(data: bytes) -> tuple[int, list[tuple[int, ...]]]:
     start = 0
     if data.startswith(OLD_MAGIC):
         end = 16 + 12 * struct.unpack_from("=I", data, 12)[0]
-        start = -(-end // 8) * 8
+        start = (end + 7) // 8 * 8  # the new table is aligned to 8 bytes
         if not data.startswith(NEW_MAGIC, start):
             return end, _table(data, "=iII", 16, end)
     elif not data.startswith(NEW_MAGIC):
@@ -62,6 +71,7 @@ def _rows(data: bytes) -> tuple[int, list[tuple[int, ...]]]:
 
 
 def _table(data: bytes, layout: str, start: int, end: int) -> list[tuple[int, ...]]:
+    """Return the rows between two offsets. Raises ValueError if the data ends first."""
     if end > len(data):
         raise ValueError
     return list(struct.iter_unpack(layout, data[start:end]))
@@ -69,16 +79,34 @@ def _table(data: bytes, layout: str, start: int, end: int) -> list[tuple[int, ..
 
 @fact
 def configured_folders(root: Root) -> list[str]:
-    """The folders that ldconfig would put in the cache, from /etc/ld.so.conf and what it includes."""
-    folders, files = [], ["/etc/ld.so.conf"]
+    """The directories that ldconfig would put in the cache, from /etc/ld.so.conf and what it includes."""
+    return [folder for _, folder in _configured(root)]
+
+
+@fact
+def files_naming_folder(root: Root, folder: str) -> list[str]:
+    """The config files of ldconfig that name this directory, under any of its paths."""
+    wanted = root.stat(folder)
+    return sorted({file for file, named in _configured(root) if wanted and root.stat(named) == wanted})
+
+
+def _configured(root: Root) -> Iterator[tuple[str, str]]:
+    """Each config file of ldconfig, with each directory that it names."""
+    files = ["/etc/ld.so.conf"]
     for file in files:  # the list grows as we go
         for line in (root.text(file) or "").splitlines():
             words = line.partition("#")[0].split()
             if words[:1] == ["include"]:
-                found = [
-                    path for word in words[1:] for path in root.glob(posixpath.join(posixpath.dirname(file), word))
-                ]
-                files[:] = list(dict.fromkeys(files + found))[:MOST_CONFIGS]
-            elif words and words[0].startswith("/"):
-                folders.append(words[0].rstrip("/"))
-    return folders
+                included = [path for path in _included(root, file, words[1:]) if path not in files]
+                files.extend(included[: MOST_CONFIGS - len(files)])
+            elif words and words[0].startswith("/") and len(words[0]) <= LONGEST_PATH:
+                yield file, words[0].rstrip("/")
+
+
+def _included(root: Root, file: str, patterns: list[str]) -> list[str]:
+    """Return the files that the patterns of an `include` line match."""
+    paths = []
+    for pattern in patterns:
+        if len(pattern) <= LONGEST_PATH:
+            paths += root.glob(posixpath.join(posixpath.dirname(file), pattern))
+    return list(dict.fromkeys(paths))

@@ -3,28 +3,24 @@
 It reads files and runs nothing. It leaves out glibc-hwcaps folders, relative search paths and single symbols.
 """
 
-import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from gpuvalidate.node.facts import Unreadable
 from gpuvalidate.node.linking.elf import Elf, elf
 from gpuvalidate.node.linking.glibc import Interpreter, interpreter, system_interpreter
-from gpuvalidate.node.linking.ldcache import cached_library
+from gpuvalidate.node.linking.search import Found as Found
+from gpuvalidate.node.linking.search import candidates, entries, expand
 from gpuvalidate.node.root import Root
 
-MOST_OBJECTS = 512
+MOST_OBJECTS = 512  # that one program loads
 
 
-class Found(Struct, frozen=True):
-    path: str  # as the loader opens it, links and all
-    elf: Elf  # a damaged file is found too: the loader stops at it
-    via: str  # RPATH, LD_LIBRARY_PATH, RUNPATH, ld.so.cache, default folder, LD_PRELOAD or path
+class LoadFailure(Struct, frozen=True):
+    """One reason why a program or library does not load."""
 
-
-class Failure(Struct, frozen=True):
     kind: Literal["interpreter", "missing", "damaged", "version"]
     needer: str  # the path of the file that asked
     name: str  # what it asked for
@@ -33,6 +29,7 @@ class Failure(Struct, frozen=True):
 
     @property
     def message(self) -> str:
+        """The failure in one line."""
         if self.kind == "version":
             return f"{self.needer} needs {self.detail}, which {self.found} does not define"
         if self.kind == "damaged":
@@ -41,112 +38,144 @@ class Failure(Struct, frozen=True):
 
 
 class Load(Struct):
+    """What the loader makes of one program or library."""
+
     program: Elf | None
     libraries: dict[str, Found] = {}  # by the name that was asked for, in load order
-    failures: list[Failure] = []
+    failures: list[LoadFailure] = []
+    modelled: bool = True  # False where its loader is not glibc's, so that no failure proves nothing
 
 
 class Loader:
+    """The loader of one root, with these values of LD_LIBRARY_PATH and LD_PRELOAD."""
+
     def __init__(self, root: Root, library_path: str = "", preload: str = "") -> None:
-        self.root, self.library_path, self.preload = root, library_path, preload
+        self.root = root
+        self.library_path = library_path
+        self.preload = preload
 
     @property
     def system(self) -> Interpreter | None:
+        """The ld.so that an ordinary program of this root gets, if it has one of glibc."""
         return system_interpreter(self.root)
 
     def folders(self) -> list[str]:
-        """Those searched without the cache."""
-        return [*self._split(self.library_path, "/", self.system), *(self.system.folders if self.system else ())]
+        """The directories that are searched without the cache: LD_LIBRARY_PATH, then the default ones."""
+        folders = expand(self.library_path, "/", self.system)
+        if self.system:
+            folders += self.system.folders
+        return folders
 
     def find(self, name: str) -> Found | None:
-        """What dlopen(name) gives an ordinary program of this root."""
+        """The file that dlopen(name) gives an ordinary program of this root."""
         return self._search(name, [], self.system)
 
     def preloaded(self) -> list[Found]:
-        """The loader passes over an LD_PRELOAD entry that it cannot load."""
-        hits = (self.find(name) for name in re.findall(r"[^\s:]+", self.preload))
+        """The files of LD_PRELOAD, without those that the loader ignores because it cannot load them."""
+        hits = (self.find(name) for name in entries(self.preload, r"[^\s:]+"))
         return [Found(hit.path, hit.elf, "LD_PRELOAD") for hit in hits if hit and not hit.elf.damage]
 
     def load(self, path: str) -> Load:
-        """Load a program, or a library as dlopen would, with all that it needs."""
+        """What happens when this program starts, or this library is opened: the files loaded, and the failures."""
         program = elf(self.root, path)
-        if program is None or program.damage:
-            return Load(program, {}, [Failure("damaged", path, path, path, program.damage if program else "missing")])
-        load = Load(program)
-        ld_so = interpreter(self.root, program.interpreter) if program.interpreter else self.system
-        if program.interpreter and not ld_so:
-            if (other := elf(self.root, program.interpreter)) is None or other.damage:
-                load.failures.append(Failure("interpreter", path, program.interpreter))
-            return load  # another libc's loader, such as musl's, is beyond this model
-        if not ld_so or not program.needed:
-            return load
+        if program is None:
+            return _refused(program, path, "missing")
+        if program.damage:
+            return _refused(program, path, program.damage)
+        ld_so = self._interpreter_of(program)
+        if not ld_so:
+            return self._load_without_glibc(path, program)
+        if not program.needed:
+            return Load(program)
         if program.machine != ld_so.machine:
-            load.failures.append(
-                Failure("damaged", path, path, path, f"built for {program.machine}, not {ld_so.machine}")
-            )
-            return load
+            return _refused(program, path, f"built for {program.machine}, not {ld_so.machine}")
+        return self._load_with_libraries(self._as_started(path, program), ld_so)
 
-        # The kernel resolves a program's links before $ORIGIN is taken from its path.
+    def _interpreter_of(self, file: Elf) -> Interpreter | None:
+        """The ld.so that a program names or, for a library, the system's."""
+        if file.interpreter:
+            return interpreter(self.root, file.interpreter)
+        return self.system
+
+    def _load_without_glibc(self, path: str, program: Elf) -> Load:
+        """Another libc's loader, such as musl's, is only checked to be there."""
+        if not program.interpreter:
+            return Load(program, modelled=not program.needed)
+        other = elf(self.root, program.interpreter)
+        if other is None or other.damage:
+            return Load(program, failures=[LoadFailure("interpreter", path, program.interpreter)])
+        return Load(program, modelled=False)
+
+    def _as_started(self, path: str, program: Elf) -> Found:
+        """The file under the path that its $ORIGIN comes from. The kernel resolves a program's links first."""
         entry = self.root.stat(path)
-        first = Found(entry.path if entry and program.interpreter else path, program, "path")
-        own = Found(ld_so.path, elf(self.root, ld_so.path) or Elf(), "path")
-        known = {found.elf.soname: found for found in (first, own) if found.elf.soname}
-        chains = [[first]]
+        if entry and program.interpreter:
+            return Found(entry.path, program, "path")
+        return Found(path, program, "path")
+
+    def _load_with_libraries(self, first: Found, ld_so: Interpreter) -> Load:
+        """Load `first`, LD_PRELOAD and all that they need, and then check their symbol versions."""
+        load = Load(first.elf)
+        loader_file = Found(ld_so.path, elf(self.root, ld_so.path) or Elf(), "path")
+        loaded = {found.elf.soname: found for found in (first, loader_file) if found.elf.soname}
+        chains = [[first]]  # each is a loaded file, then the one that needed it, and so on
         for preloaded in self.preloaded():
             name = preloaded.elf.soname or preloaded.path
-            known[name] = load.libraries[name] = preloaded
+            loaded[name] = load.libraries[name] = preloaded
             chains.append([preloaded, first])
         for chain in chains:  # breadth first: the list grows as we go
-            for name in chain[0].elf.needed:
-                if name in known or len(chains) > MOST_OBJECTS:
-                    continue
-                if not (found := self._search(name, chain, ld_so)):
-                    load.failures.append(Failure("missing", chain[0].path, name))
-                elif found.elf.damage:
-                    load.failures.append(Failure("damaged", chain[0].path, name, found.path, found.elf.damage))
-                else:
-                    known[name] = load.libraries[name] = found
-                    known.setdefault(found.elf.soname or name, found)
-                    chains.append([found, *chain])
-        load.failures += [failure for chain in chains for failure in _missing_versions(chain[0], known)]
+            chains.extend(self._load_needed(chain, ld_so, loaded, load))
+            if len(chains) > MOST_OBJECTS:
+                raise Unreadable(f"{self.root.show(first.path)} loads more than {MOST_OBJECTS} libraries")
+        for chain in chains:
+            load.failures.extend(_missing_versions(chain[0], loaded))
         return load
 
+    def _load_needed(
+        self, chain: list[Found], ld_so: Interpreter, loaded: dict[str, Found], load: Load
+    ) -> list[list[Found]]:
+        """Add what the chain's first file needs to `loaded` and `load`. Returns a chain for each new library."""
+        needer = chain[0]
+        new_chains = []
+        for name in needer.elf.needed:
+            if name in loaded:
+                continue
+            found = self._search(name, chain, ld_so)
+            if not found:
+                load.failures.append(LoadFailure("missing", needer.path, name))
+            elif found.elf.damage:
+                load.failures.append(LoadFailure("damaged", needer.path, name, found.path, found.elf.damage))
+            else:
+                loaded[name] = load.libraries[name] = found
+                loaded.setdefault(found.elf.soname or name, found)
+                new_chains.append([found, *chain])
+        return new_chains
+
     def _search(self, name: str, chain: Sequence[Found], ld_so: Interpreter | None) -> Found | None:
-        for path, via in self._candidates(name, chain, ld_so):
+        """The first file of this name. One for another machine is skipped, but a damaged one ends the search."""
+        for path, via in candidates(self.root, name, chain, self.library_path, ld_so):
             summary = elf(self.root, path)
-            # A file for another machine is passed over, but a damaged one ends the search.
-            if summary and (summary.damage or (summary.bits == 64 and (not ld_so or summary.machine == ld_so.machine))):
+            if summary and (summary.damage or _fits(summary, ld_so)):
                 return Found(path, summary, via)
         return None
 
-    def _candidates(self, name: str, chain: Sequence[Found], ld_so: Interpreter | None) -> Iterator[tuple[str, str]]:
-        """`chain` is the file that asks, then the one that loaded it, and so on up to the program."""
-        if "/" in name:
-            yield from ((path, "path") for path in self._split(name, chain[0].path if chain else "/", ld_so))
-            return
-        runpath = chain[0].elf.runpath if chain else None
-        searches = [
-            (link.elf.rpath, link.path, "RPATH") for link in chain if runpath is None and link.elf.runpath is None
-        ]
-        searches.append((self.library_path, chain[-1].path if chain else "/", "LD_LIBRARY_PATH"))
-        searches += [(runpath, link.path, "RUNPATH") for link in chain[:1]]
-        for folders, origin, via in searches:
-            yield from ((posixpath.join(folder, name), via) for folder in self._split(folders or "", origin, ld_so))
-        if ld_so:
-            if cached := cached_library(self.root, ld_so.cache, name, ld_so.machine):
-                yield cached, "ld.so.cache"
-            yield from ((f"{folder}/{name}", "default folder") for folder in ld_so.folders)
 
-    def _split(self, folders: str, origin: str, ld_so: Interpreter | None) -> list[str]:
-        tokens = {"ORIGIN": posixpath.dirname(origin), "LIB": ld_so.folders[0].lstrip("/") if ld_so else "lib"}
-        expanded = re.sub(r"\$\{?(ORIGIN|LIB)\b\}?", lambda token: tokens[token[1]], folders)
-        return [folder.rstrip("/") or "/" for folder in re.split("[:;]", expanded) if folder.startswith("/")]
+def _fits(library: Elf, ld_so: Interpreter | None) -> bool:
+    """Whether the library is 64-bit, and for the loader's CPU."""
+    return library.bits == 64 and (not ld_so or library.machine == ld_so.machine)
 
 
-def _missing_versions(needer: Found, known: dict[str, Found]) -> Iterator[Failure]:
+def _refused(program: Elf | None, path: str, why: str) -> Load:
+    """Return the Load of a file that the loader refuses before it looks at any library."""
+    return Load(program, failures=[LoadFailure("damaged", needer=path, name=path, found=path, detail=why)])
+
+
+def _missing_versions(needer: Found, loaded: dict[str, Found]) -> Iterator[LoadFailure]:
+    """A failure for each symbol version that this file needs and its loaded library does not define."""
     for name, versions in needer.elf.requires.items():
-        # A library with no versions at all draws only a warning.
-        if (provider := known.get(name)) and provider.elf.defines:
-            for version in versions:
-                if version not in provider.elf.defines:
-                    yield Failure("version", needer.path, name, provider.path, version)
+        provider = loaded.get(name)
+        if not provider or not provider.elf.defines:  # for a library with no versions the loader only warns
+            continue
+        for version in versions:
+            if version not in provider.elf.defines:
+                yield LoadFailure("version", needer.path, name, provider.path, version)

@@ -1,16 +1,17 @@
 """What libcuda says, and whether each device computes rightly."""
 
-import functools
 from importlib import resources
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.probes.probe import Answer, Library, Probe
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.probes.answers import Answer
+from gpuvalidate.node.probes.nvml import Gpu, Instance
 
-OUT_OF_MEMORY, DEVICE_UNAVAILABLE, NO_DEVICE, SYSTEM_NOT_READY = 2, 46, 100, 802
-SIDE_BY_SIDE = 4  # each context costs a few hundred MiB of the node's memory
+OUT_OF_MEMORY = 2
+DEVICE_UNAVAILABLE = 46
+NO_DEVICE = 100
+INVALID_DEVICE = 101
+SYSTEM_NOT_READY = 802
 
 
 class CudaDevice(Struct, frozen=True):
@@ -21,40 +22,27 @@ class CudaDevice(Struct, frozen=True):
 
 
 class Cuda(Answer, frozen=True, kw_only=True):
+    """What libcuda says of itself and its devices."""
+
     version: tuple[int, int] | None = None
     devices: list[CudaDevice] = []
 
     def lists(self, uuid: str) -> bool:
+        """Whether the GPU or MIG instance with this NVML UUID is among the devices."""
         return any(uuid.lower().endswith(device.uuid) for device in self.devices)
+
+    def as_gpus(self) -> list[Gpu]:
+        """The devices in NVML's terms, for where there is no NVML."""
+        uuids = [f"GPU-{device.uuid}" for device in self.devices]
+        return [Gpu(index=index, uuid=uuid, instances=[Instance(uuid)]) for index, uuid in enumerate(uuids)]
 
 
 class Launch(Answer, frozen=True, kw_only=True):
+    """How the test kernel ended on one device."""
+
     wrong: str = ""  # how the result differs from the CPU's
 
 
 def kernel_text() -> bytes:
+    """The PTX source of the test kernel."""
     return resources.files(__package__).joinpath("multiply_add.ptx").read_bytes()
-
-
-@fact
-def cuda_survey(node: Root, library: Library, visible: str) -> Cuda:
-    """Takes no context. `visible` is a CUDA_VISIBLE_DEVICES, or empty for all that a workload would see."""
-    from gpuvalidate.node.probes.cuda_calls import survey
-
-    return Probe(node, library, survey, {"CUDA_VISIBLE_DEVICES": visible} if visible else {}).answer(Cuda)
-
-
-@fact
-def kernel_launches(node: Root, library: Library, devices: tuple[str, ...]) -> dict[str, Launch]:
-    """One child for each device, since a process sees only one MIG instance. After a hang, no more are started."""
-    from gpuvalidate.node.probes.cuda_calls import launch
-
-    ask = functools.partial(launch, ptx=kernel_text())
-    launches: dict[str, Launch] = {}
-    for start in range(0, len(devices), SIDE_BY_SIDE):
-        batch = devices[start : start + SIDE_BY_SIDE]
-        probes = {name: Probe(node, library, ask, {"CUDA_VISIBLE_DEVICES": name}) for name in batch}
-        launches |= {name: probe.answer(Launch) for name, probe in probes.items()}
-        if any(each.failure and each.failure.hung for each in launches.values()):
-            break
-    return launches

@@ -1,161 +1,114 @@
-"""The NVML calls. This runs only in a probe's child, and only reads."""
+"""The NVML survey: the system, and what each GPU is and how it is set up. This runs only in a probe's child."""
 
-import ctypes
+import contextlib
+import time
 from typing import Any
 
 import pynvml
+from msgspec.structs import replace
 
-from gpuvalidate.node.probes.nvml import VGPU_GUEST, Gpu, Instance, Nvml, cuda_release, sysfs_address
-from gpuvalidate.node.probes.probe import Failure, Probe
+from gpuvalidate.node.probes.answers import CallFailed
+from gpuvalidate.node.probes.nvml import Gpu, Instance, Nvml, cuda_release, sysfs_address
+from gpuvalidate.node.probes.nvml_caller import NvmlCaller
+from gpuvalidate.node.probes.nvml_health import flag, health_fields
+from gpuvalidate.node.probes.nvml_processes import process_fields
+from gpuvalidate.node.probes.probe import Probe
 
-TOO_SMALL, CORRUPT_INFOROM = 7, 14
-GPU_FAILED = (8, 11, 15, 16)  # power cables, interrupts, lost, reset required
-UNEXPLAINED = (10, 999)  # timeout, unknown error. Any other code means that the query does not apply
-RECOVERY_ACTION_FIELD = 230
-MOST_GPUS, MOST_LINKS = 256, 36
-ERROR_NAMES = {value: name for name, value in vars(pynvml).items() if name.startswith("NVML_ERROR_")}
-
-
-class CallFailed(Exception):
-    def __init__(self, call: str, code: int) -> None:
-        self.call, self.code = call, code
-
-    def failure(self, refused: dict[str, str]) -> Failure:
-        return Failure(self.call, self.code, ERROR_NAMES.get(self.code, ""), refused=refused)
-
-
-class Caller:
-    def __init__(self, probe: Probe, about: str = "") -> None:
-        self.probe, self.about = probe, about
-        self.unanswered: list[str] = []
-        self.last_code = 0
-
-    def must(self, call: str, *arguments: Any) -> Any:
-        self.probe.calling(call + self.about)
-        self.last_code = 0
-        try:
-            return getattr(pynvml, call)(*arguments)
-        except pynvml.NVMLError as error:
-            self.last_code = error.value
-            raise CallFailed(call, error.value) from None
-
-    def may(self, query: str, *arguments: Any) -> Any:
-        """None where this GPU or driver lacks the query."""
-        try:
-            return self.must(f"nvmlDevice{query}", *arguments)
-        except CallFailed as failed:
-            if failed.code in GPU_FAILED:
-                raise
-            if failed.code in UNEXPLAINED:
-                self.unanswered.append(str(failed.failure({})))
-            return None
-
-    def filled(self, query: str, handle: Any, struct: Any) -> Any:
-        return None if self.may(query, handle, ctypes.byref(struct)) is None else struct
+MOST_GPUS = 256
+MIB = 1 << 20
 
 
 def survey(probe: Probe) -> Nvml:
+    """Start NVML and ask it about every GPU. Every call only reads."""
     pynvml.nvmlLib = probe.loaded
-    nvml = Caller(probe)
+    nvml = NvmlCaller(probe)
+    began = time.monotonic()
     try:
         nvml.must("nvmlInitWithFlags", 0)
+        start_seconds = int(time.monotonic() - began)
         count = nvml.must("nvmlDeviceGetCount")
     except CallFailed as failed:
-        return Nvml(failure=failed.failure(probe.refused_devices()))
-    try:
-        version = cuda_release(nvml.must("nvmlSystemGetCudaDriverVersion"))
-    except CallFailed:
-        version = None
-    gpus = [_gpu(Caller(probe, f" for GPU {index}"), index) for index in range(min(count, MOST_GPUS))]
-    return Nvml(cuda_version=version, gpus=gpus, refused=probe.refused_devices())
+        return Nvml(failure=replace(failed.failure, refused=probe.refused_devices()))
+    system = _system_fields(nvml)
+    gpus = [_gpu(NvmlCaller(probe, f" for GPU {index}"), index) for index in range(min(count, MOST_GPUS))]
+    return Nvml(gpus=gpus, refused=probe.refused_devices(), start_seconds=start_seconds, **system)
 
 
-def _gpu(nvml: Caller, index: int) -> Gpu:
-    known: dict[str, Any] = {"index": index}
+def _system_fields(nvml: NvmlCaller) -> dict[str, Any]:
+    """Return the fields of `Nvml` that belong to no single GPU, as far as NVML tells them."""
+    fields: dict[str, Any] = {}
+    with contextlib.suppress(CallFailed):
+        fields["cuda_version"] = cuda_release(nvml.must("nvmlSystemGetCudaDriverVersion"))
+    with contextlib.suppress(CallFailed):
+        state = nvml.must("nvmlSystemGetConfComputeState")
+        fields["confidential"] = state.ccFeature == pynvml.NVML_CC_SYSTEM_FEATURE_ENABLED
+        if fields["confidential"]:
+            fields["confidential_ready"] = bool(nvml.must("nvmlSystemGetConfComputeGpusReadyState"))
+    return fields
+
+
+def _gpu(nvml: NvmlCaller, index: int) -> Gpu:
+    """Ask about one GPU. If it stops answering, return only its identity and that failure."""
+    identity: dict[str, Any] = {"index": index}
     try:
         handle = nvml.must("nvmlDeviceGetHandleByIndex", index)
-        if pci := nvml.may("GetPciInfo", handle):
-            known["address"] = sysfs_address(pci.busId)
-        known["uuid"] = nvml.must("nvmlDeviceGetUUID", handle)
-        known["name"] = nvml.may("GetName", handle)
-        state = _modes(nvml, handle, known["uuid"]) | _memory(nvml, handle) | _condition(nvml, handle)
+        if pci := nvml.ask("address", "nvmlDeviceGetPciInfo", handle):
+            identity["address"] = sysfs_address(pci.busId)
+        identity["uuid"] = nvml.must("nvmlDeviceGetUUID", handle)
+        identity["name"] = nvml.text("name", "nvmlDeviceGetName", handle)
+        state = _setup_fields(nvml, handle) | _mig_fields(nvml, handle, identity["uuid"]) | health_fields(nvml, handle)
     except CallFailed as failed:
-        return Gpu(**known, failure=failed.failure(nvml.probe.refused_devices()))
-    return Gpu(**known, **state, unanswered=nvml.unanswered)
+        return Gpu(**identity, failure=replace(failed.failure, refused=nvml.probe.refused_devices()))
+    return Gpu(**identity, **state, unanswered=nvml.unanswered, declined=nvml.declined)
 
 
-def _flag(value: int | None) -> bool | None:
-    return None if value is None else bool(value)
-
-
-def _modes(nvml: Caller, handle: Any, uuid: str) -> dict[str, Any]:
-    mig, mig_pending = map(_flag, nvml.may("GetMigMode", handle) or (None, None))
-    if mig:
-        slots = range(nvml.may("GetMaxMigDeviceCount", handle) or 0)
-        parts = filter(None, (nvml.may("GetMigDeviceHandleByIndex", handle, slot) for slot in slots))
-        instances = [_instance(nvml, part, name) for part in parts if (name := nvml.may("GetUUID", part))]
-    else:
-        instances = [_instance(nvml, handle, uuid)]
-    virtualization = nvml.may("GetVirtualizationMode", handle)
-    return {
-        "mig": mig,
-        "mig_pending": mig_pending,
-        "instances": instances,
-        "capability": nvml.may("GetCudaComputeCapability", handle),
-        "compute_mode": nvml.may("GetComputeMode", handle),
-        "persistence": _flag(nvml.may("GetPersistenceMode", handle)),
-        "virtualization": virtualization,
-        "licensed": _licensed(nvml, handle) if virtualization == VGPU_GUEST else None,
+def _setup_fields(nvml: NvmlCaller, handle: Any) -> dict[str, Any]:
+    """Return the fields of `Gpu` that say what it is and how it is set up."""
+    fields = {
+        "serial": nvml.text("serial", "nvmlDeviceGetSerial", handle),
+        "vbios": nvml.text("vbios", "nvmlDeviceGetVbiosVersion", handle),
+        "capability": nvml.ask("capability", "nvmlDeviceGetCudaComputeCapability", handle),
+        "compute_mode": nvml.ask("compute_mode", "nvmlDeviceGetComputeMode", handle),
+        "persistence": flag(nvml.ask("persistence", "nvmlDeviceGetPersistenceMode", handle)),
+        "virtualization": nvml.ask("virtualization", "nvmlDeviceGetVirtualizationMode", handle),
     }
+    if memory := nvml.ask("memory_mib", "nvmlDeviceGetMemoryInfo", handle):
+        fields["memory_mib"] = memory.total // MIB
+    if fields["virtualization"] == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU:
+        fields["licensed"] = _licensed(nvml, handle)
+    return fields
 
 
-def _instance(nvml: Caller, handle: Any, uuid: str) -> Instance:
-    processes, count = None, ctypes.c_uint(0)
-    # Only the count: the entries' layout changed within the 535 branch, under one symbol.
-    for call in ("nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetComputeRunningProcesses_v2"):
-        if function := getattr(nvml.probe.loaded, call, None):
-            nvml.probe.calling(call + nvml.about)
-            processes = count.value if function(handle, ctypes.byref(count), None) in (0, TOO_SMALL) else None
-            break
-    memory = nvml.may("GetMemoryInfo", handle, pynvml.nvmlMemory_v2)  # the first version counts the driver's own
-    return Instance(uuid, processes, memory.used >> 20 if memory else None)
-
-
-def _licensed(nvml: Caller, handle: Any) -> bool | None:
-    found = nvml.may("GetGridLicensableFeatures", handle)
+def _licensed(nvml: NvmlCaller, handle: Any) -> bool | None:
+    """Return whether a vGPU holds a licence. None if it needs none."""
+    found = nvml.ask("licensed", "nvmlDeviceGetGridLicensableFeatures", handle)
     if not found or not found.isGridLicenseSupported or not found.licensableFeaturesCount:
         return None
     return any(feature.featureState for feature in found.gridLicensableFeatures[: found.licensableFeaturesCount])
 
 
-def _memory(nvml: Caller, handle: Any) -> dict[str, Any]:
-    _, rows, pending, failed = nvml.may("GetRemappedRows", handle) or (None,) * 4
-    retired = [nvml.may("GetRetiredPages", handle, cause) for cause in (0, 1)]
-    sram = nvml.filled("GetSramEccErrorStatus", handle, pynvml.c_nvmlEccSramErrorStatus_v1_t())
-    return {
-        "ecc_errors": nvml.may("GetTotalEccErrors", handle, 1, 0),
-        "sram_worn": bool(sram.bThresholdExceeded) if sram else None,
-        "remapped_rows": rows,
-        "remap_pending": _flag(pending),
-        "remap_failed": _flag(failed),
-        "retired_pages": None if None in retired else sum(map(len, retired)),
-        "retirement_pending": _flag(nvml.may("GetRetiredPagesPendingStatus", handle)),
-    }
+def _mig_fields(nvml: NvmlCaller, handle: Any, uuid: str) -> dict[str, Any]:
+    """Return the GPU's MIG mode and its instances. An undivided GPU is its own one instance."""
+    now, pending = nvml.ask("mig", "nvmlDeviceGetMigMode", handle) or (None, None)
+    modes = {"mig": flag(now), "mig_pending": flag(pending)}
+    if now:
+        return {**modes, "instances": _mig_instances(nvml, handle)}
+    return {**modes, "instances": [_instance(nvml, handle, uuid)]}
 
 
-def _condition(nvml: Caller, handle: Any) -> dict[str, Any]:
-    nvml.may("ValidateInforom", handle)
-    corrupt = nvml.last_code == CORRUPT_INFOROM
-    fields = nvml.may("GetFieldValues", handle, [RECOVERY_ACTION_FIELD])
-    fabric = nvml.filled("GetGpuFabricInfo", handle, pynvml.c_nvmlGpuFabricInfo_t())
-    events = nvml.may("GetCurrentClocksEventReasons", handle)
-    links = [nvml.may("GetNvLinkState", handle, link) for link in range(MOST_LINKS)]
-    return {
-        "inforom_corrupt": corrupt,
-        "recovery_action": fields[0].value.uiVal if fields and not fields[0].nvmlReturn else None,
-        "clock_events": nvml.may("GetCurrentClocksThrottleReasons", handle) if events is None else events,
-        "temperature": nvml.may("GetTemperature", handle, 0),
-        "nvlinks": [bool(state) for state in links if state is not None],
-        "fabric_state": fabric.state if fabric else None,
-        "fabric_status": fabric.status if fabric else None,
-    }
+def _mig_instances(nvml: NvmlCaller, handle: Any) -> list[Instance]:
+    instances = []
+    for slot in range(nvml.ask("instances", "nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
+        part = nvml.ask("instances", "nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
+        if part and (uuid := nvml.ask("instances", "nvmlDeviceGetUUID", part)):
+            instances.append(_instance(nvml, part, uuid))
+    return instances
+
+
+def _instance(nvml: NvmlCaller, handle: Any, uuid: str) -> Instance:
+    """Return a GPU or a MIG instance with its used memory and its processes."""
+    used_mib = None
+    # The first version of this query counts the driver's own memory as used.
+    if memory := nvml.ask("used_mib", "nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2):
+        used_mib = memory.used // MIB
+    return Instance(uuid, used_mib=used_mib, **process_fields(nvml, handle))

@@ -21,8 +21,8 @@ def enter_scratch_dev(files: Mapping[str, Entry]) -> bool:
         return False
     os.umask(0)
     try:
-        for folder in ("/dev/char", "/dev/shm"):
-            os.mkdir(folder, 0o755)
+        for directory in ("/dev/char", "/dev/shm"):
+            os.mkdir(directory, 0o755)
         for path, numbers in BASICS.items():
             os.mknod(path, stat.S_IFCHR | 0o666, os.makedev(*numbers))
         for path, entry in files.items():
@@ -33,6 +33,6 @@ def enter_scratch_dev(files: Mapping[str, Entry]) -> bool:
     except OSError:
         libc.umount2(b"/dev", MNT_DETACH)
         return False
-    # CUDA talks to an MPS server through this folder.
+    # CUDA talks to an MPS server through this directory.
     libc.mount(b"/proc/self/fd/%d" % shared_memory, b"/dev/shm", None, MS_BIND, None)
     return True

@@ -54,3 +54,33 @@ groups:
         annotations:
           summary: "gpuvalidate cannot read or mark the Node {{ $labels.node }}"
           description: Its condition and taint may be out of date. The log on that node names the refusal.
+      - alert: GpuTaintWithheld
+        expr: max by (node, taint, reason) (gpuvalidate_gate_withheld) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} takes pods, though it should have the taint gpuvalidate.io/{{ $labels.taint }}"
+          description: >-
+            Reason: {{ $labels.reason }}. Either too many nodes are tainted already (cap), or a DaemonSet that
+            the node needs does not tolerate the taint (toleration). The node's events say more.
+      - alert: GpuNodeTaintedLong
+        expr: max by (node) (gpuvalidate_gate_closed_seconds{taint="failed"}) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has had the taint gpuvalidate.io/failed for more than an hour"
+          description: It is still broken, or no run has proven it healed. Its events name the check that must pass.
+      - alert: GpuNodeHeldLong
+        expr: max by (node) (gpuvalidate_gate_closed_seconds{taint="pending"}) > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has waited for its first full pass for more than an hour"
+          description: It takes no new pods meanwhile. The log of gpuvalidate on that node says what it waits for.
+      - alert: GpuValidationAbsent
+        expr: absent(gpuvalidate_verdict or gpuvalidate_watch_suspended)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: No node reports gpuvalidate's metrics
+          description: >-
+            The watch DaemonSet matches no node (see the chart's gpuNodeLabels and watch.nodeSelector),
+            its pods do not start, or Prometheus does not scrape them.

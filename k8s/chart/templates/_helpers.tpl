@@ -9,17 +9,33 @@
 {{- end }}
 
 {{- define "gpuvalidate.image" -}}
+{{- if .Values.image.digest -}}
+{{ .Values.image.repository }}@{{ .Values.image.digest }}
+{{- else -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
+{{- end }}
 
-{{- /* Takes (list $ COMPONENT). */ -}}
-{{- define "gpuvalidate.labels" -}}
+{{- /* Takes (list $ COMPONENT). A selector cannot change, so it has none of the site's labels. */ -}}
+{{- define "gpuvalidate.selectorLabels" -}}
 app.kubernetes.io/name: gpuvalidate
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{- /* Takes (list $ COMPONENT). */ -}}
+{{- /* Takes (list $ COMPONENT), or (list $ MORE-LABELS COMPONENT). */ -}}
+{{- define "gpuvalidate.labels" -}}
+{{ include "gpuvalidate.selectorLabels" . }}
+{{- $labels := deepCopy ((first .).Values.commonLabels | default dict) }}
+{{- if eq (len .) 3 }}
+{{- $labels = mergeOverwrite $labels (index . 1 | default dict) }}
+{{- end }}
+{{- with omit $labels "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- /* Takes the same as "gpuvalidate.labels". */ -}}
 {{- define "gpuvalidate.metadata" -}}
 name: {{ include "gpuvalidate.name" (first .) }}-{{ last . }}
 namespace: {{ (first .).Release.Namespace | quote }}
@@ -77,7 +93,17 @@ affinity:
 {{- if .taint }}
 - --taint
 {{- end }}
-{{- with toString .maxTainted }}
-- --max-tainted={{ . }}
+{{- /* Here and in taintGrace, 0 is a value. */}}
+{{- if not (has (toString .maxTainted) (list "" "<nil>")) }}
+- --max-tainted={{ .maxTainted }}
+{{- end }}
+{{- with .taintOn }}
+- {{ printf "--taint-on=%s" (join "," .) | quote }}
+{{- end }}
+{{- if not (has (toString .taintGrace) (list "" "<nil>")) }}
+- --taint-grace={{ .taintGrace }}
+{{- end }}
+{{- if .strict }}
+- --strict
 {{- end }}
 {{- end }}

@@ -1,23 +1,38 @@
 {{- /* What the per-node Job and the watch DaemonSet share. They must start on a broken node, so they claim no GPU,
-       ask for no injection, and tolerate every taint, cordons and our own included. */ -}}
+       ask for no injection, and by default tolerate every taint, cordons and our own included.
+       The first two take (list $ VALUES). */ -}}
 
 {{- define "gpuvalidate.nodePod" -}}
+{{- $root := first . }}
+{{- $values := last . -}}
 enableServiceLinks: false
 hostPID: true
+{{- include "gpuvalidate.placement" $values }}
+{{- if $values.tolerations }}
+{{ include "gpuvalidate.tolerations" $values }}
+{{- else }}
 tolerations:
   - operator: Exists
-{{- with include "gpuvalidate.pullSecrets" . }}
+{{- end }}
+{{- with include "gpuvalidate.pullSecrets" $root }}
 {{ . }}
 {{- end }}
 volumes:
   - name: host
     hostPath: {path: /, type: Directory}
   - name: config
-    configMap: {name: {{ include "gpuvalidate.name" . }}-config}
+    configMap: {name: {{ include "gpuvalidate.name" $root }}-config}
+  {{- with $values.stateDir }}
+  - name: state
+    hostPath: {path: {{ . | quote }}, type: DirectoryOrCreate}
+  {{- end }}
+  {{- with $values.extraVolumes }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end }}
 
 {{- define "gpuvalidate.nodeContainer" -}}
-{{ include "gpuvalidate.container" . }}
+{{ include "gpuvalidate.container" (first .) }}
 env:
   - name: NVIDIA_VISIBLE_DEVICES
     value: void
@@ -33,6 +48,12 @@ volumeMounts:
   # A driver container mounts its root later, and propagation lets us see it.
   - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
   - {name: config, mountPath: /etc/gpuvalidate, readOnly: true}
+  {{- with (last .).stateDir }}
+  - {name: state, mountPath: {{ . | quote }}}
+  {{- end }}
+  {{- with (last .).extraVolumeMounts }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
 {{- end }}
 
 {{- define "gpuvalidate.nodeArgs" -}}

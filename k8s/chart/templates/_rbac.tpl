@@ -1,5 +1,5 @@
 {{- /* A service account with its roles. Takes a dict: root, component, the rules "cluster" and "namespace",
-       and "gating", the values that hold publish and taint. */ -}}
+       "gating", the values that hold publish and taint, and "annotations" as text. */ -}}
 {{- define "gpuvalidate.account" -}}
 {{- $name := printf "%s-%s" (include "gpuvalidate.name" .root) .component }}
 {{- $clusterName := printf "%s-%s" (include "gpuvalidate.clusterName" .root) .component }}
@@ -9,15 +9,18 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "gpuvalidate.metadata" (list .root .component) | nindent 2 }}
+  {{- with .annotations }}
+  {{- . | nindent 2 }}
+  {{- end }}
 {{- with include "gpuvalidate.pullSecrets" .root }}
 {{ . }}
 {{- end }}
-{{- $role := dict "root" .root "component" .component "account" $name }}
+{{- $role := dict "root" .root "component" .component "account" $name "annotations" .annotations }}
 {{- include "gpuvalidate.role" (merge (dict "name" $clusterName "rules" (print .cluster (include "gpuvalidate.rules.gating" $gating))) $role) }}
 {{- if .namespace }}
 {{- include "gpuvalidate.role" (merge (dict "name" $name "namespace" .root.Release.Namespace "rules" .namespace) $role) }}
 {{- end }}
-{{- if $gating.publish }}
+{{- if or $gating.publish $gating.taint }}
 {{- /* A node has no namespace, so its events belong in "default". */}}
 {{- include "gpuvalidate.role" (merge (dict "name" (print $clusterName "-events") "namespace" "default" "rules" (include "gpuvalidate.rules.events" .)) $role) }}
 {{- end }}
@@ -50,6 +53,9 @@ namespace: {{ . | quote }}
 {{- end }}
 labels:
   {{- include "gpuvalidate.labels" (list .root .component) | nindent 2 }}
+{{- with .annotations }}
+{{ . }}
+{{- end }}
 {{- end }}
 
 {{- define "gpuvalidate.rules.node" }}
@@ -63,6 +69,7 @@ labels:
 {{- if .Values.workloadPod.enabled }}
 - {apiGroups: [""], resources: [pods], verbs: [create, get, list, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, list, delete]}
 {{- end }}
 {{- end }}
 
@@ -85,6 +92,11 @@ labels:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 {{- end }}
+{{- end }}
+
+{{- define "gpuvalidate.rules.ungate" }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 {{- end }}
 
 {{- define "gpuvalidate.rules.events" }}

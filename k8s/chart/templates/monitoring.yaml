@@ -4,14 +4,11 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "gpuvalidate.metadata" (list $ "watch") | nindent 2 }}
-    {{- with .podMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "gpuvalidate.metadata" (list $ .podMonitor.labels "watch") | nindent 2 }}
 spec:
   selector:
     matchLabels:
-      {{- include "gpuvalidate.labels" (list $ "watch") | nindent 6 }}
+      {{- include "gpuvalidate.selectorLabels" (list $ "watch") | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
 {{- end }}
@@ -20,10 +17,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "gpuvalidate.metadata" (list $ "watch") | nindent 2 }}
-    {{- with .prometheusRule.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "gpuvalidate.metadata" (list $ .prometheusRule.labels "watch") | nindent 2 }}
 spec:
   {{- $.Files.Get "files/alerts.yaml" | required "files/alerts.yaml is missing" | trim | nindent 2 }}
 {{- end }}

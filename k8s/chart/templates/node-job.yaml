@@ -11,8 +11,7 @@ spec:
   ttlSecondsAfterFinished: 86400
   template:
     metadata:
-      labels:
-        {{- include "gpuvalidate.labels" (list $ "node") | nindent 8 }}
+      {{- include "gpuvalidate.podMetadata" (list $ . "node") | nindent 6 }}
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "gpuvalidate.name" $ }}-node
@@ -21,7 +20,7 @@ spec:
       {{- else }}
       {{- include "gpuvalidate.onGpuNodes" $ | nindent 6 }}
       {{- end }}
-      {{- include "gpuvalidate.nodePod" $ | nindent 6 }}
+      {{- include "gpuvalidate.nodePod" (list $ .) | nindent 6 }}
       containers:
         - name: gpuvalidate
           args:
@@ -30,7 +29,7 @@ spec:
             {{- range .args }}
             - {{ . | quote }}
             {{- end }}
-          {{- include "gpuvalidate.nodeContainer" $ | nindent 10 }}
+          {{- include "gpuvalidate.nodeContainer" (list $ .) | nindent 10 }}
           resources:
             {{- toYaml .resources | nindent 12 }}
 {{- end }}

@@ -1,5 +1,8 @@
 {{- with .Values.watch }}
 {{- if .enabled }}
+{{- if and .hold (not .taint) }}
+{{- fail "watch.hold needs watch.taint=true" }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -7,7 +10,7 @@ metadata:
 spec:
   selector:
     matchLabels:
-      {{- include "gpuvalidate.labels" (list $ "watch") | nindent 6 }}
+      {{- include "gpuvalidate.selectorLabels" (list $ "watch") | nindent 6 }}
   updateStrategy:
     rollingUpdate: {maxUnavailable: 10%}
   template:
@@ -16,19 +19,22 @@ spec:
         {{- include "gpuvalidate.labels" (list $ "watch") | nindent 8 }}
       annotations:
         checksum/config: {{ toYaml $.Values.config | sha256sum }}
+        {{- with .podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       serviceAccountName: {{ include "gpuvalidate.name" $ }}-watch
-      {{- with .priorityClassName }}
-      priorityClassName: {{ . }}
-      {{- end }}
       {{- include "gpuvalidate.onGpuNodes" $ | nindent 6 }}
-      {{- include "gpuvalidate.nodePod" $ | nindent 6 }}
+      {{- include "gpuvalidate.nodePod" (list $ .) | nindent 6 }}
       containers:
         - name: gpuvalidate
           args:
             - watch
             - --listen=:{{ .port }}
             {{- include "gpuvalidate.nodeArgs" $ | nindent 12 }}
+            {{- with .stateDir }}
+            - {{ printf "--state-dir=%s" . | quote }}
+            {{- end }}
             {{- with .interval }}
             - --interval={{ . }}
             {{- end }}
@@ -38,10 +44,13 @@ spec:
             {{- with include "gpuvalidate.gatingArgs" . }}
             {{- trim . | nindent 12 }}
             {{- end }}
+            {{- if .hold }}
+            - --hold
+            {{- end }}
             {{- range .args }}
             - {{ . | quote }}
             {{- end }}
-          {{- include "gpuvalidate.nodeContainer" $ | nindent 10 }}
+          {{- include "gpuvalidate.nodeContainer" (list $ .) | nindent 10 }}
           ports:
             - {name: metrics, containerPort: {{ .port }}}
           # /healthz tells of the watcher, not of the node: a broken node keeps its pod and its metrics.

@@ -21,13 +21,15 @@ static const char *text(const char *key, int gpu) {
   return value;
 }
 
+/* A value such as "0 then 2 FILE" is 0 until that file exists, and 2 from then on. */
 static long number(const char *key, int gpu, long otherwise) {
-  const char *value = text(key, gpu);
+  const char *value = text(key, gpu), *later = value ? strstr(value, " then ") : NULL;
+  if (later && !access(strchr(later + 6, ' ') + 1, F_OK)) return atol(later + 6);
   return value ? atol(value) : otherwise;
 }
 
 /* Every driver call starts here. With the call's own name as the key, it returns that code instead of
-   working, or is told to "hang", "freeze" (hang and ignore SIGTERM), "crash" or "exit".
+   working, or is told to "hang", "freeze" (hang and ignore SIGTERM), "crash" or "exit", or to "sleep MILLISECONDS".
    "trace" names a file that lists the calls made. */
 static int enter(const char *call, int gpu) {
   const char *order = text("trace", -1);
@@ -38,6 +40,7 @@ static int enter(const char *call, int gpu) {
   while (!strcmp(order, "freeze") || !strcmp(order, "hang")) sleep(60);
   if (!strcmp(order, "crash")) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
   if (!strcmp(order, "exit")) _exit(1);
+  if (!strncmp(order, "sleep ", 6)) usleep(1000 * atoi(order + 6));
   return atoi(order);
 }
 #define ENTER(gpu) for (int code = enter(__func__, gpu); code;) return code

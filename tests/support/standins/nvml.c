@@ -14,13 +14,20 @@ int nvmlShutdown(void) { ENTER(-1); return 0; }
 const char *nvmlErrorString(int code) { return code == 9 ? "Driver Not Loaded" : "Unknown Error"; }
 int nvmlSystemGetDriverVersion(char *s, unsigned n) { ENTER(-1); snprintf(s, n, "%s", text("version", -1)); return 0; }
 int nvmlSystemGetCudaDriverVersion(int *v) { ENTER(-1); *v = number("cuda", -1, 0); return 0; }
+int nvmlSystemGetConfComputeState(unsigned *state) { ENTER(-1); state[1] = number("confidential", -1, 0); return 0; }
+int nvmlSystemGetConfComputeGpusReadyState(unsigned *ready) { ENTER(-1); *ready = number("ready", -1, 1); return 0; }
 int nvmlDeviceGetCount_v2(unsigned *n) { ENTER(-1); *n = number("gpus", -1, 0); return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Handle *h) {
   ENTER(index);
   *h = index + 1;
   return index >= number("gpus", -1, 0) ? INVALID : number("lost", index, 0) ? LOST : 0;
 }
-int nvmlDeviceGetName(Handle h, char *s, unsigned n) { ENTER(GPU); snprintf(s, n, "%s", text("model", GPU)); return 0; }
+int nvmlDeviceGetName(Handle h, char *s, unsigned n) {
+  ENTER(GPU);
+  const char *garbage = IS("garbled_name", 0) ? "\xf8\x95" : "";
+  snprintf(s, n, "%s%s", garbage, text("model", GPU));
+  return 0;
+}
 int nvmlDeviceGetUUID(Handle h, char *s, unsigned n) { ENTER(GPU); format_uuid(s, n, GPU, h >> 8); return 0; }
 
 struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; };
@@ -37,6 +44,27 @@ int nvmlDeviceGetCudaComputeCapability(Handle h, int *major, int *minor) {
 }
 struct memory { unsigned version; u64 total, reserved, free, used; };
 int nvmlDeviceGetMemoryInfo_v2(Handle h, struct memory *m) { ENTER(GPU); m->used = IS("used_mib", 0) << 20; return 0; }
+int nvmlDeviceGetMemoryInfo(Handle h, u64 *total) { ENTER(GPU); *total = IS("memory_mib", 16384) << 20; return 0; }
+QUERY(GetPerformanceState, unsigned, IS("performance_state", 0))
+QUERY(GetCurrPcieLinkWidth, unsigned, IS("pcie_width", 16))
+QUERY(GetMaxPcieLinkWidth, unsigned, 16)
+QUERY(GetCurrPcieLinkGeneration, unsigned, IS("pcie_generation", 4))
+QUERY(GetMaxPcieLinkGeneration, unsigned, IS("pcie_max_generation", 4))
+QUERY(GetPcieReplayCounter, unsigned, IS("pcie_replays", 0))
+QUERY(GetEnforcedPowerLimit, unsigned, 1000 * IS("power_limit", 300))
+QUERY(GetPowerManagementLimit, unsigned, 1000 * IS("requested_power_limit", IS("power_limit", 300)))
+QUERY(GetPowerManagementDefaultLimit, unsigned, 300000)
+QUERY(GetUtilizationRates, unsigned, IS("utilization", 0))
+int nvmlDeviceGetSerial(Handle h, char *s, unsigned n) { ENTER(GPU); snprintf(s, n, "165000000%04d", GPU); return 0; }
+int nvmlDeviceGetVbiosVersion(Handle h, char *s, unsigned n) { ENTER(GPU); snprintf(s, n, "90.04.B4.00.%02ld", IS("vbios", 4)); return 0; }
+int nvmlDeviceGetClockInfo(Handle h, int clock, unsigned *mhz) { ENTER(GPU); *mhz = IS("sm_clock", 1410); return 0; }
+int nvmlDeviceGetMaxClockInfo(Handle h, int clock, unsigned *mhz) { ENTER(GPU); *mhz = 1410; return 0; }
+QUERY(GetPowerUsage, unsigned, 1000 * IS("watts", 60))
+int nvmlDeviceGetTemperatureThreshold(Handle h, int which, unsigned *c) {
+  ENTER(GPU);
+  *c = which == 1 ? IS("slowdown_temperature", 93) : IS("max_operating_temperature", 85);
+  return 0;
+}
 QUERY(GetMinorNumber, unsigned, GPU)
 QUERY(GetVirtualizationMode, unsigned, IS("virtualization", 0))
 QUERY(GetPersistenceMode, unsigned, IS("persistence", 1))
@@ -49,17 +77,21 @@ int nvmlDeviceGetTemperature(Handle h, int sensor, unsigned *c) { ENTER(GPU); *c
 int nvmlDeviceValidateInforom(Handle h) { ENTER(GPU); return 0; }
 
 struct process { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; };
-static int list_processes(unsigned running, unsigned *n, struct process *list) {
+int nvmlSystemGetProcessName(unsigned pid, char *s, unsigned n) { ENTER(-1); snprintf(s, n, "/opt/env/job%u --token x", pid); return 0; }
+/* Some 535 drivers have longer entries. Graphics processes have ids from 8000. */
+static int list_processes(unsigned first, unsigned running, unsigned *n, char *list) {
+  size_t size = number("process_entry_size", -1, sizeof(struct process));
   unsigned room = *n;
   if ((*n = running) > room) return TOO_SMALL;
-  for (unsigned i = 0; i < running; i++) list[i] = (struct process){7000 + i, 1 << 30};
+  for (unsigned i = 0; i < running; i++) *(struct process *)memset(list + i * size, 0, size) = (struct process){first + i, 1 << 30};
   return 0;
 }
 /* With MIG, the processes run on the first instance. */
-#define PROCESSES(name) \
-  int nvmlDevice##name(Handle h, unsigned *n, void *list) { ENTER(GPU); return list_processes(h >> 8 > 1 ? 0 : IS("processes", 0), n, list); }
-PROCESSES(GetComputeRunningProcesses_v2)
-PROCESSES(GetComputeRunningProcesses_v3)
+#define PROCESSES(name, key, first) \
+  int nvmlDevice##name(Handle h, unsigned *n, void *list) { ENTER(GPU); return list_processes(first, h >> 8 > 1 ? 0 : IS(key, 0), n, list); }
+PROCESSES(GetComputeRunningProcesses_v2, "processes", 7000)
+PROCESSES(GetComputeRunningProcesses_v3, "processes", 7000)
+PROCESSES(GetGraphicsRunningProcesses_v2, "graphics_processes", 8000)
 
 int nvmlDeviceGetMigMode(Handle h, unsigned *now, unsigned *pending) {
   ENTER(GPU);
@@ -80,9 +112,10 @@ struct sram { unsigned version; u64 counters[11]; unsigned exceeded; };
 int nvmlDeviceGetSramEccErrorStatus(Handle h, struct sram *s) { ENTER(GPU); s->exceeded = IS("sram_exceeded", 0); return 0; }
 int nvmlDeviceGetRemappedRows(Handle h, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
   ENTER(GPU);
-  *corrected = 0, *uncorrected = IS("remapped_rows", 0), *pending = IS("remap_pending", 0), *failed = IS("remap_failed", 0);
-  return SM < 80 ? UNSUPPORTED : 0;
+  *corrected = IS("remapped_rows_corrected", 0), *uncorrected = IS("remapped_rows", 0), *pending = IS("remap_pending", 0), *failed = IS("remap_failed", 0);
+  return SM < 80 || IS("mig_instances", 0) ? UNSUPPORTED : 0;
 }
+int nvmlDeviceGetRowRemapperHistogram(Handle h, unsigned *banks) { ENTER(GPU); banks[4] = IS("full_banks", 0); return 0; }
 int nvmlDeviceGetRetiredPages(Handle h, int double_bit, unsigned *n, u64 *pages) {
   ENTER(GPU);
   unsigned room = *n;
@@ -102,9 +135,21 @@ int nvmlDeviceGetNvLinkState(Handle h, unsigned link, unsigned *up) {
   return link < IS("nvlinks", 0) ? 0 : link ? INVALID : UNSUPPORTED;
 }
 struct fabric { unsigned char cluster[16]; int status; unsigned clique; unsigned char state; };
+static struct fabric fabric_of(Handle h) {
+  struct fabric f = {.status = IS("fabric_status", 0), .state = IS("fabric_state", 0), .clique = IS("fabric_clique", 0)};
+  memset(f.cluster, IS("fabric_cluster", 0), sizeof f.cluster); /* every byte of the UUID */
+  return f;
+}
 int nvmlDeviceGetGpuFabricInfo(Handle h, struct fabric *f) {
   ENTER(GPU);
-  *f = (struct fabric){.status = IS("fabric_status", 0), .state = IS("fabric_state", 0)};
+  *f = fabric_of(h);
+  return SM < 90 ? UNSUPPORTED : 0;
+}
+struct fabric_v2 { unsigned version; struct fabric first; unsigned health; };
+int nvmlDeviceGetGpuFabricInfoV(Handle h, struct fabric_v2 *f) {
+  ENTER(GPU);
+  f->first = fabric_of(h);
+  f->health = f->first.state == 3 ? IS("fabric_health", 0x1aa) : 0;
   return SM < 90 ? UNSUPPORTED : 0;
 }
 struct licences { int supported; unsigned count, code, state; char info[128], product[128]; unsigned enabled; };

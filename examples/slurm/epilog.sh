@@ -1,0 +1,21 @@
+#!/bin/sh
+# Drain the node if the job that has ended left a process on its GPUs, or broke one. In slurm.conf:
+#   Epilog=/etc/slurm/epilog.sh
+
+[ -n "${SLURM_JOB_GPUS-}${CUDA_VISIBLE_DEVICES-}" ] || exit 0
+
+# Slurm gives this script no PATH, and none of your variables.
+PATH=/opt/gpuvalidate/bin:/usr/local/bin:/usr/bin:/bin
+export PATH
+[ ! -f /etc/gpuvalidate/config.yaml ] || export GPUVALIDATE_CONFIG=/etc/gpuvalidate/config.yaml
+
+said=$(gpuvalidate slurm epilog --state-dir=/var/lib/gpuvalidate --probe-timeout=20s --timeout=50s 2>&1)
+status=$?
+[ -z "$said" ] || printf 'job %s: %s\n' "${SLURM_JOB_ID-}" "$said" | logger -t gpuvalidate
+
+# Slurm drains the node on any status but 0, so pass on only a cause: status 1, with its line.
+# A config typo (2), an undecided run (3) or a broken installation would otherwise drain every node.
+case $status:$said in
+1:*"FAIL "*) exit 1 ;;
+esac
+exit 0

@@ -1,0 +1,45 @@
+"""How to reload nvidia-uvm: what holds a module, and the suspend that would break it again."""
+
+from gpuvalidate.advice.remedy import Remedy
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.holders import UVM_DEVICE, device_holders
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.root import Root
+from gpuvalidate.process.text import some_of
+
+RELOAD = "rmmod nvidia_uvm && modprobe nvidia_uvm"
+SUSPEND_COUNT = "/sys/power/suspend_stats/success"
+AFTER_A_SUSPEND = (
+    "Each suspend can break it again: turn suspend off (systemctl mask sleep.target suspend.target), or enable"
+    " nvidia-suspend.service and nvidia-resume.service with NVreg_PreserveVideoMemoryAllocations=1"
+)
+MOST_HOLDERS_NAMED = 8
+
+
+def reload_uvm(node: Root) -> Remedy:
+    """Return the fix for a stuck nvidia_uvm, naming the processes that hold it, and any suspend."""
+    drain = "Drain the node"
+    evidence = []
+    if holders := who_holds(node, UVM_DEVICE):
+        drain += f" and stop what holds the module, {holders}"
+        evidence.append(f"{UVM_DEVICE} is held open by {holders}")
+    fix = f"{drain}, then: {RELOAD}. If rmmod refuses, reboot"
+    if suspended := _suspends(node):
+        return Remedy(f"{fix}. {AFTER_A_SUSPEND}", "reconfigure", evidence + suspended)
+    return Remedy(fix, "restart-service", evidence)
+
+
+def who_holds(node: Root, device: str) -> str:
+    """Return words such as "Xorg (pid 77)" for the processes that have this device open. Empty if none is known."""
+    holders = known_or(None, device_holders, node, device) or []
+    return some_of([f"{each.name} (pid {each.pid})" for each in holders], MOST_HOLDERS_NAMED)
+
+
+def _suspends(node: Root) -> list[str]:
+    """Return the evidence that the node has been suspended."""
+    if logged := quoted(last_match(since_last_load(readable_log(node)), "^PM: suspend exit")):
+        return logged
+    count = known_or(None, node.value, SUSPEND_COUNT)
+    if count not in (None, "", "0"):
+        return [f"{SUSPEND_COUNT}: {count}"]
+    return []

@@ -1,0 +1,65 @@
+"""How checks and validators are declared."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from gpuvalidate.api.findings import Capability, Findings
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.node.root import Root
+
+Scope = Literal["node", "container"]
+CheckFunction = TypeVar("CheckFunction", bound=Callable[..., Findings])
+
+
+class CheckOptions(Struct, frozen=True):
+    """The arguments of `@check`."""
+
+    needs: Capability = Capability.NOTHING
+    breaks: Capability = Capability.NOTHING
+    scope: Scope | None = None
+    workload: bool = False
+    required: bool = True
+    owns: Sequence[str] = ()
+    expectations: Sequence[str] = ()
+
+
+def check(
+    *,
+    needs: Capability = Capability.NOTHING,
+    breaks: Capability = Capability.NOTHING,
+    scope: Scope | None = None,
+    workload: bool = False,
+    required: bool = True,
+    owns: Sequence[str] = (),
+    expectations: Sequence[str] = (),
+) -> Callable[[CheckFunction], CheckFunction]:
+    """Mark a generator as a check. Its arguments are pytest fixtures, and its id is VALIDATOR.FUNCTION-NAME.
+
+    needs, breaks: its fault folds under a cause that breaks what it needs.
+    scope: it is skipped in the other scope.
+    workload: it takes a CUDA context or starts a pod.
+    required: if False and it cannot look, it is listed as not checked and the run can still pass.
+    owns: codes of fixtures' faults. Such a fault fails this check, and only blocks the others.
+    expectations: options that it enforces, such as "expect-gpus". When one is given, the check runs even if --only,
+        -m or -k leave it out, and the run is undecided unless it gives an answer.
+    """
+
+    def mark(function: CheckFunction) -> CheckFunction:
+        vars(function)["check_options"] = CheckOptions(needs, breaks, scope, workload, required, owns, expectations)
+        return function
+
+    return mark
+
+
+class Validator(Struct, frozen=True, kw_only=True):
+    """A plugin module describes itself with one of these, named `validator`. The entry point gives its name."""
+
+    suite: str | None = None  # the module or package that holds its checks; default: the plugin module
+    scope: Scope | None = None
+    watches: Sequence[str] = ()  # paths on the node whose change may heal one of its faults
+    # Called before the checks under --fix or --load-modules. It yields a line for each change that it made.
+    repair: Callable[[Root, Settings], Iterable[str]] | None = None
+    # An option, such as "load-test". Without it the validator is left out of runs and reports, unless --only names it.
+    enabled_by: str | None = None

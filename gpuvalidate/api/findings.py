@@ -1,0 +1,104 @@
+"""What a check can say."""
+
+from collections.abc import Iterator, Sequence
+from enum import Flag, auto
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class Capability(Flag):
+    """What a check needs and a fault breaks. A symptom folds under a cause that breaks what it needs."""
+
+    NOTHING = 0
+    MODULE = auto()  # the kernel module is loaded and drives the GPUs
+    LIBRARIES = auto()  # the driver's libraries load and fit the module
+    DEVICES = auto()  # the device files exist and can be opened
+    GPU = auto()  # the GPU itself answers and takes work
+    RUNTIME = auto()  # the container engine can start a container with a GPU
+
+
+MODULE, LIBRARIES, DEVICES = Capability.MODULE, Capability.LIBRARIES, Capability.DEVICES
+GPU, RUNTIME = Capability.GPU, Capability.RUNTIME
+
+Action = Literal[
+    "reconfigure", "restart-service", "recreate-container", "reset-gpu", "reboot", "inspect-hardware", "wait", "none"
+]
+"""What a finding's fix comes down to, for automation that does not read prose."""
+
+WHOLE = "node"
+"""The subject that contains all others."""
+
+SOME_GPU = "gpu ?"
+"""The subject of a symptom that any one GPU can cause, such as a hung nvmlInit. It folds under any GPU's cause."""
+
+NO_GPU = "driver.no-gpu"
+"""The one cause that leaves nothing else worth saying."""
+
+
+def gpu_subject(address: str) -> str:
+    """The subject for the GPU at this PCI address, written as sysfs writes it."""
+    return f"gpu {address}"
+
+
+class Code(Struct, frozen=True):
+    """A stable name for one kind of finding. Declare it at the top of a suite or plugin module."""
+
+    name: str
+    meaning: str
+    action: Action | None = None
+
+
+class Fault(Struct, frozen=True):
+    """Something that stops GPU work now, or can at any moment."""
+
+    summary: str
+    evidence: Sequence[str]
+    fix: str
+    code: Code | None = None  # default: the check's id, explained by its docstring
+    subject: str = WHOLE
+    needs: Capability | None = None  # default: the check's
+    breaks: Capability | None = None  # default: the check's
+    heals: bool = False  # worth waiting for under --wait
+    action: Action | None = None  # default: the code's
+
+
+class Caution(Fault, frozen=True):
+    """A warning: it will stop GPU work after a reboot, or only slows it."""
+
+
+class Note(Struct, frozen=True):
+    """What a check saw: a few words for its validator's line, and plain values for the report's inventory."""
+
+    text: str = ""
+    inventory: dict[str, Any] = {}
+
+
+class Examined(Struct, frozen=True):
+    """One thing that a check has judged: a GPU's subject, an engine, a file. A pass holds only for these."""
+
+    subject: str = WHOLE
+
+
+class Measurement(Struct, frozen=True):
+    """A number that a check measured, for the report. One that is not finite is left out."""
+
+    name: str
+    value: float
+    unit: str = ""
+    subject: str = WHOLE
+
+
+Findings = Iterator[Fault | Note | Examined | Measurement]
+
+
+class NotApplicable(Exception):
+    """Raised by a fixture or check that does not apply here. The check is skipped, with this reason."""
+
+
+class Missing(Exception):
+    """Raised by a fixture whose fact is absent because of a fault. That fault is reported once."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.summary)
+        self.fault = fault

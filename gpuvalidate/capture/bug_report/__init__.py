@@ -1,0 +1,1 @@
+"""Turn nvidia-bug-report.log into the facts that a live run reads."""

@@ -1,0 +1,88 @@
+"""Turn the end of a node's pod into that node's report, or into the reason why there is none."""
+
+from shlex import quote
+
+from gpuvalidate.cluster.api import PODS, Api, ApiError, Request
+from gpuvalidate.cluster.job import JobSettings
+from gpuvalidate.cluster.pods import PodEnd
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.reports.json import find_report
+from gpuvalidate.results import fleet_codes
+from gpuvalidate.results.report import Report
+
+# The container is named because a webhook may have added another.
+LOG_QUERY = {"container": "gpuvalidate", "tailLines": 50_000, "limitBytes": 16 << 20}
+BUSY = "The node is busy, and has no room for the pod"
+
+
+def report_of_pod(api: Api, settings: JobSettings, node: str, pod: str, end: PodEnd) -> Report:
+    """Return the node's report, or a failure that says why it gave none. Raises ApiError if no node could give one."""
+    if end.kind == "busy":
+        return Report(node=node, verdict="undecided", problems=[f"{BUSY}: {end.reason}"])
+    if end.kind != "exited":
+        return _did_not_run(settings, node, end)
+    try:
+        report = find_report(_fetch_log(api, settings.namespace, pod), "the pod's log")
+    except ApiError as error:
+        if error.status in (0, 401, 403):
+            raise
+        return _no_report(node, end, error)
+    except UsageError as error:
+        return _no_report(node, end, error)
+    report.node = node
+    if report.verdict == "pass" and not end.passed:
+        report.verdict = "undecided"
+        report.problems = [f"The checks passed, but the exit status is {end.exit_code}"]
+    return report
+
+
+def is_busy(report: Report) -> bool:
+    """Whether it stands for a full node, of which the run has learnt nothing."""
+    return report.headline.startswith(BUSY)
+
+
+def _fetch_log(api: Api, namespace: str, pod: str) -> bytes:
+    """Return the pod's log. Raises ApiError."""
+    request = Request("get", PODS.within(namespace), pod, "log", query=LOG_QUERY, seconds=45)
+    # A kubelet that the API server cannot reach gives status 500 every time, and must not delay the other nodes.
+    try:
+        return bytes(api.send(request, retry_seconds=1).data)
+    except ApiError as error:
+        if error.status not in (0, 401, 403, 429, 503):
+            raise
+    return bytes(api.send(request).data)
+
+
+def _no_report(node: str, end: PodEnd, error: Exception) -> Report:
+    summary = f"The run ended with exit status {end.exit_code} ({end.reason}), and its report did not arrive"
+    fix = "Fix the error in the evidence. The API server must be able to fetch pod logs from this node"
+    return fleet_codes.failure(node, fleet_codes.NO_REPORT, summary, [str(error), *end.message.splitlines()[-8:]], fix)
+
+
+def _did_not_run(settings: JobSettings, node: str, end: PodEnd) -> Report:
+    """Return a failed report for a node whose pod never gave one."""
+    evidence = [end.description]
+    if end.kind == "image":
+        fix = "Check --image, and that the pods' service account has the pull secret"
+        return fleet_codes.failure(
+            node, fleet_codes.IMAGE_PULL, f"The node cannot pull {settings.image}", evidence, fix
+        )
+    if end.kind == "timeout":
+        fix = f"If the node is only slow, raise --node-timeout. To see its state: kubectl describe node {quote(node)}"
+        return fleet_codes.failure(node, fleet_codes.TIMEOUT, f"No report within {settings.seconds:g} s", evidence, fix)
+    summary = f"The node's pod cannot run: {end.reason}"
+    return fleet_codes.failure(node, fleet_codes.CANNOT_START, summary, evidence, _how_to_start(settings, end))
+
+
+def _how_to_start(settings: JobSettings, end: PodEnd) -> str:
+    """Return the fix for a pod that Kubernetes refused to create or start."""
+    if "PodSecurity" in end.message:
+        # Not this namespace as such: it may be shared, and its users would become root on every node.
+        return (
+            "Use a --namespace in which only administrators may create pods, and allow privileged pods there."
+            f" If {settings.namespace} is one: kubectl label namespace {quote(settings.namespace)}"
+            " pod-security.kubernetes.io/enforce=privileged --overwrite"
+        )
+    if "not found" in end.message and end.reason in ("FailedCreate", "FailedMount"):
+        return f"Check --service-account and --config-map: both must be in the namespace {settings.namespace}"
+    return "Fix the error in the evidence. If no pod starts on the node, run the portable bundle there to learn why"

@@ -1,0 +1,44 @@
+"""gpuvalidate accept: take the node's hardware as it is now."""
+
+import os
+import sys
+
+from gpuvalidate import options
+from gpuvalidate.history import store
+from gpuvalidate.history.recurrence import KEY_PREFIX
+from gpuvalidate.history.stored import FILE_NAME, Stored, TooNew
+from gpuvalidate.options import table
+from gpuvalidate.process import signals
+from gpuvalidate.process.errors import UsageError
+from gpuvalidate.process.text import printable
+from gpuvalidate.reports.files import write_stream
+
+DESCRIPTION = (
+    "Accept a deliberate change, such as a GPU or a cable that was taken out. The history forgets the node's GPUs,"
+    " ports and counters, and the next run learns them again. Faults that came back stay remembered."
+)
+
+
+def main(arguments: list[str]) -> int:
+    parser = options.Parser("gpuvalidate accept", DESCRIPTION)
+    parser.add_options(table.ACCEPT)
+    directory = options.Sources(parser.parse_args(arguments)).read(table.ACCEPT).get("state_dir")
+    if not directory:
+        raise UsageError("accept needs the --state-dir that the runs use")
+    with signals.bounded("changing the history"):
+        if not os.path.lexists(os.path.join(directory, FILE_NAME)):
+            raise UsageError(f"{directory} holds no history")
+        try:
+            store.change(directory, _forget_the_hardware, notify=_say)
+        except (OSError, TooNew) as error:
+            raise UsageError(f"cannot change the history in {directory}: {store.reason(error)}") from None
+    _say("Accepted. The next run takes this node's GPUs and ports as they are")
+    return 0
+
+
+def _forget_the_hardware(stored: Stored) -> None:
+    stored.entries = {key: entry for key, entry in stored.entries.items() if key.startswith(KEY_PREFIX)}
+
+
+def _say(line: str) -> None:
+    write_stream(sys.stdout, printable(line) + "\n")

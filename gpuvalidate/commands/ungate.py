@@ -1,0 +1,96 @@
+"""gpuvalidate ungate: remove our taints, label, annotation and condition from nodes."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from gpuvalidate.cluster.api import NODES, Api, ApiError, Object
+from gpuvalidate.cluster.credentials import NoCredentials
+from gpuvalidate.cluster.marks import Marks
+from gpuvalidate.cluster.nodes import slim
+from gpuvalidate.cluster.taints import despite_conflicts
+from gpuvalidate.options import table
+from gpuvalidate.options.parser import Parser
+from gpuvalidate.options.sources import Sources
+from gpuvalidate.process import logs, signals
+from gpuvalidate.process.errors import UsageError, unknown
+from gpuvalidate.process.text import counted
+from gpuvalidate.reports.files import write_stream
+
+log = logging.getLogger(__name__)
+WORKERS = 8
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(
+        "gpuvalidate ungate",
+        "Remove gpuvalidate's taints, label, annotation and condition from nodes, without any proof.",
+        usage="%(prog)s (--all | --nodes A,.. | --selector LABELS) [OPTIONS]",
+    )
+    parser.add_options(table.UNGATE_NODES, table.UNGATE)
+    flags = parser.parse_args(arguments)
+    names, selector = _chosen(flags)
+    given = Sources(flags).read(table.UNGATE)
+    logs.configure(given.get("log_level", "warning"), given.get("log_format", "text"))
+    try:
+        with Api(given.get("kubeconfig")) as api:
+            return _ungate(api, names, selector)
+    except NoCredentials as error:
+        raise UsageError(str(error)) from None
+    except ApiError as error:
+        log.error("%s", error)
+        return 3
+
+
+def _chosen(flags: argparse.Namespace) -> tuple[tuple[str, ...], str]:
+    """Return the names and the selector. Only flags count: a config or a variable may be meant for another command."""
+    given = Sources(flags, environ={}, with_config=False).read(table.UNGATE_NODES)
+    if len(given) != 1 or not all(given.values()):
+        raise UsageError("choose the nodes with one of --all, --nodes and --selector")
+    return given.get("nodes", ()), given.get("selector", "")
+
+
+def _ungate(api: Api, names: tuple[str, ...], selector: str) -> int:
+    """Clear the nodes, and return the exit status. An error with one node does not stop the others."""
+    nodes, problems = _find(api, names, selector)
+    cleared = 0
+    for name, outcome in _clear_each(api, nodes):
+        if isinstance(outcome, ApiError):
+            problems.append(f"{name}: {outcome}")
+        elif outcome:
+            cleared += 1
+            write_stream(sys.stdout, f"cleared {name}\n")
+    write_stream(sys.stdout, f"Cleared {cleared} of {counted(len(nodes), 'node')}\n")
+    for problem in problems:
+        log.error("%s", problem)
+    if problems:
+        return 3
+    return 0
+
+
+def _find(api: Api, names: tuple[str, ...], selector: str) -> tuple[dict[str, Object], list[str]]:
+    """Return the chosen Nodes by name, and a problem for each name that no Node has."""
+    nodes = {node["metadata"]["name"]: slim(node) for node in api.list(NODES, selector)}
+    if not names:
+        return nodes, []
+    problems = [str(unknown("node", name, nodes)) for name in names if name not in nodes]
+    return {name: nodes[name] for name in names if name in nodes}, problems
+
+
+def _clear_each(api: Api, nodes: dict[str, Object]) -> Iterator[tuple[str, bool | ApiError]]:
+    """Yield each node's name, and whether it had any mark or why it could not be cleared."""
+
+    def clear(node: Object) -> bool | ApiError:
+        if signals.received():
+            return ApiError(f"the run was ended by {signals.received()}")
+        try:
+            return despite_conflicts(api, node, lambda current: Marks(api, current, now=0).remove_all())
+        except ApiError as error:
+            if error.status == 404:  # it has left the cluster
+                return False
+            return error
+
+    with ThreadPoolExecutor(WORKERS) as workers:
+        yield from zip(nodes, workers.map(clear, nodes.values()), strict=True)

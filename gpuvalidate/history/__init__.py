@@ -1,0 +1,1 @@
+"""What runs remember under --state-dir. Checks read it as a fact, and only the supervisor writes it."""

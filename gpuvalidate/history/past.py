@@ -1,0 +1,109 @@
+"""How a check reads what earlier runs remembered, and hands over something new."""
+
+import contextlib
+import os
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from gpuvalidate.api.findings import Note, gpu_subject
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.history.stored import FILE_NAME, SIZE_LIMIT, Damaged, Stored, TooNew, parse
+from gpuvalidate.node.facts import Facts, Unreadable, fact, recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.node.kernel.xids import uptime
+from gpuvalidate.node.root import Root
+
+Value = TypeVar("Value")
+
+HOUR = 3600
+DAY = 24 * HOUR
+UNTIL_ACCEPTED = 100 * 365 * DAY
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
+
+
+class Remember(Note, frozen=True, kw_only=True):
+    """A check yields this to keep a value for later runs. A key that no check yields keeps its value."""
+
+    key: str
+    value: Any  # plain data or a Struct
+    seconds: float = 30 * DAY  # how long it is kept
+
+
+class Past(Struct, frozen=True):
+    """What earlier runs remembered, and where this run stands in time."""
+
+    boot: str  # the kernel's id for this boot
+    booted: float  # the history's clock as this boot began
+    now: float  # the history's clock: seconds that the node has been up, over all boots
+    values: dict[str, Any] = {}
+    uuids: dict[str, str] = {}  # of the GPUs that the module holds now, by subject
+
+    def get(self, key: str, kind: type[Value]) -> Value | None:
+        """Return the remembered value, or None if there is none of this type."""
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(self.values.get(key), kind)
+        return None
+
+
+class _Source(NamedTuple):
+    """The fact's first argument. The directory is not among its other arguments, so a replay need not know it."""
+
+    name: str
+    facts: Facts
+    node: Root
+    directory: str
+
+
+def recall(node: Root, settings: Settings) -> Past | None:
+    """Return the history, or None if there is none to be had. For a check that stands without it."""
+    return known_or(None, recall_or_raise, node, settings)
+
+
+def recall_or_raise(node: Root, settings: Settings) -> Past | None:
+    """Return the history. None without --state-dir, and in the replay of a file that holds none.
+
+    Raise Unreadable if the node does not tell its boot or its uptime.
+    """
+    if not settings.state_dir and not node.facts.replaying:
+        return None
+    return recorded_or(None, remembered_history, _Source(node.name, node.facts, node, settings.state_dir or ""))
+
+
+@fact
+def remembered_history(source: _Source) -> Past:
+    """Read the history file, and return the values that have not expired, with this boot's id and the time."""
+    boot, up = source.node.value(BOOT_ID), uptime(source.node)
+    if not boot or up is None:
+        raise Unreadable(f"{BOOT_ID} or /proc/uptime is missing")
+    boot = boot[:64]
+    stored = _read(source.directory)
+    booted = stored.clock
+    if boot == stored.boot:
+        booted = stored.booted
+    now = booted + up
+    values = {key: entry.value for key, entry in stored.entries.items() if entry.expires > now}
+    uuids = {gpu_subject(gpu.address): gpu.uuid for gpu in known_or(None, driver_gpus, source.node) or () if gpu.uuid}
+    return Past(boot, booted, now, values, uuids)
+
+
+def _read(directory: str) -> Stored:
+    """Return the content of the history file.
+
+    A file that cannot be used counts as empty. The supervisor says so when it saves.
+    """
+    with contextlib.suppress(Unreadable, Damaged, TooNew):
+        if data := Root("/", Facts()).read(os.path.join(directory, FILE_NAME), SIZE_LIMIT):
+            return parse(data)
+    return Stored()
+
+
+def duration(seconds: float) -> str:
+    """Such as `5 min` or `3 h`, for evidence."""
+    if seconds < 2 * HOUR:
+        return f"{max(seconds, 0) / 60:.0f} min"
+    if seconds < 2 * DAY:
+        return f"{seconds / HOUR:.0f} h"
+    return f"{seconds / DAY:.0f} days"

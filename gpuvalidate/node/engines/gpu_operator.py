@@ -1,0 +1,34 @@
+"""Whether the GPU Operator's parts run on this node, or have only left their files behind."""
+
+import contextlib
+
+from gpuvalidate.node.engines.engine import known_matches, known_to_exist
+from gpuvalidate.node.facts import NotRecorded, Unreadable
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.operator_paths import VALIDATIONS
+from gpuvalidate.node.processes import processes
+from gpuvalidate.node.root import Root
+
+TOOLKIT_INSTALLERS = ("nvidia-toolkit", "nvidia-ctk-installer")
+DRA_DRIVER = "/var/lib/kubelet/plugins/gpu.nvidia.com"
+DRA_REGISTRATION = "/var/lib/kubelet/plugins_registry/gpu.nvidia.com*"
+
+
+def toolkit_pod_runs(node: Root) -> bool:
+    """Whether the pod that installs the toolkit runs. True where we cannot tell."""
+    return bool(known_or(True, processes, node, *TOOLKIT_INSTALLERS))
+
+
+def operator_runs(node: Root) -> bool:
+    """Whether its toolkit pod runs, or another of its pods has marked itself ready since boot."""
+    return bool(known_matches(node, f"{VALIDATIONS}/*")) or toolkit_pod_runs(node)
+
+
+def dra_driver_runs(node: Root) -> bool:
+    """Whether NVIDIA's DRA driver serves the kubelet. Its directory stays when it is removed; its sockets go."""
+    if not known_to_exist(node, DRA_DRIVER):
+        return False
+    with contextlib.suppress(Unreadable, NotRecorded):
+        sockets = node.names(DRA_DRIVER, "*.sock") + known_matches(node, DRA_REGISTRATION)
+        return bool(sockets or processes(node, "gpu-kubelet-plugin"))
+    return True

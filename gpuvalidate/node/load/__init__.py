@@ -1,0 +1,1 @@
+"""The load test: probes that work the GPUs hard, and what they found."""

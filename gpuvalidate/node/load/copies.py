@@ -1,0 +1,146 @@
+"""Verified, timed copies between the host and a device, and between devices. This runs only in a probe's child."""
+
+import functools
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from ctypes import c_int, c_void_p
+
+from gpuvalidate.node.load.context import DEFAULT_STREAM, GIGA, Context, steady_rate
+from gpuvalidate.node.load.patterns import COMPLEMENT, Buffer, Patterns, new_seed
+from gpuvalidate.node.load.results import HostCopies, PeerCopies, PeerCopy, Target
+from gpuvalidate.node.load.sensors import Sensors
+from gpuvalidate.node.probes.answers import CallFailed
+from gpuvalidate.node.probes.cuda_calls import Caller
+from gpuvalidate.node.probes.probe import Probe
+
+COPY_BYTES = 128 << 20  # more than an L2 cache holds
+HOST_SAMPLE_SECONDS, PEER_SAMPLE_SECONDS = 0.02, 0.005
+MOST_COPIES = 32  # in one sample
+PERFORMANCE_RANK, NATIVE_ATOMICS = 1, 3  # attributes of a pair; only NVLink carries atomics
+
+
+def host_copies(patterns: Patterns, sensors: Sensors) -> HostCopies:
+    """Copy a pattern to pinned host memory, overwrite it on the device, copy it back and check it."""
+    context, cuda = patterns.context, patterns.context.cuda
+    buffer, seed = patterns.buffer(COPY_BYTES), new_seed()
+    host = cuda.get(c_void_p, "cuMemHostAlloc", buffer.size, 0)
+    download = functools.partial(cuda, "cuMemcpyDtoHAsync_v2", host, buffer.address, buffer.size, DEFAULT_STREAM)
+    upload = functools.partial(cuda, "cuMemcpyHtoDAsync_v2", buffer.address, host, buffer.size, DEFAULT_STREAM)
+
+    patterns.fill(buffer, seed)
+    to_host = _bandwidth(context, download, buffer.size, HOST_SAMPLE_SECONDS)
+    patterns.fill(buffer, seed, COMPLEMENT)
+    to_device = _bandwidth(context, upload, buffer.size, HOST_SAMPLE_SECONDS)
+    context.timed(upload, meanwhile=sensors.read_link)
+    patterns.verify(buffer, seed)
+    mismatch = patterns.mismatch()
+
+    cuda("cuMemFreeHost", host)
+    cuda("cuMemFree_v2", buffer.address)
+    return HostCopies(to_device, to_host, mismatch, sensors.link)
+
+
+def _bandwidth(context: Context, copy: Callable[[], None], size: int, sample_seconds: float) -> float:
+    """Return the GB/s of `copy`, which enqueues one copy of `size` bytes."""
+
+    def enqueue(count: int) -> None:
+        for _ in range(count):
+            copy()
+
+    def run(count: int) -> float:
+        return context.timed(functools.partial(enqueue, count))
+
+    return steady_rate(run, sample_seconds, MOST_COPIES) * size / GIGA
+
+
+class Peer:
+    """One of several devices in one process."""
+
+    def __init__(self, cuda: Caller, ordinal: int, target: Target) -> None:
+        cuda.about = f" for GPU {target.index}"
+        self.target = target
+        self.context = Context(cuda, ordinal)
+        self.patterns = Patterns(self.context)
+
+
+def open_peers(cuda: Caller, targets: Sequence[Target]) -> list[Peer]:
+    """`targets` are in the order of CUDA_VISIBLE_DEVICES."""
+    cuda("cuInit", 0)
+    return [Peer(cuda, ordinal, target) for ordinal, target in enumerate(targets)]
+
+
+def buffer_on_each(peers: list[Peer], at_most: int) -> dict[Peer, Buffer]:
+    """Buffers of one size."""
+    buffers = {}
+    for peer in peers:
+        peer.context.enter()
+        buffers[peer] = peer.patterns.buffer(at_most)
+    size = min(buffer.size for buffer in buffers.values())
+    return {peer: buffer._replace(size=size) for peer, buffer in buffers.items()}
+
+
+def peer_copies(probe: Probe, targets: Sequence[Target], until: float) -> PeerCopies:
+    """Copy each way between every two devices that can reach each other, one copy at a time."""
+    cuda = Caller(probe)
+    copies: list[PeerCopy] = []
+    try:
+        peers = open_peers(cuda, targets)
+        buffers = buffer_on_each(peers, COPY_BYTES)
+        pairs = [(one, other) for one, other in itertools.combinations(peers, 2) if _can_reach(cuda, one, other)]
+        for done, (one, other) in enumerate(pairs):
+            if time.monotonic() > until:
+                return PeerCopies(copies=copies, cut_short=f"{len(pairs) - done} of {len(pairs)} pairs were left")
+            copies += _both_ways(cuda, one, other, buffers)
+        for peer in peers:
+            peer.context.release()
+    except CallFailed as failed:
+        return PeerCopies(copies=copies, failure=failed.failure)
+    return PeerCopies(copies=copies)
+
+
+def _can_reach(cuda: Caller, one: Peer, other: Peer) -> bool:
+    ways = itertools.permutations((one.context.device, other.context.device))
+    return all(cuda.get(c_int, "cuDeviceCanAccessPeer", *way) for way in ways)
+
+
+def _both_ways(cuda: Caller, one: Peer, other: Peer, buffers: dict[Peer, Buffer]) -> list[PeerCopy]:
+    """Copy between two GPUs in each direction, with peer access on.
+
+    Without peer access a copy would go through the host. It is taken back, since a GPU may have only 8 peers.
+    """
+    cuda.about = f" between GPU {one.target.index} and GPU {other.target.index}"
+    ways = [(one, other), (other, one)]
+    for source, destination in ways:
+        source.context.enter()
+        cuda("cuCtxEnablePeerAccess", destination.context.handle, 0)
+    copies = [_one_way(cuda, source, destination, buffers) for source, destination in ways]
+    for source, destination in ways:
+        source.context.enter()
+        cuda("cuCtxDisablePeerAccess", destination.context.handle)
+    return copies
+
+
+def _one_way(cuda: Caller, source: Peer, destination: Peer, buffers: dict[Peer, Buffer]) -> PeerCopy:
+    """Time a copy from one GPU to the other, and check what arrived."""
+    sent, received, seed = buffers[source], buffers[destination], new_seed()
+
+    def copy() -> None:
+        to, origin = destination.context.handle, source.context.handle
+        cuda("cuMemcpyPeerAsync", received.address, to, sent.address, origin, sent.size, DEFAULT_STREAM)
+
+    # The seed is new, so nothing that the destination held before can pass. Both devices are idle here.
+    source.context.enter()
+    source.patterns.fill(sent, seed)
+    bandwidth = _bandwidth(source.context, copy, sent.size, PEER_SAMPLE_SECONDS)
+    destination.context.enter()
+    destination.patterns.verify(received, seed)
+    devices = (source.context.device, destination.context.device)
+    return PeerCopy(
+        source.target.name,
+        destination.target.name,
+        bandwidth,
+        destination.patterns.mismatch(),
+        nvlink=bool(cuda.get(c_int, "cuDeviceGetP2PAttribute", NATIVE_ATOMICS, *devices)),
+        rank=cuda.get(c_int, "cuDeviceGetP2PAttribute", PERFORMANCE_RANK, *devices),
+    )

@@ -1,0 +1,62 @@
+"""Random products and their exact answers, laid out as `struct Problem` in kernels/fp32.cu and kernels/tensor.cu."""
+
+import operator
+import random
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+STEPS = 64  # how often a pass adds its product up
+PROBLEMS, WARP = 4, 32
+
+FP32_SIDE = 8
+FP32_LARGEST = 511  # STEPS * 511 * 511 is under 2**24, up to which FP32 holds every whole number
+
+TILE_SIDE, TILE_ROWS, TILE_COLUMNS = 16, 4, 2
+TENSOR_LARGEST = 63  # STEPS * 16 * 63 * 63 is under 2**22, which leaves two bits for a tensor core's shortcuts
+
+
+class Unit(NamedTuple):
+    """One kind of arithmetic."""
+
+    kernel: str
+    new_problem: Callable[[], bytes]
+    operations: int  # that one warp does in one pass
+
+
+def _vectors(count: int, length: int, largest: int) -> list[list[int]]:
+    return [random.choices(range(-largest, largest + 1), k=length) for _ in range(count)]
+
+
+def _packed(kind: str, vectors: list[list[int]]) -> bytes:
+    return b"".join(struct.pack(f"<{len(vector)}{kind}", *vector) for vector in vectors)
+
+
+def fp32_problem() -> bytes:
+    """Return random vectors and their right answers, packed for the kernel.
+
+    Each vector has one number for each lane of a warp.
+    """
+    column = _vectors(FP32_SIDE, WARP, FP32_LARGEST)
+    row = _vectors(FP32_SIDE, WARP, FP32_LARGEST)
+    answer = [[STEPS * left[lane] * right[lane] for lane in range(WARP)] for left in column for right in row]
+    return _packed("f", column + row + answer)
+
+
+def tensor_problem() -> bytes:
+    """Return random tiles and their products, packed for the kernel.
+
+    A left tile is a list of rows, and a right tile a list of columns.
+    """
+    left = [_vectors(TILE_SIDE, TILE_SIDE, TENSOR_LARGEST) for _ in range(TILE_ROWS)]
+    right = [_vectors(TILE_SIDE, TILE_SIDE, TENSOR_LARGEST) for _ in range(TILE_COLUMNS)]
+    answers = [_tile_answer(rows, columns) for rows in left for columns in right]
+    return b"".join([*(_packed("e", tile) for tile in left + right), *(_packed("f", tile) for tile in answers)])
+
+
+def _tile_answer(rows: list[list[int]], columns: list[list[int]]) -> list[list[int]]:
+    return [[STEPS * sum(map(operator.mul, row, column)) for column in columns] for row in rows]
+
+
+FP32 = Unit("fp32", fp32_problem, operations=2 * STEPS * WARP * FP32_SIDE**2)
+TENSOR = Unit("tensor", tensor_problem, operations=2 * STEPS * TILE_ROWS * TILE_COLUMNS * TILE_SIDE**3)

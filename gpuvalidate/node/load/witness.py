@@ -1,0 +1,110 @@
+"""Watch the GPUs' error counters and the kernel log for as long as the load test runs."""
+
+import copy
+import functools
+import time
+
+from msgspec.structs import asdict, replace
+
+from gpuvalidate.node.child import PR_SET_NAME, libc
+from gpuvalidate.node.facts import Facts, Unreadable
+from gpuvalidate.node.kernel.xids import Xid, xids
+from gpuvalidate.node.load.results import NewXid, Order, Reading, Readings
+from gpuvalidate.node.load.sensors import Sensors, start_nvml
+from gpuvalidate.node.load.steps import DONE, POLL_SECONDS, READY, Steps
+from gpuvalidate.node.probes.answers import Failure
+from gpuvalidate.node.probes.probe import SLOW_CALLS, Probe
+from gpuvalidate.node.root import Root
+
+READING_SECONDS = 5
+LAST_READING_SECONDS = 2
+
+
+class Witness:
+    """Has taken its first readings when it is made.
+
+    Its NVML probe also keeps the GPUs open. Without persistence, the driver would start them again for each probe.
+    """
+
+    def __init__(self, node: Root, order: Order) -> None:
+        self._node = node
+        self._addresses = {target.address for target in order.targets}
+        self._old_xids = self._xids_now()
+        self._steps = Steps(1)
+        self._probe = None
+        if not order.nvml:
+            return
+        indexes = sorted({target.index for target in order.targets})
+        ask = functools.partial(_watch, indexes=indexes, steps=self._steps)
+        self._probe = Probe(node, order.nvml, ask, seconds=order.seconds + SLOW_CALLS * node.time_limit)
+        while not self._steps.all_reached(READY) and not self._probe.is_over():
+            time.sleep(POLL_SECONDS)
+
+    def new_xids(self) -> list[Xid] | None:
+        """Those since the start, of the GPUs under load and of NVSwitches. None where the log cannot be read."""
+        now = self._xids_now()
+        if now is None or self._old_xids is None:
+            return None
+        last_old = max((xid.seconds for xid in self._old_xids), default=-1.0)
+        return [xid for xid in now if xid.seconds > last_old and (xid.switch or xid.address in self._addresses)]
+
+    def recorded_xids(self) -> list[NewXid] | None:
+        """`new_xids` as plain data, with only the first of each number for each GPU."""
+        if (found := self.new_xids()) is None:
+            return None
+        first: dict[tuple[str, int, str], Xid] = {}
+        for xid in found:
+            first.setdefault((xid.address, xid.number, xid.kind), xid)
+        return [NewXid(xid.address, xid.number, xid.seconds, xid.text, xid.switch) for xid in first.values()]
+
+    def readings(self, patience: float) -> Readings | None:
+        """Take the last readings, waiting up to about this many seconds for them."""
+        if not self._probe:
+            return None
+        self._steps.reach(0, DONE)
+        if not self._probe.child.settled(max(patience, LAST_READING_SECONDS)):
+            return Readings(failure=Failure(self._probe.current_call, None, "no answer before the time ran out"))
+        return self._probe.answer(Readings)
+
+    def end(self) -> None:
+        if self._probe:
+            self._probe.child.kill()
+
+    def _xids_now(self) -> list[Xid] | None:
+        afresh = copy.copy(self._node)
+        afresh.facts = Facts()  # a Root reads each fact only once
+        try:
+            return xids(afresh)
+        except Unreadable:
+            return None
+
+
+def _watch(probe: Probe, indexes: list[int], steps: Steps) -> Readings:
+    """In the probe's child: read the GPUs now, now and then, and when the parent says DONE."""
+    if not start_nvml(probe):
+        return Readings(failure=Failure("nvmlInitWithFlags", None, "NVML did not start again"))
+    sensors = {index: Sensors(probe, index) for index in indexes}
+    before = {index: each.reading() for index, each in sensors.items()}
+    after = dict.fromkeys(indexes, Reading())
+    steps.reach(0, READY)
+    is_last = False
+    while not is_last:
+        is_last = _pause(probe, steps)
+        after = {index: _updated(after[index], each.reading()) for index, each in sensors.items()}
+    # To close the GPUs can take a while. Under a probe's name, the next run would take this old process for stuck.
+    libc.prctl(PR_SET_NAME, b"gpuval-ending")
+    return Readings(before=before, after=after)
+
+
+def _pause(probe: Probe, steps: Steps) -> bool:
+    """Wait until the next reading is due. Return whether the load test is over."""
+    due = time.monotonic() + READING_SECONDS
+    while time.monotonic() < due and not steps.all_reached(DONE):
+        probe.calling("waiting for the load test")
+        time.sleep(POLL_SECONDS)
+    return steps.all_reached(DONE)
+
+
+def _updated(old: Reading, new: Reading) -> Reading:
+    """A GPU that stops answering keeps its last values."""
+    return replace(old, **{field: value for field, value in asdict(new).items() if value is not None})

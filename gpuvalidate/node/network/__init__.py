@@ -1,0 +1,1 @@
+"""Facts about RDMA adapters, and about what jobs need to use them."""

@@ -1,0 +1,45 @@
+"""The error counters of a port."""
+
+import re
+
+from gpuvalidate.node.facts import fact
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.network.adapters import ADAPTERS
+from gpuvalidate.node.root import Root
+
+# By their directory, which is given from the adapter's.
+COUNTERS = {
+    "ports/{port}/counters": (
+        "link_downed",
+        "link_error_recovery",
+        "symbol_error",
+        "port_rcv_errors",
+        "local_link_integrity_errors",
+        "excessive_buffer_overrun_errors",
+    ),
+    "ports/{port}/hw_counters": (
+        "rnr_nak_retry_err",
+        "rx_drops",
+        "rdma_read_wr_err",
+        "rdma_write_wr_err",
+        "unresponsive_remote_events",
+        "impaired_remote_conn_events",
+    ),
+    "hw_counters": ("no_completion_cmds",),
+}
+
+
+@fact
+def port_counters(root: Root, adapter: str, port: int) -> dict[str, int]:
+    """Return those of the counters that this port has, by name."""
+    paths: dict[str, str] = {}
+    for pattern, names in COUNTERS.items():
+        directory = f"{ADAPTERS}/{adapter}/{pattern.format(port=port)}"
+        present = known_or(None, root.names, directory) or []
+        paths |= {name: f"{directory}/{name}" for name in names if name in present}
+    if root.value(f"{ADAPTERS}/{adapter}/ports/{port}/link_layer") != "InfiniBand":
+        for interface in root.names(f"{ADAPTERS}/{adapter}/device/net")[:1]:
+            paths["carrier_changes"] = f"{ADAPTERS}/{adapter}/device/net/{interface}/carrier_changes"
+    texts = {name: known_or(None, root.value, path) or "" for name, path in paths.items()}
+    # A virtual function's counters read "N/A (no PMA)".
+    return {name: int(text) for name, text in texts.items() if re.fullmatch("[0-9]{1,19}", text)}

@@ -1,0 +1,67 @@
+"""Hold the options against this machine: are we in a container, and do the named directories exist?"""
+
+import os
+from collections.abc import Mapping
+
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.node.child import Child, NoAnswer
+from gpuvalidate.process.errors import UsageError
+
+MOST_WORKERS = 32
+DIRECTORY_SECONDS = 5
+CONTAINER_VARIABLES = (
+    "container",
+    "KUBERNETES_SERVICE_HOST",
+    "APPTAINER_CONTAINER",
+    "SINGULARITY_CONTAINER",
+    "ENROOT_PID",
+)
+CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv")
+
+
+def inside_a_container(environ: Mapping[str, str]) -> bool:
+    """Return whether this process runs in a container."""
+    if any(map(environ.get, CONTAINER_VARIABLES)) or any(map(os.path.exists, CONTAINER_FILES)):
+        return True
+    try:
+        with open("/proc/self/mountinfo", errors="replace") as file:
+            mounts = [line.split() for line in file]
+    except OSError:
+        return False
+    mount_points = {fields[4] for fields in mounts}
+    root_is_overlay = any(fields[4] == "/" and "overlay" in fields for fields in mounts)
+    # Engines that leave no marker file still bind these two over the image's own.
+    return root_is_overlay and {"/etc/hosts", "/etc/resolv.conf"} <= mount_points
+
+
+def verify_inputs(settings: Settings) -> None:
+    """Raise UsageError for a directory or process that is not there, and for too many workers."""
+    for directory in settings.check_dirs:
+        _verify_directory("--check-dirs", directory)
+    if not settings.replay:  # the directories of a replayed file were on another machine
+        _verify_node(settings)
+    if settings.workers > MOST_WORKERS:
+        raise UsageError(f"-n: at most {MOST_WORKERS} workers")
+
+
+def _verify_node(settings: Settings) -> None:
+    _verify_directory("--host-root", settings.host_root)
+    for directory in settings.container_root:
+        _verify_directory("--container-root", directory)
+    proc = settings.mounts.get("/proc", f"{settings.host_root}/proc")
+    for pid in settings.pid:
+        if _is_missing(f"{proc}/{pid}"):
+            raise UsageError(f"--pid: the node has no process {pid}")
+
+
+def _verify_directory(flag: str, directory: str) -> None:
+    if directory != "/" and _is_missing(directory):
+        raise UsageError(f"{flag}: {directory} is not a directory that this user can open")
+
+
+def _is_missing(directory: str) -> bool:
+    """Return whether there is surely no such directory. It asks in a child, because a dead mount never answers."""
+    try:
+        return not Child(lambda: os.path.isdir(directory), DIRECTORY_SECONDS).result(bool)
+    except NoAnswer:  # the checks that need it will report that, while the others still run
+        return False

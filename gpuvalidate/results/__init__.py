@@ -1,0 +1,1 @@
+"""The result of a run, for one node and for a fleet."""

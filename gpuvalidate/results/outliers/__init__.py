@@ -1,0 +1,1 @@
+"""Compare like nodes with each other, and find those that stand apart."""

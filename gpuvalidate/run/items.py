@@ -1,0 +1,144 @@
+"""One check, or one case of it, as a pytest item."""
+
+import json
+import logging
+import re
+import time
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from gpuvalidate.api.findings import Fault, Findings, NotApplicable
+from gpuvalidate.results.report import Finding, Report
+from gpuvalidate.run.demands import Demands
+from gpuvalidate.run.discovery import Check
+from gpuvalidate.run.folding import conclude
+from gpuvalidate.run.outcome import observe
+from gpuvalidate.run.plan import Plan
+
+log = logging.getLogger(__name__)
+PROPERTY = "gpuvalidate"  # its values are JSON text: xdist cannot send a file name that is not UTF-8
+
+
+class CheckItem(pytest.Function):
+    """Runs a check, and leaves its outcome in the user property PROPERTY."""
+
+    check: Check
+    plan: Plan
+    demands: Demands
+    brought_along = False  # it runs only because it enforces a stated expectation
+    collection_error: BaseException | None = None
+    _error: BaseException | None = None  # what the function or a fixture raised
+
+    def setup(self) -> None:
+        """Do nothing. Fixtures are filled in runtest, where what they raise becomes the check's outcome."""
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        """Give no real line number: pytest would read each function's source for it."""
+        return self.path, 0, self.name
+
+    def runtest(self) -> None:
+        start = time.perf_counter()
+        outcome = observe(self.check, self._findings)
+        outcome.result.seconds = round(time.perf_counter() - start, 4)
+        outcome.brought_along = self.brought_along
+        self.user_properties.append((PROPERTY, json.dumps(msgspec.to_builtins(outcome))))
+        # The supervisor reads the outcome. It needs pytest's own judgement only to apply an xfail mark.
+        for_pytest = not self.plan.supervised or self.get_closest_marker("xfail")
+        if not for_pytest and not log.isEnabledFor(logging.INFO):
+            return
+
+        own_report = Report(node="", verdict="undecided")
+        settings = self.plan.settings
+        conclude(
+            own_report, [outcome], settings.findings, Demands(expectations=self.demands.expectations), settings.strict
+        )
+        _log(own_report)
+        if not self.plan.supervised:
+            for warning in own_report.warnings:
+                self.warn(UserWarning(f"{warning.summary} [{warning.code}]. Fix: {warning.fix}"))
+        if for_pytest:
+            self._tell_pytest(own_report)
+
+    def _tell_pytest(self, own_report: Report) -> None:
+        """Fail or skip, as a test would."""
+        result = own_report.checks[0]
+        if result.status == "skipped":
+            pytest.skip(result.reason)
+        if not own_report.causes and result.status != "error":
+            return
+        if self._error and result.status != "blocked" and (self.check.is_test or self.get_closest_marker("xfail")):
+            raise self._error  # pytest shows its traceback, and xfail(raises=...) looks at its type
+        pytest.fail("\n".join(map(_described, own_report.causes)) or f"Undecided: {result.reason}", pytrace=False)
+
+    def _findings(self) -> Findings:
+        """Set up the fixtures, call the function, and yield what it finds."""
+        if not self.check.applies_in(self.plan.settings.scope):
+            raise NotApplicable(self.check.scope_reason)
+        if self.collection_error:
+            raise ValueError(f"pytest cannot collect it: {self.collection_error}")
+        try:
+            super().setup()
+            arguments = {name: self.funcargs[name] for name in self._fixtureinfo.argnames}
+            if self.check.is_test:
+                yield from self._run_test(arguments)
+            else:
+                yield from self._run_check(arguments)
+        except pytest.skip.Exception as skipped:
+            raise NotApplicable(skipped.msg) from None
+        except pytest.FixtureLookupError as error:
+            raise LookupError(f"no fixture is named {error.argname!r}") from None
+        except Exception as error:
+            self._error = error
+            raise
+
+    def _run_check(self, arguments: dict[str, Any]) -> Findings:
+        findings = self.obj(**arguments)
+        if not isinstance(findings, Iterable | None):  # `return False` must not pass
+            raise TypeError(f"a check yields its findings, but this one returned a {type(findings).__name__}")
+        yield from findings or ()
+
+    def _run_test(self, arguments: dict[str, Any]) -> Findings:
+        try:
+            returned = self.obj(**arguments)
+        except pytest.xfail.Exception:
+            raise
+        except (AssertionError, pytest.fail.Exception) as error:
+            self._error = error
+            yield _fault_of_test(self.check, error)
+            return
+        if returned is not None:  # such as False, or a generator or coroutine whose body never ran
+            raise TypeError(f"a test asserts, but this one returned a {type(returned).__name__}")
+
+
+def _fault_of_test(test: Check, error: BaseException) -> Fault:
+    """Return a failed assert as a cause, with pytest's explanation as its evidence."""
+    text = re.sub(r" at 0x[0-9a-f]+>", ">", str(error))  # an object's address would differ in each run
+    lines = [line.rstrip() for line in text.splitlines()]
+    # Nobody can pass -v to our pytest.
+    explanation = [line for line in lines if line and line.strip() != "Use -v to get more diff"] or ["assert failed"]
+    frames = traceback.extract_tb(error.__traceback__)
+    own_frames = [frame for frame in frames if frame.filename == vars(test.module)["__file__"]]
+    frame = (own_frames or frames)[-1]
+    return Fault(
+        f"{test.id} failed: {explanation[0]}",
+        evidence=[*explanation, f"{frame.filename}:{frame.lineno}: {frame.line}"],
+        fix=f"Give the node what the test asks for at {frame.filename}:{frame.lineno}",
+    )
+
+
+def _described(cause: Finding) -> str:
+    """Return a cause as the text of a failed pytest test."""
+    return "\n  ".join([f"{cause.summary} [{cause.code}]", *cause.evidence, f"Fix: {cause.fix}"])
+
+
+def _log(own_report: Report) -> None:
+    """Log one check's status."""
+    result = own_report.checks[0]
+    # Whether a fault is a cause or a symptom is known only after the run.
+    status = "raised a fault" if own_report.causes else result.status
+    log.info("%s %s%s", result.id, status, result.reason and f": {result.reason}")

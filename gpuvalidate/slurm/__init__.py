@@ -1,0 +1,1 @@
+"""Slurm's prolog, epilog and health check: drain a broken node, and resume it once it is proven."""

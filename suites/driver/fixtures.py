@@ -1,0 +1,98 @@
+"""Fixtures for the GPUs on the bus, the loaded module and the installed driver."""
+
+import pytest
+
+from gpuvalidate import Missing, NotApplicable, Root, Settings
+from gpuvalidate.node.containers import own_container
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.loaded import (
+    LoadedModule,
+    loaded_module,
+    module_in_sysfs,
+    module_states,
+)
+from gpuvalidate.node.kernel.modprobe import installed_driver_on
+from gpuvalidate.node.kernel.pci import PciDevice, gpus_for_driver, pci_gpus
+from gpuvalidate.node.system import platform
+
+from . import missing
+
+
+@pytest.fixture(scope="session")
+def gpus(node: Root, settings: Settings) -> list[PciDevice]:
+    """The GPUs on the bus that are meant for this node's driver. Empty on WSL2 and Jetson, and in some sandboxes."""
+    if not _has_nvidia_module(node):
+        return []
+    if _in_a_gpu_container(node, settings):
+        return known_or(None, gpus_for_driver, node) or []  # a sandbox may hide the bus
+    on_bus = pci_gpus(node)
+    if not on_bus and not loaded_module(node):
+        raise Missing(missing.no_gpu(node))
+    if on_bus and all(gpu.passed_through for gpu in on_bus):
+        raise NotApplicable("every GPU is passed through to virtual machines")
+    return gpus_for_driver(node)
+
+
+@pytest.fixture(scope="session")
+def gpus_if_known(request: pytest.FixtureRequest) -> list[PciDevice] | None:
+    """`gpus`, or None in the replay of a file that does not list the bus."""
+    found: list[PciDevice] | None = recorded_or(None, request.getfixturevalue, "gpus")
+    return found
+
+
+@pytest.fixture(scope="session")
+def module(node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None) -> LoadedModule | None:
+    """The loaded nvidia module. None on WSL2 and Jetson, which have none, and in a sandbox that hides it."""
+    if not _has_nvidia_module(node):
+        return None
+    states = known_or(None, module_states, node)
+    state = (states or {}).get("nvidia")
+    if _in_a_gpu_container(node, settings):
+        loaded = known_or(None, loaded_module, node) or known_or(None, module_in_sysfs, node)
+        list_lacks_it = states and not state  # a sandbox may hide the whole list, which proves nothing
+        if loaded or not list_lacks_it:
+            return loaded
+    elif state not in ("Loading", "Unloading"):
+        loaded = loaded_module(node)
+        if loaded or (state == "Live" and settings.scope == "container"):
+            return loaded
+    raise Missing(missing.not_loaded(node, settings, state))
+
+
+@pytest.fixture(scope="session")
+def installed_driver(node: Root, settings: Settings, gpus: list[PciDevice]) -> Driver | None:
+    """The node's driver, for a check that goes on without one. None in container scope."""
+    if settings.scope == "container":
+        return None
+    return installed_driver_on(node, settings)
+
+
+@pytest.fixture(scope="session")
+def driver_if_known(request: pytest.FixtureRequest) -> Driver | None:
+    """`installed_driver`, or None in the replay of a file that does not list the libraries."""
+    found: Driver | None = recorded_or(None, request.getfixturevalue, "installed_driver")
+    return found
+
+
+@pytest.fixture(scope="session")
+def driver(node: Root, settings: Settings, installed_driver: Driver | None) -> Driver:
+    """The driver's user space: the node's or, in container scope, what was injected into ours."""
+    if settings.scope == "container":
+        injected = own_container(node, settings)
+        if not injected.present:
+            raise Missing(missing.not_injected(node))
+        return injected
+    if not installed_driver:
+        raise Missing(missing.not_installed(node, settings))
+    return installed_driver
+
+
+def _has_nvidia_module(node: Root) -> bool:
+    """Tell whether this platform's GPUs are on the PCI bus, with an ordinary nvidia module."""
+    return recorded_or("linux", platform, node) == "linux"
+
+
+def _in_a_gpu_container(node: Root, settings: Settings) -> bool:
+    return settings.scope == "container" and bool(node.stat("/dev/nvidiactl"))

@@ -1,0 +1,86 @@
+"""What to do about a library that the loader misses or takes wrongly, in each kind of root."""
+
+import posixpath
+import shlex
+
+from gpuvalidate.advice.packages import reinstall_driver
+from gpuvalidate.node.containers import DriverView
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.linking.ldcache import files_naming_folder
+from gpuvalidate.node.linking.loader import Found
+from gpuvalidate.node.system import known_distribution
+
+# They have no shell, or build /etc and the libraries' directory from a declaration.
+NOT_CHANGED_BY_HAND = ("bottlerocket", "talos", "nixos")
+MOUNT_BY_HOST_PATH = (
+    "Recreate the container with a GPU request (--gpus, or CDI). Do not pass one container's driver mounts on to"
+    " another: the engine looks for their sources on the host"
+)
+
+
+def ldconfig(view: DriverView) -> str:
+    """The command that remakes this root's links and ld.so.cache."""
+    if view.root.is_nested:
+        return f"ldconfig -r {shlex.quote(view.root.name)}"
+    return "ldconfig"
+
+
+def restore_files(view: DriverView) -> str:
+    """The fix for driver files that are damaged."""
+    if view.kind == "node":
+        return reinstall_driver(view.root, view.version)
+    return MOUNT_BY_HOST_PATH
+
+
+def by_hand(view: DriverView, command: str) -> str:
+    """The command as a fix for this root: with how to make it last or, where it cannot be typed, another way."""
+    if view.kind != "node":
+        return f"{command}. Do the same in the image, or each time the driver is mounted there"
+    if not view.root.is_nested and known_distribution(view.root).id in NOT_CHANGED_BY_HAND:
+        return reinstall_driver(view.root, view.version)
+    return command
+
+
+def put_on_the_path(view: DriverView, folder: str) -> str:
+    """The fix that has the loader search this directory."""
+    if recorded_or(None, view.root.stat, f"{folder}/libc.so.6"):
+        return (
+            "Mount or copy only NVIDIA's libraries into a directory that the loader searches, then run"
+            f" {ldconfig(view)}. Do not add {shlex.quote(folder)} to the path: its libc would break every program"
+        )
+    config = shlex.quote(view.root.show("/etc/ld.so.conf.d/nvidia.conf"))
+    return by_hand(view, f"echo {shlex.quote(folder)} >> {config} && {ldconfig(view)}")
+
+
+def take_off_the_path(view: DriverView, wrong: list[Found]) -> str:
+    """The fix that stops the loader from finding these files, in all of their directories."""
+    by_folder: dict[str, list[Found]] = {}
+    for found in wrong:
+        by_folder.setdefault(posixpath.dirname(found.path), []).append(found)
+    return ". ".join(_hide_folder(view, folder, files) for folder, files in by_folder.items())
+
+
+def _hide_folder(view: DriverView, folder: str, files: list[Found]) -> str:
+    """Return the fix that stops the loader from finding these files of one directory."""
+    real_path, quoted = view.libraries.real_path, shlex.quote(folder)
+    if files[0].via == "LD_LIBRARY_PATH":
+        return f"Remove {quoted} from LD_LIBRARY_PATH, in the profile, job script or image that sets it"
+    if real_path(folder) in map(real_path, view.libraries.loader.folders()):
+        return by_hand(view, f"{_remove(view, real_path(folder), files)} && {ldconfig(view)}")
+    return by_hand(view, f"Remove {quoted} from {_config_files(view, folder)}, then run {ldconfig(view)}")
+
+
+def _remove(view: DriverView, folder: str, files: list[Found]) -> str:
+    """The command that removes the links, and their files in this directory, which ldconfig would link again."""
+    links = [posixpath.join(folder, posixpath.basename(found.path)) for found in files]
+    targets = [view.libraries.real_path(found.path) for found in files]
+    paths = links + [path for path in targets if posixpath.dirname(path) == folder]
+    return shlex.join(["rm", *map(view.root.show, dict.fromkeys(paths))])
+
+
+def _config_files(view: DriverView, folder: str) -> str:
+    """The config files of ldconfig that name the directory, in words."""
+    files = known_or([], files_naming_folder, view.root, folder)
+    named = " and ".join(shlex.quote(view.root.show(file)) for file in files)
+    return named or f"the files in {shlex.quote(view.root.show('/etc/ld.so.conf.d'))}"

@@ -1,0 +1,143 @@
+"""There is no nvidia module that was built for the running kernel."""
+
+import shlex
+
+from gpuvalidate import Code, Fault, Root
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.dkms import DKMS, DkmsBuild, dkms_builds, dkms_packages
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.module_files import (
+    ModuleFile,
+    from_packages,
+    kernel_order,
+    module_path,
+    unindexed_module,
+)
+from gpuvalidate.node.processes import processes
+from gpuvalidate.node.system import kernel_release
+
+from .module_fixes import build_module, rebuild_module
+
+NO_MODULE = Code(
+    "driver.no-module",
+    "modprobe finds no nvidia module that fits the running kernel. Usually the kernel was upgraded and the module was"
+    " not built for it.",
+    action="reconfigure",
+)
+BUILT_FOR_ANOTHER_KERNEL = (
+    "^(module )?nvidia: (version magic|disagrees about version|Unknown symbol|no symbol version|.gnu.linkonce)"
+)
+
+
+def no_fitting_module(node: Root, file: ModuleFile | None, driver: Driver | None) -> Fault | None:
+    """Return the fault of a host whose own modprobe has no module for the running kernel. `file` is what it finds."""
+    if not recorded_or(True, from_packages, node, driver):
+        return None
+    release = kernel_release(node)
+    version = None
+    if driver:
+        version = driver.version
+    if file:
+        return _built_for_another_kernel(node, release, file, version)
+    try:
+        return _not_indexed(node, release) or _not_on_disk(node, release, driver, version)
+    except NotRecorded:  # a bug report does not list the modules on disk
+        return _built_for_another_kernel(node, release, None, version) or _not_built_by_dkms(node, release)
+
+
+def _built_for_another_kernel(node: Root, release: str, file: ModuleFile | None, version: str | None) -> Fault | None:
+    """Return a fault if the module's file, or the kernel log, shows a build for another kernel."""
+    evidence = quoted(last_match(since_last_load(readable_log(node)), BUILT_FOR_ANOTHER_KERNEL))
+    # RHEL links one build into the trees of all kernels that it fits.
+    if file and file.built_for not in (None, release) and "/weak-updates/" not in file.path:
+        evidence.insert(0, f"{file.path} was built for {file.built_for}")
+    elif file and evidence:
+        evidence.insert(0, file.path)
+    if not evidence:
+        return None
+    return Fault(
+        f"The nvidia module on disk was not built for running kernel {release}",
+        evidence=evidence,
+        fix=f"{rebuild_module(node, release, version)}, then modprobe nvidia",
+        code=NO_MODULE,
+    )
+
+
+def _not_indexed(node: Root, release: str) -> Fault | None:
+    """Return a fault if the module is on disk, but not in modules.dep."""
+    stray = unindexed_module(node, release)
+    if not stray:
+        return None
+    return Fault(
+        f"depmod was not run: modprobe finds no nvidia module for kernel {release}",
+        evidence=[f"{stray} is not in /lib/modules/{release}/modules.dep"],
+        fix=f"depmod {shlex.quote(release)} && modprobe nvidia",
+        code=NO_MODULE,
+    )
+
+
+def _not_on_disk(node: Root, release: str, driver: Driver | None, version: str | None) -> Fault:
+    """Return the fault of a kernel without a module: its build failed, never ran, or there is no driver."""
+    releases = sorted(node.names("/lib/modules"), key=kernel_order)
+    others = [f"kernel {other} has one: {path}" for other in releases if (path := module_path(node, other))]
+    evidence = [f"no nvidia.ko in /lib/modules/{release}", *others[-2:]]
+    building = bool(known_or(None, processes, node, "dkms", "akmods", "nvidia-installer"))
+    if not building and (failed := _failed_build(node, release)):
+        return _build_failed(node, failed, evidence)
+
+    evidence += [_dkms_state(node, package) for package in dkms_packages(node)]
+    fix = f"{build_module(node, release, version)}, then modprobe nvidia"
+    if driver or others:
+        summary = f"No nvidia module is built for the running kernel {release}"
+        return Fault(summary, evidence=evidence, fix=fix, code=NO_MODULE, heals=building)
+    return Fault(
+        "The NVIDIA driver is not installed",
+        evidence=[*evidence, "no libcuda or libnvidia-ml on the host or in a driver container"],
+        fix=f"Install the driver, beginning with: {fix}. If an installer is on its way, use --wait 15m",
+        code=NO_MODULE,
+        heals=True,  # on a new node, an installer or the operator may be yet to come
+    )
+
+
+def _dkms_state(node: Root, package: str) -> str:
+    """Return a line of evidence on what DKMS has done with this source."""
+    log = f"{DKMS}/{package}/build/make.log"
+    if node.stat(log):
+        return f"the last DKMS build of {package} did not finish: see {log}"
+    return f"DKMS knows {package}"
+
+
+def _not_built_by_dkms(node: Root, release: str) -> Fault | None:
+    """Return a fault if DKMS's logs alone show that no module was built for this kernel."""
+    if failed := _failed_build(node, release):
+        return _build_failed(node, failed, [])
+    builds = known_or(None, dkms_builds, node)
+    if not builds or any(build.kernel == release for build in builds):
+        return None
+    return Fault(
+        f"DKMS has built no nvidia module for the running kernel {release}",
+        evidence=[f"{build.log}: for kernel {build.kernel}" for build in builds[-3:]],
+        fix=f"{build_module(node, release, builds[-1].version)}, then modprobe nvidia",
+        code=NO_MODULE,
+    )
+
+
+def _failed_build(node: Root, release: str) -> DkmsBuild | None:
+    """Return a failed DKMS build for this kernel, unless another one for it succeeded."""
+    builds = [build for build in known_or(None, dkms_builds, node) or () if build.kernel == release]
+    if builds and all(build.error for build in builds):
+        return builds[-1]
+    return None
+
+
+def _build_failed(node: Root, build: DkmsBuild, evidence: list[str]) -> Fault:
+    return Fault(
+        f"No nvidia module is built for the running kernel {build.kernel}: the DKMS build of {build.version} failed",
+        evidence=[*evidence, f"{build.log}: {build.error}"],
+        fix=f"Fix the error in {shlex.quote(build.log)}: install the compiler or headers that it lacks or, if the"
+        f" source does not compile, a newer driver release. Then: {build_module(node, build.kernel, build.version)}."
+        " Until then, boot the previous kernel",
+        code=NO_MODULE,
+    )

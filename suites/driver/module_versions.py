@@ -1,0 +1,119 @@
+"""The driver's kernel modules come from one release."""
+
+import posixpath
+from collections.abc import Iterator
+
+from gpuvalidate import (
+    DEVICES,
+    LIBRARIES,
+    MODULE,
+    Caution,
+    Code,
+    Examined,
+    Fault,
+    Findings,
+    NotApplicable,
+    Root,
+    check,
+)
+from gpuvalidate.advice.module_reload import reload_uvm
+from gpuvalidate.advice.packages import RESTART_DRIVER_POD, rebuild_initramfs
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import Unreadable, recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.module_files import ModuleFile, module_on_disk, module_path
+from gpuvalidate.node.system import kernel_release
+
+from .module_fixes import rebuild_module
+
+MIXED = Code(
+    "driver.mixed-modules",
+    "The driver's kernel modules come from different releases: an old file was left on disk or in the initramfs, or"
+    " only some modules were reloaded. It fails when nvidia-uvm differs, since CUDA needs that, and otherwise warns.",
+    action="reconfigure",
+)
+COMPANIONS = ("nvidia_uvm", "nvidia_modeset", "nvidia_drm", "nvidia_peermem")
+
+
+@check(scope="node", needs=MODULE | LIBRARIES, breaks=DEVICES, required=False)
+def module_versions(node: Root, module: LoadedModule | None, driver_if_known: Driver | None) -> Findings:
+    """nvidia-uvm, nvidia-modeset and the other modules are of the same release as the nvidia module."""
+    if not module:
+        raise NotApplicable("this platform has no nvidia module")
+    states = module_states(node)
+    loaded = recorded_or({}, _loaded_versions, node, states)
+    others = {name: version for name, version in loaded.items() if version != module.version}
+    evidence = [f"/sys/module/{name}/version: {version}" for name, version in others.items()]
+    evidence += _refused_modeset(node, states)
+    try:
+        for file in _strays_on_disk(node, driver_if_known):
+            evidence.append(f"{file.path}: {file.version}")
+    except Unreadable:
+        if not evidence:
+            raise
+    if evidence:
+        yield _mixed(node, module, driver_if_known, evidence, uvm_differs="nvidia_uvm" in others)
+    elif not _loaded_versions(node, states):  # a file that lacks them is listed as not checked
+        raise NotApplicable("no other loaded module tells its version")
+    yield Examined()
+
+
+def _loaded_versions(node: Root, states: dict[str, str]) -> dict[str, str]:
+    """Return the version of each loaded companion module that tells it."""
+    versions = {name: node.value(f"/sys/module/{name}/version") for name in COMPANIONS if name in states}
+    return {name: version for name, version in versions.items() if version}
+
+
+def _refused_modeset(node: Root, states: dict[str, str]) -> list[str]:
+    """Quote the kernel log for each module that refused to load over its version, and has not loaded since."""
+    log = since_last_load(readable_log(node))
+    patterns = {"nvidia_modeset": r"^nvidia-modeset.*Version mismatch", "nvidia_drm": r"nvidia-drm\] Version mismatch"}
+    return quoted(*(last_match(log, pattern) for name, pattern in patterns.items() if name not in states))
+
+
+def _strays_on_disk(node: Root, driver: Driver | None) -> Iterator[ModuleFile]:
+    """Yield the companions that modprobe would pick, and that are of another release than its nvidia.ko."""
+    if driver and driver.root.is_nested:  # a driver container does not load the host's files
+        return
+    release = kernel_release(node)
+    main_path = recorded_or(None, module_path, node, release)
+    for name in ("nvidia-uvm", "nvidia-modeset"):
+        path = recorded_or(None, module_path, node, release, name)
+        if main_path and path and _is_worth_opening(path, main_path):
+            main = recorded_or(None, module_on_disk, node, release)
+            file = recorded_or(None, module_on_disk, node, release, name)
+            if file and not file.built_for:  # every module names its kernel
+                raise Unreadable(f"{file.path} is damaged or cannot be unpacked")
+            if main and file and main.version and file.version not in (None, main.version):
+                yield file
+
+
+def _is_worth_opening(path: str, main_path: str) -> bool:
+    """Tell whether to read this module's version.
+
+    Unpacking a module is slow, so a compressed one beside nvidia.ko is taken to be of its build.
+    """
+    return path.endswith(".ko") or posixpath.dirname(path) != posixpath.dirname(main_path)
+
+
+def _mixed(node: Root, module: LoadedModule, driver: Driver | None, evidence: list[str], uvm_differs: bool) -> Fault:
+    """Return the finding: a fault if the loaded nvidia-uvm differs, and otherwise a warning."""
+    wanted = (driver and driver.version) or None
+    fix = (
+        f"Remove the other release's modules. {rebuild_module(node, kernel_release(node), wanted)}."
+        f" Then {rebuild_initramfs(node)}, drain the node and reboot it"
+    )
+    if driver and driver.root.is_nested:
+        fix = RESTART_DRIVER_POD
+    summary = f"The driver's kernel modules come from different releases: nvidia is {module.version}"
+    evidence = [module.source, *evidence]
+    if not uvm_differs:
+        return Caution(summary, evidence=evidence, fix=fix, code=MIXED)
+    on_disk = known_or(None, module_on_disk, node, kernel_release(node), "nvidia-uvm")
+    if on_disk and on_disk.version == module.version:
+        remedy = reload_uvm(node)
+        fix = f"{remedy.fix}. If it comes back after a reboot: {rebuild_initramfs(node)}"
+        evidence += remedy.evidence
+    return Fault(f"{summary}, and nvidia-uvm is not", evidence=evidence, fix=fix, code=MIXED)

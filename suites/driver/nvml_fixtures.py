@@ -1,0 +1,117 @@
+"""The fixtures that give checks NVML's view of the GPUs.
+
+PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads it as a plugin.
+"""
+
+import contextlib
+
+import pytest
+from msgspec.structs import replace
+
+from gpuvalidate import Missing, NotApplicable, Root, Settings, Unreadable
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.node.libraries import CUDA, NVML
+from gpuvalidate.node.probes.cuda import Cuda
+from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, identified, survey_from_file
+from gpuvalidate.node.probes.nvml_caller import is_forbidden
+from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
+from gpuvalidate.node.probes.surroundings import confidential_without_daemon
+from gpuvalidate.node.probes.surveys import nvml_survey
+from gpuvalidate.node.system import platform
+
+from .probe_faults import NVML_API, kept_out, safe_library, start_fault
+from .slurm_job import without_hidden_gpus
+
+NO_ANSWER = (Missing, NotApplicable, NotRecorded, Unreadable)
+UNSAFE_TO_PROBE = (
+    "this is a confidential virtual machine without nvidia-persistenced, so opening a GPU and closing it would make it"
+    " unusable until a reset: start nvidia-persistenced first"
+)
+
+
+@pytest.fixture(scope="session")
+def probed_driver(request: pytest.FixtureRequest, node: Root) -> Driver | None:
+    """The driver, once its module is loaded. None where nvidia-smi's output is replayed, which needs neither."""
+    if survey_from_file(node):
+        return None
+    request.getfixturevalue("module")  # without it, a probe would try to load it
+    driver: Driver = request.getfixturevalue("driver")
+    return driver
+
+
+@pytest.fixture(scope="session")
+def nvml_answer(request: pytest.FixtureRequest, node: Root, settings: Settings, probed_driver: Driver | None) -> Nvml:
+    """What NVML said, even if that is a failure."""
+    answer = survey_from_file(node)
+    if not answer:
+        assert probed_driver
+        answer = _survey(node, settings, probed_driver)
+        if not request.getfixturevalue("module"):
+            # WSL2 and sandboxes pass on only some of the driver's calls, and the others fail with any code.
+            answer = replace(answer, gpus=[replace(gpu, declined={}, unanswered=[]) for gpu in answer.gpus])
+    if not all(gpu.address for gpu in answer.gpus):
+        answer = replace(answer, gpus=identified(answer.gpus, recorded_or([], driver_gpus, node)))
+    return without_hidden_gpus(node, settings, answer)
+
+
+def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
+    """Probe NVML. Raises where that does not apply, or is not safe."""
+    if platform(node) == "tegra":
+        raise NotApplicable("Jetson has no full NVML")
+    if settings.scope == "container" and not driver.find(NVML) and driver.path(CUDA):
+        raise NotApplicable("this container was given libcuda without NVML")
+    library = safe_library(NVML_API, node, settings, driver)
+    if settings.scope == "node" and recorded_or(False, confidential_without_daemon, node):
+        raise Unreadable(UNSAFE_TO_PROBE)
+    return nvml_survey(node, library)
+
+
+@pytest.fixture(scope="session")
+def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml_answer: Nvml) -> Nvml:
+    """NVML's view of every GPU that we may use. It has started, but a single GPU may have a `failure`."""
+    if nvml_answer.failure:
+        raise Missing(start_fault(NVML_API, nvml_answer.failure, node, settings, probed_driver))
+    usable = [gpu for gpu in nvml_answer.gpus if not is_forbidden(gpu)]
+    if settings.scope == "node" and len(usable) < len(nvml_answer.gpus):
+        raise Unreadable(f"NVML may not open every GPU from here: {WHEN_KEPT_OUT}")
+    if settings.scope == "node" and not usable and nvml_answer.refused:
+        raise Unreadable(kept_out(nvml_answer.refused))
+    return replace(nvml_answer, gpus=usable)
+
+
+@pytest.fixture(scope="session")
+def nvml_if_any(request: pytest.FixtureRequest) -> Nvml | None:
+    """`nvml`, or None where NVML gave no answer. For a check that has more to go by than NVML."""
+    with contextlib.suppress(*NO_ANSWER):
+        found: Nvml = request.getfixturevalue("nvml")
+        return found
+    return None
+
+
+@pytest.fixture(scope="session")
+def gpus_asked(request: pytest.FixtureRequest) -> bool:
+    """Whether NVML got as far as the GPUs, so that the silence of one means something."""
+    with contextlib.suppress(*NO_ANSWER):
+        answer: Nvml = request.getfixturevalue("nvml_answer")
+        return answer.reached_gpus
+    return False
+
+
+@pytest.fixture(scope="session")
+def nvml_gpus(settings: Settings, nvml: Nvml) -> list[Gpu]:
+    """The GPUs that answer NVML, and that --gpus selects."""
+    if not (gpus := [gpu for gpu in chosen(nvml.gpus, settings.gpus) if not gpu.failure]):
+        raise NotApplicable("no GPU answers")
+    return gpus
+
+
+@pytest.fixture(scope="session")
+def nvml_or_cuda_gpus(request: pytest.FixtureRequest) -> list[Gpu]:
+    """Every GPU that NVML lists or, where there is no NVML as on Jetson, that CUDA lists."""
+    with contextlib.suppress(NotApplicable):
+        nvml: Nvml = request.getfixturevalue("nvml")
+        return nvml.gpus
+    cuda: Cuda = request.getfixturevalue("cuda")
+    return cuda.as_gpus()

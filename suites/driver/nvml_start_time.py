@@ -1,0 +1,46 @@
+"""The driver starts soon enough for those who call it."""
+
+from gpuvalidate import Caution, Code, Examined, Fault, Findings, Root, check
+from gpuvalidate.advice.packages import RESTART_DRIVER_POD
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.engines.injection import find_injection
+from gpuvalidate.node.facts import NotRecorded
+from gpuvalidate.node.probes.nvml import Nvml
+
+TOO_SLOW = Code(
+    "driver.slow-start",
+    "NVML takes longer to start than the toolkit's legacy hook waits for it, so GPU containers fail with 'driver rpc"
+    " error: timed out'. Without persistence mode every start brings the GPUs up again. With it, this is a warning.",
+    action="reconfigure",
+)
+HOOK_SECONDS = 10  # libnvidia-container's limit for one call to the driver
+KEEP_GPUS_UP = (
+    "nvidia-smi -pm 1 (no drain). To make that last, have the nvidia-persistenced service start at boot, without"
+    " --no-persistence-mode"
+)
+
+
+@check(scope="node", required=False)
+def start_time(node: Root, probed_driver: Driver | None, nvml: Nvml) -> Findings:
+    """Where containers get their GPUs through the legacy hook, NVML starts within the 10 s that the hook waits."""
+    if nvml.start_seconds is None or not probed_driver:
+        raise NotRecorded("the file does not hold how long NVML took to start")
+    engines = []
+    if nvml.start_seconds >= HOOK_SECONDS:  # only then, since reading the engines takes time
+        engines = find_injection(node).using("legacy")
+    yield Examined()
+    if not engines:
+        return
+
+    summary = f"NVML takes {nvml.start_seconds} s to start, and the container toolkit waits only {HOOK_SECONDS} s"
+    evidence = [f"{engine.title} gives containers their GPUs through nvidia-container-cli" for engine in engines]
+    cold = [gpu for gpu in nvml.working if gpu.persistence is False]
+    if not cold:
+        fix = "Run this again. If it is still slow, look for driver errors with: dmesg | grep NVRM"
+        yield Caution(summary, evidence=evidence, fix=fix, code=TOO_SLOW, action="wait")
+        return
+    fix = KEEP_GPUS_UP
+    if probed_driver.root.is_nested:  # the driver container starts the daemon itself
+        fix = RESTART_DRIVER_POD
+    evidence.append(f"persistence mode is off on {len(cold)} of {len(nvml.gpus)} GPUs")
+    yield Fault(summary, evidence=evidence, fix=fix, code=TOO_SLOW, heals=True)

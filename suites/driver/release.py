@@ -1,0 +1,79 @@
+"""The running driver is the expected release."""
+
+import pytest
+
+from gpuvalidate import (
+    LIBRARIES,
+    MODULE,
+    Code,
+    Examined,
+    Fault,
+    Findings,
+    NotApplicable,
+    Root,
+    Settings,
+    Unreadable,
+    check,
+)
+from gpuvalidate.advice.packages import branch_of
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.kernel.loaded import LoadedModule
+from gpuvalidate.node.probes.nvml import survey_from_file
+from gpuvalidate.node.system import version_key
+
+from .module_fixes import change_driver, generations_on
+
+UNEXPECTED_DRIVER = Code(
+    "driver.unexpected-version",
+    "The running driver is not the version or branch that --expect-driver names. --wait outlasts an upgrade.",
+    action="reconfigure",
+)
+
+
+@check(needs=MODULE, expectations=["expect-driver"])
+def expected_driver(request: pytest.FixtureRequest, node: Root, settings: Settings) -> Findings:
+    """The running driver is the version or branch that --expect-driver names."""
+    expected = settings.expect_driver
+    if not expected:
+        raise NotApplicable("--expect-driver was not given")
+    module: LoadedModule | None = recorded_or(None, request.getfixturevalue, "module")
+    driver: Driver | None = recorded_or(None, request.getfixturevalue, "driver")
+    version, source = _running_version(node, module, driver)
+    yield Examined()
+    if version_key(version)[: len(version_key(expected))] == version_key(expected):
+        return
+    needs = MODULE
+    if driver and driver.version != version:
+        needs |= LIBRARIES  # it is the same fault as libraries that were upgraded ahead of the module
+    fix = f"Run this container on a node with driver {expected}"
+    if settings.scope == "node":
+        fix = _install_branch(node, branch_of(expected), module, driver)
+    yield Fault(
+        f"Expected driver {expected}, but {version} is running",
+        evidence=[source],
+        fix=fix,
+        code=UNEXPECTED_DRIVER,
+        needs=needs,
+        heals=True,
+    )
+
+
+def _running_version(node: Root, module: LoadedModule | None, driver: Driver | None) -> tuple[str, str]:
+    """Return the running driver's version, and the evidence for it."""
+    if module:
+        return module.version, module.source
+    if driver and driver.version:
+        return driver.version, f"the libraries are of driver {driver.version}"
+    printed = survey_from_file(node)
+    if printed and printed.driver_version:
+        return printed.driver_version, f"nvidia-smi: Driver Version {printed.driver_version}"
+    raise Unreadable("neither a module nor a library's name tells the driver's version here")
+
+
+def _install_branch(node: Root, branch: int, module: LoadedModule | None, driver: Driver | None) -> str:
+    """Return the fix that installs this branch, keeping the module's flavour unless a GPU needs the other."""
+    use_open = bool(module and module.open)
+    if not all(generation.works_with(branch, use_open) for generation in generations_on(node)):
+        use_open = not use_open
+    return change_driver(node, bool(driver and driver.root.is_nested), branch, use_open)

@@ -1,0 +1,172 @@
+"""The GPUs' NVLinks are up."""
+
+import contextlib
+import re
+
+import pynvml
+
+from gpuvalidate import SOME_GPU, Caution, Code, Fault, Findings, NotApplicable, Root, Settings, Unreadable, check
+from gpuvalidate.advice.return_codes import REBOOT, reset
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.probes.nvml import Gpu, Nvml
+from gpuvalidate.node.probes.surroundings import FABRIC_MANAGER, fabric_is_partitioned, nvswitch_count
+from gpuvalidate.node.processes import processes
+
+from .answers import examined_gpus
+
+NVLINK_DOWN = Code(
+    "health.nvlink-down",
+    "Behind NVSwitches, an NVLink is down: it fails when a GPU has none left. Elsewhere it warns of a GPU with fewer"
+    " NVLinks up than others of its model, with none on an SXM board, or with any down on a whole A100 or H100 board.",
+    action="reset-gpu",
+)
+VGPU = (pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU, pynvml.NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU)
+NOT_WAITING_FOR_A_FABRIC = (None, pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, pynvml.NVML_GPU_FABRIC_STATE_COMPLETED)
+ON_A_BOARD = re.compile(r"SXM|H100 80GB HBM3")
+# A whole board of these, with four GPUs or eight, uses every link.
+FULLY_WIRED = re.compile(r"A100-SXM4|H100 80GB HBM3")
+SMALLEST_BOARD = 4
+# These models are sold with only eight links switched on. NVML may list the others as down.
+EXPORT_MODELS = re.compile(r"\b[AH]800\b")
+EXPORT_MODEL_LINKS = 8
+
+
+@check(required=False)
+def nvlink(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+    """Behind NVSwitches, every NVLink is up. Elsewhere, each GPU has as many up as its peers."""
+    gpus = list(filter(uses_nvlink, nvml_gpus))
+    if short := [gpu for gpu in gpus if _has_a_link_down(gpu)]:
+        switches = nvswitch_count(node)
+        if reason := _why_links_may_be_down(node, settings, short, switches):
+            raise NotApplicable(reason)
+        if switches or _in_a_fabric(nvml):
+            yield from _behind_switches(short, nvml, switches)
+        else:
+            gpus = [gpu for gpu in gpus if not _may_be_unconnected(gpu, nvml)]
+            yield from _without_switches(gpus, nvml)
+    yield from examined_gpus(nvml, gpus, "NVLink state", "nvlinks")
+
+
+def uses_nvlink(gpu: Gpu) -> bool:
+    """Whether the GPU's links should be up. MIG and vGPU turn a GPU's links off."""
+    return not gpu.mig and gpu.virtualization not in VGPU
+
+
+def _has_a_link_down(gpu: Gpu) -> bool:
+    return not all(gpu.nvlinks) and "nvlinks" not in gpu.declined
+
+
+def _has_no_link_up(gpu: Gpu) -> bool:
+    return _has_a_link_down(gpu) and not any(gpu.nvlinks)
+
+
+def _why_links_may_be_down(node: Root, settings: Settings, gpus: list[Gpu], switches: int) -> str | None:
+    """Return a reason not to judge the links, if there is one.
+
+    Links to a switch come up only when the fabric manager has set them up, which cuda.fabric judges.
+    """
+    if any(gpu.fabric_state not in NOT_WAITING_FOR_A_FABRIC for gpu in gpus):
+        return "the GPUs have not joined the NVLink fabric yet"
+    if settings.scope != "node":
+        return None
+    if fabric_is_partitioned(node):
+        return "links are up only in the fabric's active partitions (FABRIC_MODE)"
+    if switches and not any(gpu.fabric_state for gpu in gpus):
+        with contextlib.suppress(Unreadable):
+            if not recorded_or(True, processes, node, FABRIC_MANAGER):
+                return "the fabric manager, which brings the links up, is not running"
+    return None
+
+
+def _in_a_fabric(nvml: Nvml) -> bool:
+    """Whether the GPUs report switches that are not on our bus. One GPU alone, as in a small VM, has no links up."""
+    return len(nvml.gpus) > 1 and any(gpu.fabric_state for gpu in nvml.working)
+
+
+def _behind_switches(short: list[Gpu], nvml: Nvml, switches: int) -> Findings:
+    """Yield the findings for GPUs behind NVSwitches. `short` are those with a link down."""
+    # A GPU that the fabric left out is reported by cuda.fabric-health or cuda.fabric.
+    joined = [gpu for gpu in short if not (gpu.fabric_state and gpu.fabric_status)]
+    if cut_off := list(filter(_has_no_link_up, joined)):
+        kind: type[Fault] = Caution
+        if switches or len(cut_off) == len(nvml.working):
+            kind = Fault
+        yield _finding(kind, cut_off, "Every NVLink is down on {}")
+    if slowed := [gpu for gpu in joined if 0 < sum(gpu.nvlinks) < _links_expected(gpu, nvml)]:
+        yield _finding(Caution, slowed, "Some NVLinks are down on {}")
+
+
+def _links_expected(gpu: Gpu, nvml: Nvml) -> int:
+    """Return how many of the GPU's links should be up behind NVSwitches."""
+    if EXPORT_MODELS.search(gpu.name or ""):
+        return max(_most_up(gpu, nvml), min(len(gpu.nvlinks), EXPORT_MODEL_LINKS))
+    return len(gpu.nvlinks)
+
+
+def _finding(kind: type[Fault], gpus: list[Gpu], summary: str) -> Fault:
+    """One finding for all of these GPUs, since one switch takes links from each."""
+    evidence = [f"{gpu.label}: {_links_down(gpu)}" for gpu in gpus]
+    if len(gpus) == 1:
+        gpu = gpus[0]
+        fix = reset(gpu.selector)
+        return kind(summary.format(gpu.label), evidence=evidence, fix=fix, code=NVLINK_DOWN, subject=gpu.subject)
+    return kind(
+        summary.format(f"{len(gpus)} GPUs"),
+        evidence=evidence,
+        fix=f"Look for link and switch errors with: dmesg | grep Xid. {REBOOT}",
+        code=NVLINK_DOWN,
+        subject=SOME_GPU,
+        action="reboot",
+    )
+
+
+def _may_be_unconnected(gpu: Gpu, nvml: Nvml) -> bool:
+    """Whether it has no link up and needs none: a card without a bridge, a GPU alone, or a VM's share of a board."""
+    if not _has_no_link_up(gpu):
+        return False
+    if len(nvml.gpus) == 1 or not ON_A_BOARD.search(gpu.name or ""):
+        return True
+    return bool(gpu.virtualization) and not _most_up(gpu, nvml)
+
+
+def _without_switches(gpus: list[Gpu], nvml: Nvml) -> Findings:
+    """Yield the warnings for GPUs that have no NVSwitch.
+
+    GPUs that are wired to each other may leave links unused, so on most only peers tell how many should be up.
+    """
+    if cut_off := list(filter(_has_no_link_up, gpus)):
+        yield _finding(Caution, cut_off, "Every NVLink is down on {}")
+    if _is_a_fully_wired_board(nvml):
+        if slowed := [gpu for gpu in gpus if _has_a_link_down(gpu) and any(gpu.nvlinks)]:
+            yield _finding(Caution, slowed, "Some NVLinks are down on {}")
+        return
+    for gpu in filter(_has_a_link_down, gpus):
+        up, most = sum(gpu.nvlinks), _most_up(gpu, nvml)
+        if 0 < up < most:
+            yield Caution(
+                f"{gpu.label} has {up} NVLinks up, and its peers {most}",
+                evidence=[_links_down(gpu)],
+                fix=reset(gpu.selector),
+                code=NVLINK_DOWN,
+                subject=gpu.subject,
+            )
+
+
+def _is_a_fully_wired_board(nvml: Nvml) -> bool:
+    """Whether every link of every GPU should be up.
+
+    A virtual machine may have only a part of one, and a GPU in MIG mode takes down its peers' links to it.
+    """
+    wired = [gpu for gpu in nvml.working if FULLY_WIRED.search(gpu.name or "") and not (gpu.virtualization or gpu.mig)]
+    return len(wired) == len(nvml.gpus) >= SMALLEST_BOARD
+
+
+def _most_up(gpu: Gpu, nvml: Nvml) -> int:
+    """The most links that any GPU of this model has up."""
+    return max(sum(peer.nvlinks) for peer in nvml.working if peer.name == gpu.name)
+
+
+def _links_down(gpu: Gpu) -> str:
+    """Return evidence such as `2 of 18 links down: 4, 5`."""
+    down = [str(number) for number, up in enumerate(gpu.nvlinks) if not up]
+    return f"{len(down)} of {len(gpu.nvlinks)} links down: {', '.join(down)}"

@@ -1,0 +1,56 @@
+"""Judge an error counter by its rate: since boot, against its peers, and since the last run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuvalidate import Root, Settings
+from gpuvalidate.history.counters import Limit, follow
+from gpuvalidate.history.past import DAY, Remember, duration, recall
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.xids import uptime
+
+ASSUMED_UPTIME = 7 * DAY  # nvidia-smi does not say how long it has counted
+TIMES_ITS_PEERS = 30
+
+
+class Counter(NamedTuple):
+    """One error counter, with the limits that it is held to."""
+
+    name: str  # as the evidence shows it
+    key: str  # in the history
+    errors: int
+    since_boot: Limit
+    since_last_run: Limit
+    peers: Sequence[int] = ()  # the same counter of the other GPUs
+
+
+class Judgement(NamedTuple):
+    evidence: list[str]  # none if the counter is sound
+    remember: list[Remember]  # for the check to yield
+
+
+def judge_counter(node: Root, settings: Settings, counter: Counter) -> Judgement:
+    """Return the evidence that the counter is too high or grows too fast, and what the history should keep."""
+    evidence = _high_since_boot(counter, known_or(None, uptime, node))
+    if not (past := recall(node, settings)):
+        return Judgement(evidence, [])
+    growth, remember = follow(past, counter.key, counter.errors, counter.since_last_run)
+    if growth:
+        evidence.append(f"{counter.name} {growth.in_words(past)}")
+    return Judgement(evidence, [remember])
+
+
+def _high_since_boot(counter: Counter, seconds: float | None) -> list[str]:
+    """Return the evidence of too many errors in `seconds` of uptime. Without an uptime, peers are compared too."""
+    limit, counted = counter.since_boot, f"{counter.name}: {counter.errors}"
+    if seconds is not None:
+        if limit.is_passed(counter.errors, seconds):
+            return [f"{counted} in {duration(seconds)}; the limit is {limit.per_minute:.3g} a minute"]
+        return []
+    if limit.is_passed(counter.errors, ASSUMED_UPTIME):
+        return [f"{counted}, more than {limit.per_minute:.3g} a minute add up to in {duration(ASSUMED_UPTIME)}"]
+    if counter.peers and counter.errors >= limit.at_least:
+        usual = sorted(counter.peers)[len(counter.peers) // 2]
+        if counter.errors >= TIMES_ITS_PEERS * usual:
+            return [f"{counted}, and {usual} on its peers"]
+    return []

@@ -1,0 +1,73 @@
+"""Each GPU's memory keeps what is written to it."""
+
+import pynvml
+
+from gpuvalidate import DEVICES, GPU, LIBRARIES, MODULE, Code, Examined, Fault, Findings, Unreadable, check
+from gpuvalidate.node.load.results import DeviceRun, MemoryTest, Specs
+
+from ..cuda.devices import Device
+from .outcome import LoadTest
+from .speeds import CHECK_COOLING, Speed, judge_speeds, rounded, sized_name
+
+CORRUPT = Code(
+    "load.memory-corrupt", "A GPU's memory gave back other data than was written to it.", action="inspect-hardware"
+)
+TAKE_OUT_OF_SERVICE = (
+    "Drain the node and keep work off this GPU. Run nvidia-bug-report.sh, and send the result with this report to the"
+    " machine's vendor"
+)
+LEAST_TESTED = 0.9  # of what is free
+LEAST_FREE = 0.5  # of all memory
+LEAST_OF_PEAK = 0.5
+MIB = 1 << 20
+
+
+@check(needs=MODULE | LIBRARIES | DEVICES, breaks=GPU, workload=True)
+def memory(load: LoadTest) -> Findings:
+    """At least 90 % of the free memory keeps random patterns that depend on the address, also once it is hot."""
+    speeds, too_little = [], []
+    for device, run in load.runs():
+        if not (run.memory and run.specs):
+            continue
+        if run.memory.mismatch:
+            yield _corrupt(device, run.memory)
+        elif _is_enough(run.memory, run.specs):
+            yield Examined(device.gpu.subject)
+            speeds.append(_speed(device, run, run.memory, run.specs))
+        else:
+            too_little.append(f"{device.label}: {_coverage(run.memory)}, of {run.specs.total_bytes / MIB:.0f} in all")
+    yield from judge_speeds(speeds, fix=CHECK_COOLING)
+    load.require_devices_finished()
+    if too_little:
+        raise Unreadable(f"too little memory could be tested on {too_little[0]}")
+
+
+def _is_enough(test: MemoryTest, specs: Specs) -> bool:
+    if not test.tested_bytes:
+        return False
+    if specs.integrated:
+        return True
+    return test.tested_bytes >= LEAST_TESTED * test.free_bytes and test.free_bytes >= LEAST_FREE * specs.total_bytes
+
+
+def _coverage(test: MemoryTest) -> str:
+    return f"{test.tested_bytes / MIB:.0f} MiB tested, of {test.free_bytes / MIB:.0f} free"
+
+
+def _corrupt(device: Device, test: MemoryTest) -> Fault:
+    return Fault(
+        f"The memory of {device.label} corrupts data",
+        evidence=[str(test.mismatch), _coverage(test)],
+        fix=TAKE_OUT_OF_SERVICE,
+        code=CORRUPT,
+        subject=device.gpu.subject,
+    )
+
+
+def _speed(device: Device, run: DeviceRun, test: MemoryTest, specs: Specs) -> Speed:
+    speed = Speed(device, sized_name("memory-bandwidth", device, run), test.bandwidth or 0, "GB/s")
+    is_vgpu = device.gpu.virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU
+    if specs.integrated or device.gpu.mig or is_vgpu:  # these share the memory that they declare
+        return speed
+    reason = f"its memory's clock and width allow {rounded(specs.peak_bandwidth):g}"
+    return speed._replace(floor=LEAST_OF_PEAK * specs.peak_bandwidth, floor_reason=reason)

@@ -1,0 +1,122 @@
+"""The fixtures that run the load test, once for all of its checks.
+
+PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads it as a plugin.
+"""
+
+import logging
+from typing import Any
+
+import pytest
+from msgspec.structs import replace
+
+from gpuvalidate import Caution, Missing, NotApplicable, Root, Settings, Unreadable
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.libraries import NVML, Libraries
+from gpuvalidate.node.load.results import LOAD_TEST_MARGIN, NCCL, LoadResult, Order, Target
+from gpuvalidate.node.probes.cuda import Cuda
+from gpuvalidate.node.probes.nvml import Nvml
+from gpuvalidate.node.probes.probe import library_to_probe
+
+from ..cuda.devices import Device
+from .choice import choose_devices, in_words
+from .outcome import LoadTest
+
+log = logging.getLogger(__name__)
+SHARED_PARTS = ("peer_copies", "all_reduce", "rdma_all_reduce")
+
+
+@pytest.fixture(scope="session")
+def load(request: pytest.FixtureRequest, node: Root, settings: Settings) -> LoadTest:
+    """What the load test found. A node that was asked for it and can have none is undecided."""
+    if not settings.load_test:
+        raise NotApplicable("needs --load-test")
+    if settings.run_limit <= settings.load_test + LOAD_TEST_MARGIN:
+        raise Unreadable(
+            f"--timeout {settings.run_limit:g}s is too short for --load-test {settings.load_test:g}s,"
+            f" which may take {LOAD_TEST_MARGIN} s more"
+        )
+    cuda = _started_cuda(request)
+    nvml: Nvml | None = request.getfixturevalue("nvml_if_any")
+    devices, left = choose_devices(node, settings, cuda, nvml)
+    if not devices:
+        raise Unreadable(f"--load-test, but no GPU is free: {in_words(left) or 'none was found'}")
+    if left:
+        log.warning("load test: left out %s", in_words(left))
+    order = _order(request, node, settings, devices, nvml)
+    return LoadTest(devices, left, nvml, _result(request, node, order))
+
+
+@pytest.fixture(scope="session")
+def load_with_peer_copies(load: LoadTest) -> LoadTest:
+    """`load`, which has this part only if a selected check asks for it. So for the next two."""
+    return load
+
+
+@pytest.fixture(scope="session")
+def load_with_all_reduce(load: LoadTest) -> LoadTest:
+    return load
+
+
+@pytest.fixture(scope="session")
+def load_with_rdma_all_reduce(load: LoadTest) -> LoadTest:
+    return load
+
+
+def _started_cuda(request: pytest.FixtureRequest) -> Cuda:
+    """Return the `cuda` fixture. A load test was asked for, so what only skips other checks is undecided here."""
+    try:
+        cuda: Cuda = request.getfixturevalue("cuda")
+    except NotApplicable as reason:
+        raise Unreadable(f"--load-test, but no kernel can run: {reason}") from None
+    except Missing as missing:
+        if isinstance(missing.fault, Caution):
+            raise Unreadable(f"--load-test, but no kernel can run: {missing}. {missing.fault.fix}") from None
+        raise
+    return cuda
+
+
+def _order(
+    request: pytest.FixtureRequest, node: Root, settings: Settings, devices: list[Device], nvml: Nvml | None
+) -> Order:
+    """Return what the load test shall do: for how long, on which devices, with which libraries."""
+    driver: Driver = request.getfixturevalue("driver")
+    nvml_library = None
+    if nvml:
+        nvml_library = library_to_probe(node, driver, NVML, settings.scope == "container")
+    return Order(
+        seconds=settings.load_test,
+        targets=tuple(map(_target, devices)),
+        cuda=request.getfixturevalue("libcuda"),
+        nvml=nvml_library,
+        named_nccl=settings.nccl_library,
+        nodes_nccl=known_or(None, _nodes_nccl, node, driver),
+    )
+
+
+def _target(device: Device) -> Target:
+    return Target(device.instance.uuid, device.gpu.index or 0, device.gpu.address, mig=bool(device.gpu.mig))
+
+
+def _nodes_nccl(node: Root, driver: Driver) -> str | None:
+    """Return the path of the node's NCCL, or None.
+
+    The driver's loader knows a container's LD_LIBRARY_PATH, but may be that of a driver container.
+    """
+    if path := driver.path(NCCL):
+        return path
+    if found := Libraries(node).find(NCCL):
+        return found.path
+    return None
+
+
+def _result(request: pytest.FixtureRequest, node: Root, order: Order) -> LoadResult:
+    """Run the load test without the parts that no selected check needs, or take its result from the capture."""
+    from gpuvalidate.node.load.rounds import load_result  # late, so that a plain run does not pay for it
+
+    items: list[Any] = request.session.items
+    asked = {name for item in items for name in getattr(item, "fixturenames", ())}
+    left_out = tuple(part for part in SHARED_PARTS if f"load_with_{part}" not in asked)
+    # A replay of fewer checks than were captured takes the whole test's result.
+    return recorded_or(None, load_result, node, replace(order, left_out=left_out)) or load_result(node, order)

@@ -1,0 +1,143 @@
+"""Copies between the host and each GPU are right and fast, over a PCIe link that is whole."""
+
+import posixpath
+
+from gpuvalidate import Caution, Code, Examined, Fault, Findings, Gpu, NotApplicable, Root, check
+from gpuvalidate.advice.return_codes import EVERYTHING
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.error_counts import GENERATIONS
+from gpuvalidate.node.kernel.pci import DEVICES
+from gpuvalidate.node.load.results import HostCopies, Link
+
+from ..cuda.devices import Device
+from .outcome import LoadTest
+from .speeds import SLOWER_COPIES, Speed, judge_speeds, rounded
+
+CORRUPT = Code(
+    "load.copy-corrupt", "Data came back changed from a copy to the host and back.", action="inspect-hardware"
+)
+DEGRADED = Code(
+    "load.pcie-link",
+    "While it copies, a GPU's PCIe link is narrower or of a lower generation than the GPU and its slot allow.",
+    action="inspect-hardware",
+)
+REPLAYS = Code(
+    "load.pcie-replays", "Under load, a GPU's PCIe link had to send many packets again.", action="inspect-hardware"
+)
+RESEAT = "At the next drain, power the node off and reseat the GPU and its riser"
+LANE_BANDWIDTH = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}  # GB/s one way, by generation
+LEAST_OF_LINK = 1 / 3
+MOST_REPLAYS = 80  # in a round; DCGM allows as many in its PCIe test
+
+
+@check(needs=EVERYTHING, workload=True)
+def host_copies(load: LoadTest) -> Findings:
+    """One GPU at a time copies to pinned host memory and back, and every byte arrives."""
+    speeds = []
+    for device, run in load.runs():
+        if not run.host_copies:
+            continue
+        yield Examined(device.gpu.subject)
+        speeds += _speeds(load, device, run.host_copies)
+        if run.host_copies.mismatch:
+            yield Fault(
+                f"Copies between the host and {device.gpu.label} corrupt data",
+                evidence=[str(run.host_copies.mismatch)],
+                fix="Drain the node. Test the host's memory, and reseat the GPU and its riser",
+                code=CORRUPT,
+                subject=device.gpu.subject,
+            )
+    fix = f"Look for other traffic on its PCIe switch, and for an IOMMU that translates. If there is none: {RESEAT}"
+    yield from judge_speeds(speeds, fix=fix, tolerance=SLOWER_COPIES)
+    load.require_devices_finished()
+
+
+def _speeds(load: LoadTest, device: Device, copies: HostCopies) -> list[Speed]:
+    """Return the speed of the copies in each direction, with the least that the PCIe link should give."""
+    link = copies.link
+    floor = LEAST_OF_LINK * _capacity(link)
+    if load.nvml and load.nvml.confidential:  # the CPU encrypts every copy
+        floor = 0
+    reason = f"its link, {_in_words(link.generation, link.width)}, carries {rounded(_capacity(link)):g}"
+    return [
+        Speed(device, name, value, "GB/s", setup=(link.generation, link.width), floor=floor, floor_reason=reason)
+        for name, value in (("host-to-device", copies.to_device), ("device-to-host", copies.to_host))
+    ]
+
+
+def _capacity(link: Link) -> float:
+    """0 where it is not known."""
+    return LANE_BANDWIDTH.get(link.generation or 0, 0) * (link.width or 0)
+
+
+def _in_words(generation: int | None, width: int | None) -> str:
+    return f"Gen{generation} x{width}"
+
+
+@check(workload=True, required=False)
+def pcie(node: Root, load: LoadTest) -> Findings:
+    """While it carries copies, each PCIe link has the width and generation that it can have, and few replays."""
+    links = [(device.gpu, run.host_copies) for device, run in load.runs() if run.host_copies]
+    # On Grace, copies take a faster way than the PCIe link that NVML shows.
+    in_use = [(gpu, copies.link) for gpu, copies in links if copies.to_device < 1.2 * _capacity(copies.link)]
+    for gpu, link in in_use:
+        yield Examined(gpu.subject)
+        yield from _judge_link(node, gpu, link, [theirs for other, theirs in in_use if other.name == gpu.name])
+    for gpu in load.gpus:
+        yield from _judge_replays(load, gpu)
+    load.require_devices_finished()
+    if not in_use:
+        raise NotApplicable("NVML shows no PCIe link that carries the copies")
+
+
+def _judge_link(node: Root, gpu: Gpu, link: Link, of_its_model: list[Link]) -> Findings:
+    """Yield a warning if the PCIe link was narrower or slower under load than GPU and slot allow."""
+    slot_width, slot_generation = known_or((None, None), _slot, node, gpu)
+    width = _possible(link.max_width, slot_width, [each.width for each in of_its_model])
+    generation = _possible(link.max_generation, slot_generation, [each.generation for each in of_its_model])
+    if (link.width or 0) >= width and (link.generation or 0) >= generation:
+        return
+    now = _in_words(link.generation, link.width)
+    yield Caution(
+        f"Under load, the PCIe link of {gpu.label} is {now}, not {_in_words(generation, width)}",
+        evidence=[f"during a copy: {now}", f"NVML's maximum: {_in_words(link.max_generation, link.max_width)}"],
+        fix=RESEAT,
+        code=DEGRADED,
+        subject=gpu.subject,
+    )
+
+
+def _possible(own: int | None, slot: int | None, of_its_model: list[int | None]) -> int:
+    """Return the width or generation to expect: the lesser of the GPU's own and its slot's.
+
+    A virtual machine may hide the slot. Then it is what most GPUs of this model have, itself among them.
+    """
+    if own and slot:
+        return min(own, slot)
+    values = sorted(value or 0 for value in of_its_model)
+    return values[(len(values) - 1) // 2]
+
+
+def _slot(node: Root, gpu: Gpu) -> tuple[int | None, int | None]:
+    """The most lanes and the highest generation of the port that the GPU is plugged into."""
+    if not (entry := node.stat(f"{DEVICES}/{gpu.address}")):
+        return None, None
+    port = posixpath.dirname(entry.path)
+    width = node.value(f"{port}/max_link_width") or ""
+    transfers = (node.value(f"{port}/max_link_speed") or "").partition(" ")[0].removesuffix(".0")
+    if width not in ("1", "2", "4", "8", "12", "16"):  # a virtual port says 32 or 255
+        return None, None
+    return int(width), GENERATIONS.get(transfers)
+
+
+def _judge_replays(load: LoadTest, gpu: Gpu) -> Findings:
+    """Yield a warning if the PCIe link had to send too many packets again during the test."""
+    replays = load.rise(gpu, "replays") or 0
+    if replays > MOST_REPLAYS * len(load.result.rounds):
+        yield Caution(
+            f"Under load, the PCIe link of {gpu.label} had {replays} replays",
+            evidence=[f"up to {MOST_REPLAYS} in a round pass; rounds: {len(load.result.rounds)}"],
+            fix=RESEAT,
+            code=REPLAYS,
+            subject=gpu.subject,
+        )

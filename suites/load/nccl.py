@@ -1,0 +1,82 @@
+"""NCCL adds up the GPUs' numbers rightly, over their own links and through the RDMA adapters."""
+
+from gpuvalidate import SOME_GPU, Caution, Code, Examined, Fault, Findings, Measurement, Unreadable, check
+from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT
+from gpuvalidate.node.load.results import AllReduce
+from gpuvalidate.node.probes.answers import Failure
+
+from .failures import is_network_trouble, nccl_did_not_start
+from .outcome import LoadTest, require_finished
+from .speeds import NOT_CALIBRATED, rounded
+
+WRONG = Code("load.all-reduce-wrong", "An NCCL all-reduce gave wrong sums.", action="inspect-hardware")
+RDMA_ERROR = Code(
+    "load.rdma-error",
+    "An all-reduce through the node's own RDMA adapters gave an error. It only warns, because on some networks"
+    " the adapters of one node cannot reach each other.",
+    action="inspect-hardware",
+)
+
+
+@check(needs=EVERYTHING, workload=True)
+def nccl(load_with_all_reduce: LoadTest) -> Findings:
+    """An all-reduce over all GPUs gives each of them the right sums."""
+    load = load_with_all_reduce
+    load.require_applicable("all_reduce")
+    parts = [each.all_reduce for each in load.result.rounds if each.all_reduce]
+    yield from _judge(load, parts, "all-reduce", "An all-reduce")
+    for part in parts:
+        _require_finished(part)
+
+
+@check(needs=EVERYTHING, workload=True, required=False)
+def nccl_rdma(load_with_rdma_all_reduce: LoadTest) -> Findings:
+    """The same all-reduce is right when its data must leave by one RDMA adapter and come back by another."""
+    load = load_with_rdma_all_reduce
+    load.require_applicable("rdma_all_reduce")
+    parts = [each.rdma_all_reduce for each in load.result.rounds if each.rdma_all_reduce]
+    yield from _judge(load, parts, "all-reduce-rdma", "An all-reduce through the RDMA adapters")
+    for part in parts:
+        if part.failure and is_network_trouble(part):
+            yield _rdma_error(part.failure)
+            return
+        _require_finished(part)
+
+
+def _judge(load: LoadTest, parts: list[AllReduce], name: str, what: str) -> Findings:
+    """Yield the bandwidth as the measurement `name`, and a fault for wrong sums. `what` begins its summary."""
+    if not parts:
+        load.explain_absence()
+    if bandwidths := [part.bus_bandwidth for part in parts if part.bus_bandwidth]:
+        yield Examined()
+        yield NOT_CALIBRATED
+        # A node that left GPUs out must not be compared with those that used all.
+        if load.nvml is None or len(load.gpus) == len(load.nvml.gpus):
+            yield Measurement(name, rounded(min(bandwidths)), "GB/s")
+    if wrong := next((part for part in parts if part.mismatches), None):
+        yield Fault(
+            f"{what} gives wrong sums",
+            evidence=[f"GPU {load.device(target).gpu.index}: {found}" for target, found in wrong.mismatches.items()],
+            fix=f"Drain the node. To find the GPU, test half of them at a time with --gpus. {REPORT_IT}",
+            code=WRONG,
+            subject=SOME_GPU,
+        )
+
+
+def _require_finished(part: AllReduce) -> None:
+    if nccl_did_not_start(part):
+        advice = "Name another libnccl with --nccl-library"
+        if part.failure and part.failure.hung:
+            advice += ", or raise --probe-timeout"
+        raise Unreadable(f"NCCL does not start: {part.failure}. {advice}")
+    require_finished(part, None)
+
+
+def _rdma_error(failure: Failure) -> Caution:
+    return Caution(
+        "An all-reduce through the RDMA adapters fails",
+        evidence=[str(failure)],
+        fix="Check the adapters' cables and error counters, and that locked memory is unlimited (ulimit -l). If they"
+        " cannot reach each other by design, pass --skip load.nccl-rdma",
+        code=RDMA_ERROR,
+    )

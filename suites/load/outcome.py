@@ -1,0 +1,64 @@
+"""The load test's result, arranged for its checks."""
+
+from typing import NamedTuple, NoReturn
+
+from gpuvalidate import Gpu, Missing, NotApplicable, Unreadable
+from gpuvalidate.node.load.results import DeviceRun, LoadResult, Part
+from gpuvalidate.node.probes.nvml import Nvml
+
+from ..cuda.devices import Device
+from .failures import fault_of, why_undecided
+
+
+class LoadTest(NamedTuple):
+    devices: list[Device]
+    left: dict[str, str]  # why, by the GPU's label
+    nvml: Nvml | None
+    result: LoadResult
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return list({device.gpu.label: device.gpu for device in self.devices}.values())
+
+    def device(self, name: str) -> Device:
+        """The device behind the name of a Target."""
+        return next(device for device in self.devices if device.instance.uuid == name)
+
+    def runs(self) -> list[tuple[Device, DeviceRun]]:
+        """What each device did in each round."""
+        return [(self.device(name), run) for each in self.result.rounds for name, run in each.devices.items()]
+
+    def rise(self, gpu: Gpu, counter: str) -> int | None:
+        """By how much a field of Reading rose during the test. None if the GPU does not tell."""
+        readings = self.result.readings
+        if not readings or gpu.index not in readings.after:
+            return None
+        before, after = getattr(readings.before[gpu.index], counter), getattr(readings.after[gpu.index], counter)
+        if before is None or after is None:
+            return None
+        return int(after - before)
+
+    def require_devices_finished(self) -> None:
+        """Raise Missing or Unreadable unless every device came to the end of every round."""
+        for device, run in self.runs():
+            require_finished(run, device)
+
+    def require_applicable(self, part: str) -> None:
+        if reason := self.result.not_applicable.get(part):
+            raise NotApplicable(reason)
+
+    def explain_absence(self) -> NoReturn:
+        """Raise what kept a part from running at all."""
+        self.require_devices_finished()
+        for each in self.result.rounds:
+            for part in each.parts:
+                require_finished(part, None)
+        raise Unreadable("this part of the load test did not run")
+
+
+def require_finished(part: Part, device: Device | None) -> None:
+    """Raise Missing or Unreadable unless the part came to its end. `device` is None for a part that all GPUs share."""
+    if fault := fault_of(part, device):
+        raise Missing(fault)
+    if not part.is_whole:
+        raise Unreadable(why_undecided(part, device))

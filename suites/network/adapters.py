@@ -1,0 +1,243 @@
+"""Each adapter has its driver, its device files and a full PCIe link."""
+
+import re
+from collections.abc import Container
+from typing import Any
+
+from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Note, Root, Settings, Unreadable, check
+from gpuvalidate.history.past import recall
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.pci import DEVICES
+from gpuvalidate.node.network.adapters import ADAPTERS, Adapter, Port, rdma_adapters
+from gpuvalidate.node.network.cards import AMAZON, Card, function_of, rdma_cards, slot_of
+from gpuvalidate.node.network.counters import port_counters
+from gpuvalidate.node.network.device_files import CLASSES, DeviceFile, flaw_of, rdma_device_files
+from gpuvalidate.node.network.roles import left_out
+
+from .boot import unless_starting
+from .firmware import dead_cards, logged_about
+from .fixtures import NO_ADAPTER
+from .peers import is_most, majority
+from .port_history import adapters_that_were_up
+
+NO_DRIVER = Code(
+    "network.no-driver",
+    "An RDMA adapter is on the PCI bus, but no driver holds it, or the driver's RDMA half is not loaded.",
+    action="reconfigure",
+)
+DEVICE_FILES = Code(
+    "network.device-files",
+    "A connected adapter lacks its uverbs or umad file in /dev/infiniband, or the file is wrong or for root alone.",
+    action="reconfigure",
+)
+PCIE_LINK = Code(
+    "network.pcie-link",
+    "An adapter's PCIe link is narrower or slower than that of most like boards of this node.",
+    action="inspect-hardware",
+)
+NETNS_MODE = "/sys/module/ib_core/parameters/netns_mode"  # with N, an adapter that a pod holds is hidden from the node
+CARDS_OF_A_FABRIC = 4  # so many like Ethernet cards are not there for plain Ethernet
+
+
+@check(scope="node", required=False)
+def adapters(node: Root, settings: Settings) -> Findings:
+    """Each RDMA adapter on the bus has a driver, and is listed as an RDMA device."""
+    cards = [card for card in rdma_cards(node) if not card.passed_through]
+    dead = dead_cards(node)
+    alive = [card for card in cards if slot_of(card.address) not in dead]
+    yield from _no_drivers(node, [card for card in alive if not card.driver])  # a bug report may show only this
+    found = rdma_adapters(node)
+    if not cards and not found:
+        raise NotApplicable(NO_ADAPTER)
+    physical = [adapter for adapter in found if not adapter.virtual]
+    yield from (Examined(card.subject) for card in cards)
+    yield from (Examined(adapter.subject) for adapter in physical)
+    others = left_out(node)
+    yield Note(inventory={"adapters": [_inventory(node, adapter, others, dead) for adapter in physical]})
+    yield from _no_drivers(node, _without_rdma_device(node, settings, alive, cards))
+
+
+def _without_rdma_device(node: Root, settings: Settings, alive: list[Card], cards: list[Card]) -> list[Card]:
+    """Return those of `alive` that have a driver and should show an RDMA device, but do not. `cards` are all."""
+    listed = {adapter.address for adapter in rdma_adapters(node)}
+    unlisted = [card for card in alive if card.driver and card.address not in listed]
+    if not unlisted or node.value(NETNS_MODE) == "N":
+        return []
+    was_up = adapters_that_were_up(recall(node, settings))
+    return [card for card in unlisted if _is_meant_for_rdma(node, card, cards, was_up)]
+
+
+def _is_meant_for_rdma(node: Root, card: Card, cards: list[Card], was_up: set[str]) -> bool:
+    """Tell whether a card that shows no RDMA device should have one."""
+    if card.is_only_for_rdma:
+        return True
+    if node.glob(f"{DEVICES}/{card.address}/net/*/master"):  # a bond has one RDMA device for all members
+        return False
+    if card.address in was_up:
+        return True
+    listed = {adapter.address for adapter in rdma_adapters(node)}
+    place = (card.device_id, function_of(card.address))
+    peers = [peer for peer in cards if (peer.device_id, function_of(peer.address)) == place]
+    if not listed:
+        return len(peers) >= CARDS_OF_A_FABRIC
+    return is_most(sum(peer.address in listed for peer in peers), len(peers))
+
+
+def _no_drivers(node: Root, cards: list[Card]) -> Findings:
+    """Yield one finding for each vendor of these cards."""
+    for vendor in sorted({card.vendor for card in cards}):
+        yield unless_starting(node, _no_driver(node, [card for card in cards if card.vendor == vendor]))
+
+
+def _no_driver(node: Root, cards: list[Card]) -> Caution:
+    """Return the warning for cards of one vendor that have no RDMA driver."""
+    module = "mlx5_ib"
+    if cards[0].vendor == AMAZON:
+        module = "efa"
+    elif cards[0].driver == "mlx4_core":
+        module = "mlx4_ib"
+    evidence = []
+    for card in cards:
+        if card.driver:
+            evidence.append(f"{card.address}: {card.driver} holds it, but {ADAPTERS} does not list it")
+        else:
+            evidence.append(f"{card.address}: no driver is bound to it")
+        evidence += logged_about(node, card.address, "failed with error")
+    summary, subject = f"{len(cards)} adapters have no RDMA driver", "node"
+    if len(cards) == 1:
+        summary, subject = f"Adapter {cards[0].address} has no RDMA driver", cards[0].subject
+    return Caution(
+        summary,
+        evidence=evidence,
+        fix=f"modprobe {module}. If that does not help, see why with: dmesg | grep {cards[0].address}",
+        code=NO_DRIVER,
+        subject=subject,
+    )
+
+
+def _inventory(node: Root, adapter: Adapter, others: Container[str], dead: Container[str]) -> dict[str, Any]:
+    """Describe the adapter for the report. `others` names those that are not for jobs, `dead` the dead slots."""
+    return {
+        "name": adapter.name,
+        "address": adapter.address,
+        "board": adapter.board,
+        "firmware": adapter.firmware,
+        "for_jobs": adapter.name not in others,
+        "ports": [_port_inventory(node, adapter, port, dead) for port in adapter.ports],
+    }
+
+
+def _port_inventory(node: Root, adapter: Adapter, port: Port, dead: Container[str]) -> dict[str, Any]:
+    """Describe the port for the report, with its error counters unless its slot is among the `dead`."""
+    state = port.state
+    if port.is_down:
+        state = "DOWN"
+    counters = None
+    if slot_of(adapter.address) not in dead:  # each would be a command that the firmware never answers
+        counters = known_or(None, port_counters, node, adapter.name, port.number)
+    return {
+        "number": port.number,
+        "state": state,
+        "rate": port.gigabits or None,
+        "link_layer": port.link_layer,
+        "counters": counters or {},
+    }
+
+
+@check(scope="node", required=False)
+def device_files(node: Root, rdma_in_use: list[Adapter]) -> Findings:
+    """Each connected adapter has a uverbs file, and each InfiniBand port a umad file."""
+    registered = rdma_device_files(node)
+    flaws = {}
+    for adapter in rdma_in_use:
+        yield Examined(adapter.subject)
+        if found := _flaws_of_files(node, adapter, [file for file in registered if file.adapter == adapter.name]):
+            flaws[adapter.name] = found
+    if flaws:
+        warning = Caution(
+            f"RDMA device files are missing or wrong for {', '.join(flaws)}",
+            evidence=[line for lines in flaws.values() for line in lines],
+            fix=_fix_for_files(node, [file for file in registered if file.adapter in flaws]),
+            code=DEVICE_FILES,
+        )
+        yield unless_starting(node, warning)
+    else:
+        yield Examined()
+
+
+def _flaws_of_files(node: Root, adapter: Adapter, files: list[DeviceFile]) -> list[str]:
+    """Return a line for each of the adapter's device files that is missing, wrong or for root alone."""
+    wanted = ["uverbs"]
+    if adapter.is_infiniband:
+        wanted.append("umad")
+    flaws = [f"{CLASSES[kind]}: no {kind} for {adapter.name}" for kind in wanted if kind not in {f.kind for f in files}]
+    flaws += [flaw for file in files if file.kind in wanted and (flaw := flaw_of(node, file))]
+    return flaws + [f"only root may use {file.path}" for file in files if _is_root_only(node, file)]
+
+
+def _is_root_only(node: Root, file: DeviceFile) -> bool:
+    """Whether only root can open this uverbs file.
+
+    A site may keep uverbs to a group. Containers get the file with the mode that it has here.
+    """
+    entry = node.stat(file.path)
+    if file.kind != "uverbs" or not entry or entry.device != file.numbers:
+        return False
+    open_to_a_group = entry.gid != 0 and entry.mode & 0o060 == 0o060
+    return entry.uid == 0 and not open_to_a_group and entry.mode & 0o006 != 0o006
+
+
+def _fix_for_files(node: Root, files: list[DeviceFile]) -> str:
+    """Return the commands that make these device files usable."""
+    files = [file for file in files if re.fullmatch(r"[a-z]+[0-9]+", file.name)]
+    commands = [
+        f"rm -df {file.path} && mknod -m {_mode(file)} {file.path} c {file.numbers[0]} {file.numbers[1]}"
+        for file in files
+        if flaw_of(node, file)
+    ]
+    if commands:
+        return " && ".join(["mkdir -p /dev/infiniband", *commands])
+    if closed := [file.path for file in files if _is_root_only(node, file)]:
+        return f"Unless RDMA is meant for root alone, remove any udev rule for that, and: chmod 666 {' '.join(closed)}"
+    return "modprobe -a ib_uverbs ib_umad, and install rdma-core, which loads them at each boot"
+
+
+def _mode(file: DeviceFile) -> str:
+    """Return the mode for mknod. Whoever can open umad can manage the fabric."""
+    if file.kind == "umad":
+        return "600"
+    return "666"
+
+
+@check(scope="node", required=False)
+def pcie_links(node: Root, rdma_in_use: list[Adapter]) -> Findings:
+    """Each connected adapter has as fast a PCIe link as like boards."""
+    links = {adapter.name: link for adapter in rdma_in_use if (link := _pcie_link(node, adapter))}
+    known = [adapter for adapter in rdma_in_use if adapter.name in links]
+    for adapter in known:
+        peers = [links[peer.name] for peer in known if peer.model == adapter.model]
+        if len(peers) == 1:
+            continue
+        yield Examined(adapter.subject)
+        lanes, speed = links[adapter.name]
+        usual = majority(peers)
+        if usual and lanes * speed < usual[0] * usual[1]:
+            yield Caution(
+                f"The PCIe link of adapter {adapter.label} is slower than its peers'",
+                evidence=[f"x{lanes} at {speed:g} GT/s, where its peers have x{usual[0]} at {usual[1]:g} GT/s"],
+                fix="Unless its slot is built that way: drain the node, power it off, and reseat the adapter",
+                code=PCIE_LINK,
+                subject=adapter.subject,
+            )
+
+
+def _pcie_link(node: Root, adapter: Adapter) -> tuple[int, float] | None:
+    """Return the lanes and their GT/s, where the machine tells."""
+    try:
+        width = node.value(f"{adapter.directory}/device/current_link_width")
+        speed = node.value(f"{adapter.directory}/device/current_link_speed")
+    except Unreadable:
+        return None
+    if found := re.match(r"([1-9][0-9]?) ([0-9]{1,3}(?:\.[0-9])?) GT/s", f"{width} {speed}"):
+        return int(found[1]), float(found[2])
+    return None

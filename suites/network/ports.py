@@ -1,0 +1,201 @@
+"""The ports that should be up are up, have a subnet manager, and run as fast as their peers."""
+
+import shlex
+
+from gpuvalidate import (
+    Caution,
+    Code,
+    Examined,
+    Fault,
+    Findings,
+    Missing,
+    NotApplicable,
+    Note,
+    Root,
+    Settings,
+    check,
+)
+from gpuvalidate.history.past import recall
+from gpuvalidate.node.facts import NotRecorded
+from gpuvalidate.node.network.adapters import ADAPTERS, INFINIBAND, Adapter, rdma_adapters
+from gpuvalidate.node.network.cards import slot_of
+from gpuvalidate.node.network.device_files import rdma_device_files
+from gpuvalidate.node.network.roles import job_adapters, left_out
+
+from .boot import unless_starting
+from .firmware import dead_cards, logged_about
+from .peers import AdapterPort, in_the_same_place, is_most, links_of, require_readable
+from .port_history import ACCEPT, was_up
+
+DOWN = Code(
+    "network.port-down",
+    "A port is down that was up before, or whose place has a link on most like boards of this node.",
+    action="inspect-hardware",
+)
+NO_SUBNET_MANAGER = Code(
+    "network.no-subnet-manager",
+    "An InfiniBand port has a link, but no subnet manager has made it active.",
+    action="restart-service",
+)
+SLOW = Code(
+    "network.port-slow",
+    "An active port runs slower than most ports in the same place on like boards of this node, or on fewer lanes.",
+    action="inspect-hardware",
+)
+TOO_FEW = Code("network.port-count", "Fewer ports are active than --expect-ports asks for.", action="inspect-hardware")
+CHECK_THE_CABLE = "Reseat or replace its cable and transceivers, and look at its port on the switch"
+
+
+@check(scope="node", required=False)
+def ports(node: Root, settings: Settings, rdma_for_jobs: list[Adapter]) -> Findings:
+    """No port is down that should be up. An uncabled port looks like a failed one, so peers and history decide."""
+    links, dead = links_of(rdma_for_jobs), dead_cards(node)
+    for link in links:
+        if slot_of(link.adapter.address) in dead:
+            continue
+        yield Examined(link.subject)
+        if link.port.is_down and (reasons := _why_it_should_be_up(node, settings, link, links)):
+            yield unless_starting(node, _down(node, settings, link, reasons))
+    active = sum(link.port.is_active for link in links)
+    yield Note(f"{active} of {len(links)} ports active")
+    require_readable(rdma_for_jobs)
+
+
+def _why_it_should_be_up(node: Root, settings: Settings, link: AdapterPort, links: list[AdapterPort]) -> list[str]:
+    """Return evidence that a port which is down is meant to be up, from its peers and the history."""
+    reasons = []
+    peers = in_the_same_place(link, links)
+    up = sum(not peer.port.is_down for peer in peers)
+    if is_most(up, len(peers)):
+        reasons.append(f"{up} of {len(peers)} ports in this place on like boards are up")
+    if history := was_up(recall(node, settings), link):
+        reasons.append(history)
+    return reasons
+
+
+def _down(node: Root, settings: Settings, link: AdapterPort, reasons: list[str]) -> Caution:
+    """Return the warning for a port that is down, although `reasons` say that it should be up."""
+    fix = CHECK_THE_CABLE
+    if link.adapter.is_efa:
+        fix = "Set its interface up with ip link. If it has no carrier then, drain the node and replace the instance"
+    elif link.adapter.interfaces:
+        fix = f"ip link set {shlex.quote(link.adapter.interfaces[0])} up. If it stays down: {fix}"
+    elif link.port.physical == "Disabled":
+        fix = f"Find out who switched it off, and enable it with ibportstate. If it stays down: {fix}"
+    if was_up(recall(node, settings), link):
+        fix += f". {ACCEPT}"
+    return Caution(
+        f"{link.label} is down",
+        evidence=[link.state_line, *reasons, *logged_about(node, link.adapter.address, "Cable|TX timeout")],
+        fix=fix,
+        code=DOWN,
+        subject=link.subject,
+    )
+
+
+@check(scope="node", required=False)
+def subnet_manager(node: Root, rdma_for_jobs: list[Adapter]) -> Findings:
+    """A subnet manager has made each InfiniBand port that has a link active."""
+    links = [link for link in links_of(rdma_for_jobs) if link.port.link_layer == INFINIBAND and not link.port.is_down]
+    if not links:
+        raise NotApplicable("no InfiniBand port has a link")
+    yield Examined()
+    if waiting := [link for link in links if not link.port.is_active]:
+        warning = Caution(
+            f"No subnet manager has set up {', '.join(link.adapter.name for link in waiting)}",
+            evidence=[link.state_line for link in waiting],
+            fix="Start the fabric's subnet manager (on a switch, in UFM, or opensm on one host), or read its log",
+            code=NO_SUBNET_MANAGER,
+        )
+        yield unless_starting(node, warning)
+    require_readable(rdma_for_jobs)
+
+
+@check(scope="node", required=False)
+def rates(node: Root, rdma_for_jobs: list[Adapter]) -> Findings:
+    """Each active port runs as fast as most of its peers."""
+    links = [link for link in links_of(rdma_for_jobs) if link.port.is_active and link.port.gigabits]
+    for link in links:
+        peers = in_the_same_place(link, links)
+        if len(peers) == 1:
+            continue
+        yield Examined(link.subject)
+        faster = [peer for peer in peers if peer.port.gigabits > link.port.gigabits]
+        if _has_trained_down(link, faster, peers):
+            yield Caution(
+                f"{link.label} runs at {link.port.gigabits:g} Gb/s, slower than its peers",
+                evidence=[
+                    f"{link.directory}/rate: {link.port.rate}",
+                    f"{len(faster)} of {len(peers)} are faster, like {faster[0].adapter.name}: {faster[0].port.rate}",
+                    *logged_about(node, link.adapter.address, "Cable error"),
+                ],
+                fix=CHECK_THE_CABLE,
+                code=SLOW,
+                subject=link.subject,
+            )
+    require_readable(rdma_for_jobs)
+
+
+def _has_trained_down(link: AdapterPort, faster: list[AdapterPort], peers: list[AdapterPort]) -> bool:
+    """Whether the link is slow by a defect and not by design. `faster` are those `peers` that are faster."""
+    if not faster:
+        return False
+    if link.port.lanes == 1:  # no fabric is built of single lanes
+        return True
+    managers = {peer.port.subnet_manager for peer in faster}
+    if len(managers) == 1 and link.port.subnet_manager not in managers:  # it is on another fabric, as for storage
+        return False
+    if any(0 < link.port.lanes < peer.port.lanes for peer in faster):
+        return True
+    return is_most(len(faster), len(peers))
+
+
+@check(expectations=["expect-ports"])
+def port_count(node: Root, settings: Settings) -> Findings:
+    """At least as many ports are active as --expect-ports asks for."""
+    expected = settings.expect_ports
+    if expected is None:
+        raise NotApplicable("no --expect-ports")
+    adapters = _countable(node, settings)
+    links = links_of(adapters)
+    active = sum(link.port.is_active for link in links)
+    if active < expected:
+        require_readable(adapter for adapter in adapters if slot_of(adapter.address) not in dead_cards(node))
+        if settings.scope == "node" and (dead := dead_cards(node)):
+            raise Missing(next(iter(dead.values())))
+        yield _too_few(node, settings, links, expected)
+    elif len(links) > expected and any(adapter.position for adapter in adapters):
+        raise NotRecorded("ibstat lists more ports than expected, and does not tell which are for GPU jobs")
+    yield Examined()
+
+
+def _countable(node: Root, settings: Settings) -> list[Adapter]:
+    """Return the adapters for jobs or, where there is none, all. A container counts those that it was given."""
+    if settings.scope == "node":
+        return job_adapters(node) or rdma_adapters(node)
+    given = {file.adapter for file in rdma_device_files(node) if file.kind == "uverbs" and node.stat(file.path)}
+    return [adapter for adapter in rdma_adapters(node) if adapter.name in given]
+
+
+def _too_few(node: Root, settings: Settings, links: list[AdapterPort], expected: int) -> Fault:
+    """Return the finding for fewer active ports than --expect-ports asks for."""
+    inactive = [link for link in links if not link.port.is_active]
+    evidence = [f"--expect-ports {expected}", f"{ADAPTERS}: {len(links)} to count, in any state"]
+    evidence += [link.state_line for link in inactive]
+    summary = f"Only {len(links) - len(inactive)} of {expected} expected RDMA ports are active"
+    if settings.scope == "container" and len(links) < expected:
+        fix = "Recreate the container with all its adapters: the RDMA resource of its pod, or --device /dev/infiniband"
+        return Fault(summary, evidence=evidence, fix=fix, code=TOO_FEW, action="recreate-container")
+    counted_names = {link.adapter.name for link in links}
+    others = [f"{name} {reason}" for name, reason in left_out(node).items() if name not in counted_names]
+    if others:
+        evidence.append(f"not counted: {', '.join(others[:8])}")
+    fault = Fault(
+        summary,
+        evidence=evidence,
+        fix="Check the cable and switch port of each port that is DOWN, and the subnet manager for INIT. Look for a"
+        " missing adapter with: lspci | grep -E 'Mellanox|EFA'",
+        code=TOO_FEW,
+        heals=True,
+    )
+    return unless_starting(node, fault)

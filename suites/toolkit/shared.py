@@ -1,0 +1,56 @@
+"""Steps that the toolkit's checks have in common."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import asdict
+
+from gpuvalidate import Caution, Fault, NotApplicable, Root, Unreadable
+from gpuvalidate.node.engines.engine import Engine
+from gpuvalidate.node.engines.injection import Injection
+from gpuvalidate.node.engines.toolkit import wrapper_script
+from gpuvalidate.node.engines.toolkit_config import ToolkitConfig
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.linking.elf import elf
+
+
+def fault_or_warning(fault: Fault, *, fails: bool) -> Fault:
+    """The fault itself where it `fails`, and otherwise the same finding as a warning."""
+    if fails:
+        return fault
+    return Caution(**asdict(fault))
+
+
+def require_readable(engines: Sequence[Engine]) -> None:
+    """Raise Unreadable if we cannot tell what the config of a serving engine comes to."""
+    for engine in engines:
+        if engine.serves and engine.unreadable:
+            raise Unreadable(engine.unreadable)
+
+
+def config_in_use(injection: Injection, *modes: str) -> ToolkitConfig:
+    """The toolkit's config, for a check that applies where an engine calls the toolkit in one of these modes."""
+    config = injection.config
+    if not config:
+        raise NotApplicable("the NVIDIA Container Toolkit is not installed")
+    if config.error:
+        raise NotApplicable("the toolkit's config does not parse")
+    if injection.using(*modes):
+        return config
+    require_readable(injection.serving)
+    if modes:
+        raise NotApplicable(f"no engine calls the toolkit in {' or '.join(modes)} mode")
+    raise NotApplicable("no engine calls the toolkit")
+
+
+def damage(node: Root, program: str) -> str | None:
+    """Why the kernel cannot run this existing file, such as "empty (0 bytes)". None for a script or a whole ELF."""
+    entry = node.stat(program)
+    if entry and not entry.size:
+        return "empty (0 bytes)"
+    try:
+        summary = recorded_or(None, elf, node, program)
+        if summary and summary.damage and not recorded_or(True, wrapper_script, node, program):
+            return summary.damage
+    except Unreadable:  # a program can be executable and not readable
+        return None
+    return None
