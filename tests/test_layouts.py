@@ -4,8 +4,17 @@ import pytest
 
 from gpuvalidate.node.kernel.module_rules import LOCKDOWN, SECURE_BOOT
 from tests.support import elf
-from tests.support.node import B200, CONTAINERD_CONFIG, DRIVER_CONTAINER, MULTIARCH, RTX5090
-from tests.support.platforms import gke, jetson, move_modules, real_bottlerocket, real_talos, real_talos_1_11, wsl2
+from tests.support.node import B200, CONTAINERD_CONFIG, DRIVER_CONTAINER, RTX5090
+from tests.support.platforms import (
+    debian,
+    gke,
+    jetson,
+    move_modules,
+    real_bottlerocket,
+    real_talos,
+    real_talos_1_11,
+    wsl2,
+)
 
 
 def without_containers(node):
@@ -28,15 +37,6 @@ def ubuntu_prebuilt_under_secure_boot(node):
     node.write(LOCKDOWN, "none [integrity] confidentiality\n")
     node.log("Loading of unsigned module is rejected")
     node.log("Lockdown: swapper/0: hibernation is restricted; see man kernel_lockdown.7")
-
-
-def debian(node):
-    move_modules(node.healthy(libdir=f"{MULTIARCH}/nvidia/current"), "updates/dkms/nvidia-current{}.ko.xz")
-    node.write("/etc/modprobe.d/nvidia.conf", "install nvidia modprobe -i nvidia-current $CMDLINE_OPTS\n")
-    for link in (node / node.libdir).glob("*.so.[0-9]"):
-        node.link(f"/etc/alternatives/nvidia--{link.name}", f"{node.libdir}/{link.name}")
-        node.link(f"{MULTIARCH}/{link.name}", f"/etc/alternatives/nvidia--{link.name}")
-    node.ldconfig()
 
 
 def rhel(node):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import elf
-from tests.support.node import MULTIARCH
-from tests.support.platforms import wsl2
+from tests.support.node import BOOTED, MULTIARCH
+from tests.support.platforms import debian, wsl2
 
 OLD = "535.104.05"
 
@@ -28,6 +28,11 @@ def carry_out(node, fix):
                 subprocess.run([elf.ldconfig(), "-r", node.root], check=True, capture_output=True)
             case ["ldconfig", "-r", root]:
                 subprocess.run([elf.ldconfig(), "-r", local(root)], check=True, capture_output=True)
+            case ["ldconfig", "-n", folder]:
+                subprocess.run([elf.ldconfig(), "-n", local(folder)], check=True, capture_output=True)
+            case ["ln", "-sf", *targets, folder]:
+                for target in targets:
+                    node.link(f"{folder}/{os.path.basename(target)}", target)
             case ["rm", "-d", *paths] | ["rm", *paths]:
                 for path in paths:
                     for file in glob.glob(local(path)) or [local(path)]:
@@ -126,6 +131,36 @@ def test_the_fix_works(node, validate, damage, where):
     carry_out(node, finding["fix"])
     after = validate(node, *arguments)
     assert (after.status, after.warning_codes) == (0, []), after
+
+
+def copied_over_the_link(node):
+    node.nvml(OLD, MULTIARCH, init=18)
+
+
+def copied_beside_the_right_file(node):
+    node.nvml(OLD, init=18)
+
+
+@pytest.mark.parametrize(
+    "damage", [link_lost, stub_in_the_system_directory, copied_over_the_link, copied_beside_the_right_file]
+)
+def test_the_fix_restores_debians_links(node, validate, damage):
+    damage(debian(node))
+    [cause] = validate(node, "--only", "driver").causes
+    carry_out(node, cause["fix"])
+    after = validate(node, "--only", "driver")
+    assert (after.status, after.warning_codes) == (0, []), after
+
+
+def test_the_libraries_of_a_driver_that_awaits_its_reboot_are_not_removed(node, validate):
+    copied_over_the_link(debian(node))
+    node.module_files("/tmp/other", version=OLD)
+    modules = f"/usr/lib/modules/{node.kernel}"
+    node.mtime = BOOTED + 60
+    node.copy(node / "/tmp/other/updates/dkms/nvidia.ko", f"{modules}/nvidia-tesla-535.ko")
+    node.append(f"{modules}/modules.dep", "nvidia-tesla-535.ko:\n")
+    node.write("/etc/modprobe.d/nvidia.conf", "install nvidia modprobe -i nvidia-tesla-535 $CMDLINE_OPTS\n")
+    assert validate(node, "--only", "driver").codes == ["driver.version-mismatch"]
 
 
 @pytest.mark.parametrize("configured", [True, False])

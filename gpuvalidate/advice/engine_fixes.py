@@ -2,7 +2,8 @@
 
 import shlex
 
-from gpuvalidate.advice.toolkit_fixes import TOOLKIT_POD, recreate_pod
+from gpuvalidate.advice.pods import recreate_pod
+from gpuvalidate.advice.toolkit_fixes import TOOLKIT_POD
 from gpuvalidate.node.engines import docker
 from gpuvalidate.node.engines.bundles import BUNDLES, K0S_DROP_INS, MICROK8S_TEMPLATE, PLAIN, RANCHER
 from gpuvalidate.node.engines.containerd import RUNC_V2
@@ -165,7 +166,7 @@ def _add_to_microk8s_template(engine: Engine, program: str) -> str:
 
 def _let_operator_configure(node: Root, engine: Engine) -> str:
     """Return the fix that has the GPU Operator's toolkit pod add the runtime."""
-    pod = recreate_pod(node, TOOLKIT_POD)
+    pod = recreate_pod(TOOLKIT_POD)
     if engine.flavour != "microk8s":
         return f"Have the GPU Operator configure {engine.name} again, which it does only as its pod starts: {pod}"
     layout = BUNDLES[engine.flavour]

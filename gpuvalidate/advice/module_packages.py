@@ -42,6 +42,16 @@ def headers_command(node: Root, kernel: str) -> str | None:
     return None
 
 
+def reinstall_kernel_modules(node: Root, kernel: str) -> str:
+    """The step that restores the modules that come with this kernel. Ubuntu's cloud images lack the extra ones."""
+    packages = {"debian": ["linux-image"], "ubuntu": ["linux-modules", "linux-modules-extra"]}
+    names = [f"{name}-{kernel}" for name in packages.get(known_distribution(node).family, ())]
+    command = None
+    if not SPECIAL_KERNEL.search(kernel):
+        command = install_command(node, names, reinstall=True)
+    return command or f"Install all the module packages of kernel {kernel} again, the extra ones too"
+
+
 def _rpm_kernel_name(kernel: str) -> str:
     """Return the name of the kernel's package.
 

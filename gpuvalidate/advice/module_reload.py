@@ -2,8 +2,9 @@
 
 from gpuvalidate.advice.remedy import Remedy
 from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.holders import UVM_DEVICE, device_holders
-from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.root import Root
 from gpuvalidate.process.text import some_of
 

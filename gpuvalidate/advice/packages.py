@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Sequence
 
 from gpuvalidate.advice.platforms import platform_fix
+from gpuvalidate.advice.pods import recreate_pod
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.installation import Installation, debian_driver_packages, installation
 from gpuvalidate.node.libraries import driver_file
@@ -15,10 +16,8 @@ from gpuvalidate.node.root import Root
 from gpuvalidate.node.system import known_distribution, version_key
 
 DRAIN_AND_REBOOT = "Drain the node and reboot it"
-RESTART_DRIVER_POD = (
-    "Drain the node, then recreate its driver pod: kubectl delete pod -A"
-    " -l app.kubernetes.io/component=nvidia-driver --field-selector spec.nodeName=$(hostname)"
-)
+DRIVER_POD = "app.kubernetes.io/component=nvidia-driver"
+RESTART_DRIVER_POD = f"Drain the node, then recreate its driver pod: {recreate_pod(DRIVER_POD)}"
 SAME_SOURCE = "from the repository or installer that the rest of the driver came from"
 
 REBUILD_INITRAMFS = {

@@ -20,6 +20,16 @@ MIXED = (
     " LD_LIBRARY_PATH and /etc/ld.so.conf.d, and run ldconfig"
 )
 GRANT_ACCESS = "Add this user to the group that owns /dev/nvidiactl, or give the container its devices"
+DEVICE_CGROUP = (
+    "A device cgroup refuses the GPUs: recreate the container with them, or ask for them in the job. Under Docker or"
+    " Kubernetes, check that the container toolkit's no-cgroups is false"
+)
+BLOCKED_ON_WSL = (
+    "Windows does not share the GPU: there, install the current NVIDIA driver, check that nvidia-smi shows the GPU in"
+    " WDDM mode and not TCC, then run: wsl --shutdown. If only containers fail, set the container toolkit's no-cgroups"
+    " to false"
+)
+BLOCKED = f"On WSL2: {BLOCKED_ON_WSL}. Elsewhere: {DEVICE_CGROUP}"
 REINSTALL = "Drain the node, then reinstall the NVIDIA driver"
 ON_MPS = "Read control.log and server.log of the MPS daemon, by default in /var/log/nvidia-mps"
 
@@ -67,7 +77,7 @@ NVML_ADVICE = {
     pynvml.NVML_ERROR_GPU_IS_LOST: Advice("a GPU is lost", POWER_CYCLE, "reboot", GPU),
     pynvml.NVML_ERROR_RESET_REQUIRED: Advice("a GPU needs a reset", RESET_ALL, "reset-gpu", GPU),
     pynvml.NVML_ERROR_OPERATING_SYSTEM: Advice(
-        "the operating system blocks access to the GPUs", GRANT_ACCESS, "reconfigure", DEVICES
+        "the operating system blocks access to the GPUs", BLOCKED, "reconfigure", DEVICES
     ),
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: Advice(
         "the library and the kernel module differ in version", MIXED, "reboot", MODULE | LIBRARIES

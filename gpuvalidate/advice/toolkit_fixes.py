@@ -4,13 +4,13 @@ import shlex
 
 from gpuvalidate.advice.packages import install_command, package_manager
 from gpuvalidate.advice.platforms import platform_fix
+from gpuvalidate.advice.pods import recreate_pod
 from gpuvalidate.node.engines.gpu_operator import operator_runs
-from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import host_name, known_distribution
+from gpuvalidate.node.system import known_distribution
 
 TOOLKIT = "the NVIDIA Container Toolkit"
-TOOLKIT_POD = "nvidia-container-toolkit-daemonset"
+TOOLKIT_POD = "app=nvidia-container-toolkit-daemonset"
 PACKAGES = (
     "nvidia-container-toolkit",
     "nvidia-container-toolkit-base",
@@ -20,17 +20,11 @@ PACKAGES = (
 ARCH_PACKAGES = ("nvidia-container-toolkit", "libnvidia-container")
 
 
-def recreate_pod(node: Root, app: str) -> str:
-    """The command that deletes this node's pod of a DaemonSet, which then starts a new one."""
-    selector = shlex.quote(f"spec.nodeName={recorded_or('NODE', host_name, node)}")
-    return f"kubectl delete pod -A -l app={app} --field-selector {selector}"
-
-
 def install_toolkit(node: Root, from_operator: bool = False) -> str:
     """A whole fix that installs the toolkit, or restores its files."""
     if not from_operator:
         return _install_on_host(node)
-    again = f"the GPU Operator install the toolkit again: {recreate_pod(node, TOOLKIT_POD)}"
+    again = f"the GPU Operator install the toolkit again: {recreate_pod(TOOLKIT_POD)}"
     if operator_runs(node):
         return f"Have {again}"
     return (

@@ -32,6 +32,9 @@ WHOLE = "node"
 SOME_GPU = "gpu ?"
 """The subject of a symptom that any one GPU can cause, such as a hung nvmlInit. It folds under any GPU's cause."""
 
+THIS_NODE = "<this node>"
+"""In a fix, it stands for the node's name. People paste kubectl's commands on another machine than the node."""
+
 NO_GPU = "driver.no-gpu"
 """The one cause that leaves nothing else worth saying."""
 

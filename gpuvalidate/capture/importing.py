@@ -21,6 +21,7 @@ class Imported(NamedTuple):
     whole: bool  # the file is not cut short
     notices: list[str]
     smi_broke_off: bool = False  # in a bug report, nvidia-smi gave neither a whole answer nor an error
+    smi_not_run: bool = False  # as under --safe-mode, or where it is not installed
 
 
 def import_file(given: Input, kind: str) -> Imported:
@@ -40,6 +41,8 @@ def import_file(given: Input, kind: str) -> Imported:
         return Imported(recording.facts, whole, notices=[])
     if not output.whole:
         return Imported(recording.facts, whole, notices=[], smi_broke_off=True)
+    if not output.survey:
+        return Imported(recording.facts, whole, notices=[], smi_not_run=True)
     return Imported(recording.facts, whole, _notices(output.survey))
 
 
@@ -50,10 +53,8 @@ def _name_of_file(path: str) -> str:
     return re.sub(r"(?<=.)(\.(txt|xml|log|out))?(\.gz)?$", "", os.path.basename(path))
 
 
-def _notices(survey: Nvml | None) -> list[str]:
+def _notices(survey: Nvml) -> list[str]:
     """What a reader should know of nvidia-smi's answer in a whole file."""
-    if not survey:
-        return ["The file holds no answer from nvidia-smi, so nothing shows that the GPUs work"]
     if survey.is_partial:
         return [f"{ONLY_SOME_LISTED} {len(survey.gpus)} of {survey.attached} attached GPUs; the rest are not judged"]
     return []

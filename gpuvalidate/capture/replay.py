@@ -15,6 +15,7 @@ from gpuvalidate.results.report import CAPTURE
 
 CUT_SHORT = "The file is cut short, so it cannot show that the node is sound"
 SMI_BROKE_OFF = "nvidia-smi was run, but its answer is missing or stops halfway, so the GPUs may not work"
+SMI_NOT_RUN = "The file holds no answer from nvidia-smi, so nothing shows that the GPUs work"
 OUR_KINDS = "a file from gpuvalidate capture"
 WRITER_SECONDS = 2
 
@@ -53,8 +54,9 @@ def from_capture(capture: Capture) -> Replay:
     replay = Replay(facts=capture.facts, source=CAPTURE, capture=capture)
     if capture.report.is_from_nvidia_tools:  # a capture of another file shows no more than that file
         replay.source = capture.report.source
-        replay.notices = list(capture.report.notices)
-        replay.problems = [problem for problem in capture.report.problems if problem in (CUT_SHORT, SMI_BROKE_OFF)]
+        said = capture.report.problems + capture.report.notices  # release 0.1.0 only noted that nvidia-smi was not run
+        replay.problems = [sentence for sentence in said if sentence in (CUT_SHORT, SMI_BROKE_OFF, SMI_NOT_RUN)]
+        replay.notices = [notice for notice in capture.report.notices if notice not in replay.problems]
     return replay
 
 
@@ -75,4 +77,6 @@ def from_nvidia_tools(given: Input) -> Replay | None:
         replay.problems.append(CUT_SHORT)
     elif imported.smi_broke_off:
         replay.problems.append(SMI_BROKE_OFF)
+    elif imported.smi_not_run:
+        replay.problems.append(SMI_NOT_RUN)
     return replay

@@ -1,11 +1,12 @@
 """From the checks' outcomes to a verdict: apply the config, then fold symptoms under their causes."""
 
+import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuvalidate.api.findings import NO_GPU, SOME_GPU, WHOLE
+from gpuvalidate.api.findings import NO_GPU, SOME_GPU, THIS_NODE, WHOLE
 from gpuvalidate.api.settings import Weight
 from gpuvalidate.results.report import CheckResult, Report
 from gpuvalidate.run.demands import Demands
@@ -97,6 +98,7 @@ class _Findings:
         for key, raised in self.distinct.items():
             if raised.finding.subject in (WHOLE, SOME_GPU):
                 raised.finding.subject = report.scope
+            raised.finding.fix = raised.finding.fix.replace(THIS_NODE, shlex.quote(report.node.lower()))
             if self.cause_of.get(key, key) == key:
                 lists[self.weights[key]].append(raised.finding)
 

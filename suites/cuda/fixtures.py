@@ -20,6 +20,7 @@ from gpuvalidate.node.probes.surveys import cuda_survey
 
 from ..driver.nvml_fixtures import NO_ANSWER
 from ..driver.probe_faults import safe_library
+from ..driver.silent_gpus import require_answers
 from .confidential import require_persistence
 from .start_faults import CUDA_API, cuda_fault, require_uvm
 
@@ -40,6 +41,8 @@ def libcuda(
     elif any(gpu.virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU for gpu in nvml_if_any.gpus):
         raise NotApplicable("a vGPU host runs no CUDA itself")
     else:
+        if not nvml_if_any.working:  # CUDA would find none either, so loading nvidia_uvm for it cannot help
+            require_answers(node, settings, driver, nvml_if_any)
         require_persistence(settings, nvml_if_any)
     library = safe_library(CUDA_API, node, settings, driver, *opened_by_cuda(driver.version))
     if module:

@@ -26,6 +26,7 @@ from gpuvalidate.node.kernel.devices import device_root
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.programs import which
 from gpuvalidate.node.system import version_key
+from gpuvalidate.process.text import counted
 
 LINKS_MISSING = Code(
     "devchar.links-missing",
@@ -69,7 +70,7 @@ def links(node: Root, module: LoadedModule | None, driver: Driver) -> Findings:
     if unlinked:
         yield from _judge_missing_links(node, unlinked)
     else:
-        yield Note(f"{len(needed)} links")
+        yield Note(counted(len(needed), "link"))
     yield Examined()
 
 

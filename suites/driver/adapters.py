@@ -3,13 +3,16 @@
 import re
 import shlex
 
-from gpuvalidate import GPU, Code, Examined, Fault, Findings, NotApplicable, Root, check, gpu_subject
+from msgspec.structs import replace
+
+from gpuvalidate import GPU, Code, Examined, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.module_packages import reinstall_firmware
 from gpuvalidate.advice.return_codes import POWER_CYCLE
 from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.kernel.attempts import last_start, lines_before, names_gpu, since_last_load
 from gpuvalidate.node.kernel.loaded import LoadedModule
-from gpuvalidate.node.kernel.log import last_match, lines_before, quote, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.log import last_match, quote, quoted, readable_log
 from gpuvalidate.node.kernel.module_rules import FIRMWARE_PATH, has_gsp_firmware
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.kernel.xids import silent_on_the_bus
@@ -30,40 +33,62 @@ INIT_FAILED = Code(
     action="inspect-hardware",
 )
 START_FAILED = "RmInitAdapter failed|rm_init_adapter failed"
+NO_ANSWER = "the file does not hold an answer from nvidia-smi"
 
 
 @check(scope="node", needs=GPU, required=False)
 def gpus_start(
-    node: Root, gpus: list[PciDevice], module: LoadedModule | None, driver_if_known: Driver | None, nvml_answer: Nvml
+    node: Root,
+    gpus: list[PciDevice],
+    module: LoadedModule | None,
+    driver_if_known: Driver | None,
+    nvml_answer_if_known: Nvml | None,
 ) -> Findings:
     """No GPU is absent from NVML because the module failed to start it."""
-    if not module or not nvml_answer.reached_gpus:
+    nvml = nvml_answer_if_known
+    if not module or (nvml and not nvml.reached_gpus):
         raise NotApplicable("NVML did not reach the GPUs")
+    faults = failed_starts(node, gpus, module, driver_if_known, nvml)
+    if not nvml and not faults:
+        raise NotRecorded(NO_ANSWER)
+    if nvml and nvml.working:
+        for gpu in nvml.working:
+            yield Examined(gpu.subject)
+        yield Examined()
+    yield from faults
+
+
+def failed_starts(
+    node: Root, gpus: list[PciDevice], module: LoadedModule, driver: Driver | None, nvml: Nvml | None
+) -> list[Fault]:
+    """Return the faults of the GPUs that did not start. A start that succeeds leaves no line: only NVML shows it."""
     driver_root = node
-    if driver_if_known:
-        driver_root = driver_if_known.root
-    # A start that succeeds leaves no line, so only NVML can tell that a logged failure is over.
-    working = {gpu.address for gpu in nvml_answer.working}
+    if driver:
+        driver_root = driver.root
+    working = []
+    doubt = [f"{NO_ANSWER}, which alone would show a later start"]
+    if nvml:
+        working = [gpu.address for gpu in nvml.working]
+        doubt = []
     faults = {}
     for gpu in gpus:
-        if gpu.address in working:
-            yield Examined(gpu_subject(gpu.address))
-        elif gpu.driver == "nvidia" and (fault := _why_not_started(node, gpu, module, driver_root)):
+        is_silent = gpu.driver == "nvidia" and gpu.address not in working
+        if is_silent and (fault := _why_not_started(node, gpu, module, driver_root)):
             faults[gpu.address] = fault
-    if working:
-        yield Examined()
-    yield from per_cause(faults, gpus)
+    return [replace(fault, evidence=[*fault.evidence, *doubt], needs=GPU) for fault in per_cause(faults, gpus)]
 
 
 def _why_not_started(node: Root, gpu: PciDevice, module: LoadedModule, driver_root: Root) -> Fault | None:
     """Return a fault whose summary has {} for the GPU. One that fell off the bus is left to the health checks."""
-    log = since_last_load(readable_log(node))
-    own = [line for line in log if gpu.address[:-2] in line.lower()]
-    if last_match(own, "fallen off the bus") or recorded_or(False, silent_on_the_bus, node, gpu.address):
+    since_load = since_last_load(readable_log(node))
+    has_fallen = any(names_gpu(line, gpu.address) and "fallen off the bus" in line for line in since_load)
+    if has_fallen or recorded_or(False, silent_on_the_bus, node, gpu.address):
         return None
+    log = last_start(since_load, gpu.address)
+    own = [line for line in log if names_gpu(line, gpu.address)]
     if fault := _missing_firmware(node, module, driver_root, own):
         return fault
-    failed = last_match(own, "RmInitAdapter failed") or last_match(own, START_FAILED)
+    failed = last_match(own, START_FAILED)
     if not failed:
         return None
     about_it = [line for line in own if not re.search(START_FAILED, line)][-2:]
@@ -103,7 +128,7 @@ def _missing_firmware(node: Root, module: LoadedModule, driver_root: Root, own: 
         where = f"{directory}/{file} is in {driver_root.name}, but {FIRMWARE_PATH} does not lead there"
         fix = f"printf %s {shlex.quote(firmware)} > {FIRMWARE_PATH}"
     return Fault(
-        f"The GSP firmware of driver {module.version} is missing, so the module cannot start {{}}",
+        f"The GSP firmware of driver {module.version} is missing, and the module did not start {{}} without it",
         evidence=[where, *quoted(sought, last_match(own, START_FAILED))],
         fix=fix,
         code=NO_FIRMWARE,

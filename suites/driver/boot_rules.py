@@ -34,12 +34,20 @@ def lift_blacklist(node: Root, strongest: Blacklisting, then: str = "") -> str:
     if in_files:
         steps.append(_remove_lines(node, in_files))
     if arguments:
-        steps.append(f"Take NVIDIA's modules out of {' and '.join(arguments)} in the boot loader's kernel arguments")
+        steps.append(
+            f"Take {_modules_in(rules)} out of {' and '.join(arguments)} in the boot loader's kernel arguments"
+        )
     if by_prime or arguments:
         steps.append(f"Then {REBOOT}")
     elif then:
         steps.append(f"Then: {then}")
     return ". ".join(steps)
+
+
+def _modules_in(rules: list[Blacklisting]) -> str:
+    """Return the names of the modules that the kernel arguments blacklist."""
+    names = dict.fromkeys(rule.module or "nvidia" for rule in rules if rule.path == CMDLINE)
+    return " and ".join(names)
 
 
 def _written_by_prime(node: Root, rules: list[Blacklisting]) -> list[Blacklisting]:

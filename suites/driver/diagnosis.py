@@ -21,6 +21,8 @@ WELL_KNOWN = (*COMPUTE, "libEGL_nvidia.so.0", "libGLX_nvidia.so.0", "libnvcuvid.
 COMPAT = (CUDA, PTX_JIT, NVVM, "libcudadebugger.so.1")
 # Real ones are 1.5 MB and more. The link-time stubs are about 60 KB.
 LARGEST_STUB = {CUDA: 120_000, NVML: 120_000}
+# Debian keeps the whole driver here, and links into the directory above only what its installed packages offer.
+DEBIANS_FOLDER = "/nvidia/current"
 
 
 class LibraryState(Enum):
@@ -254,9 +256,12 @@ def _why_not_found(view: DriverView, soname: str, right: DriverFile) -> LibraryS
         if view.root.stat(f"{folder}/{soname}"):
             return LibraryState.NOT_CACHED
         return LibraryState.LINK_LOST
-    # Debian keeps the whole driver aside, and links onto the path only what its installed packages offer.
-    if soname not in COMPUTE and folder.endswith("/nvidia/current"):
+    if not folder.endswith(DEBIANS_FOLDER):
+        return LibraryState.OFF_PATH
+    if soname not in COMPUTE:
         return None
+    if view.kind == "node":
+        return LibraryState.LINK_LOST
     return LibraryState.OFF_PATH
 
 

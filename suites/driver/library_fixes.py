@@ -7,9 +7,11 @@ from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.node.containers import DriverView
 from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.linking.ldcache import files_naming_folder
+from gpuvalidate.node.linking.ldcache import configured_folders, files_naming_folder
 from gpuvalidate.node.linking.loader import Found
 from gpuvalidate.node.system import known_distribution
+
+from .diagnosis import DEBIANS_FOLDER, LibraryDiagnosis, diagnose
 
 # They have no shell, or build /etc and the libraries' directory from a declaration.
 NOT_CHANGED_BY_HAND = ("bottlerocket", "talos", "nixos")
@@ -24,6 +26,32 @@ def ldconfig(view: DriverView) -> str:
     if view.root.is_nested:
         return f"ldconfig -r {shlex.quote(view.root.name)}"
     return "ldconfig"
+
+
+def relink(view: DriverView, libraries: list[LibraryDiagnosis], into: str = "") -> str:
+    """The command that makes the loader find these libraries' right files, once nothing else is in the way.
+
+    ldconfig alone does that only in directories that it searches. The others' libraries need a link in `into`.
+    """
+    steps = []
+    aside = [library for library in libraries if library.right and not _is_searched(view, library.folder)]
+    for folder in dict.fromkeys(library.folder for library in aside):
+        steps.append(shlex.join(["ldconfig", "-n", view.root.show(folder)]))
+    if aside and into:
+        targets = [f"{library.folder}/{library.soname}" for library in aside]
+        steps.append(shlex.join(["ln", "-sf", *targets, view.root.show(into)]))
+    return " && ".join([*steps, ldconfig(view)])
+
+
+def link_folder(library: LibraryDiagnosis) -> str:
+    """The directory in which the loader should find the library's link."""
+    return library.folder.removesuffix(DEBIANS_FOLDER)
+
+
+def _is_searched(view: DriverView, folder: str) -> bool:
+    """Whether the loader or ldconfig looks in this directory."""
+    folders = [*view.libraries.loader.folders(), *known_or([], configured_folders, view.root)]
+    return folder in map(view.libraries.real_path, folders)
 
 
 def restore_files(view: DriverView) -> str:
@@ -67,7 +95,8 @@ def _hide_folder(view: DriverView, folder: str, files: list[Found]) -> str:
     if files[0].via == "LD_LIBRARY_PATH":
         return f"Remove {quoted} from LD_LIBRARY_PATH, in the profile, job script or image that sets it"
     if real_path(folder) in map(real_path, view.libraries.loader.folders()):
-        return by_hand(view, f"{_remove(view, real_path(folder), files)} && {ldconfig(view)}")
+        hidden = [library for library in diagnose(view) if library.found in files]
+        return by_hand(view, f"{_remove(view, real_path(folder), files)} && {relink(view, hidden, real_path(folder))}")
     return by_hand(view, f"Remove {quoted} from {_config_files(view, folder)}, then run {ldconfig(view)}")
 
 

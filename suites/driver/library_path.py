@@ -16,8 +16,9 @@ from gpuvalidate.node.linking.ldcache import cache_damage, cached_library, files
 from gpuvalidate.node.operator_paths import TOOLKIT_HOMES
 from gpuvalidate.node.system import version_key
 
-from .diagnosis import AffectedLibraries, LibraryState, examined_roots, libraries_in_state
-from .library_fixes import by_hand, ldconfig, put_on_the_path, take_off_the_path
+from .diagnosis import AffectedLibraries, LibraryDiagnosis, LibraryState, diagnose, examined_roots, libraries_in_state
+from .library_fixes import by_hand, ldconfig, link_folder, put_on_the_path, relink, take_off_the_path
+from .upgrades import pending_upgrade
 
 LINK_LOST = Code(
     "driver.soname-link-missing",
@@ -62,14 +63,18 @@ def soname_links(views: list[DriverView]) -> Findings:
     yield from examined_roots(views)
     for affected in libraries_in_state(views, LibraryState.LINK_LOST):
         view = affected.view
-        links = [
-            view.libraries.with_link_target(f"{library.folder}/{library.soname}") for library in affected.libraries
-        ]
         evidence = [
-            f"{link} is missing, though {file} is there" for link, file in zip(links, affected.right_paths, strict=True)
+            f"{_lost_link(view, library)} is missing, though {file} is there"
+            for library, file in zip(affected.libraries, affected.right_paths, strict=True)
         ]
         summary = f"No link named {affected.names} {view.place}"
-        yield affected.finding(summary, evidence=evidence, fix=by_hand(view, ldconfig(view)), code=LINK_LOST)
+        fix = by_hand(view, relink(view, affected.libraries, link_folder(affected.libraries[0])))
+        yield affected.finding(summary, evidence=evidence, fix=fix, code=LINK_LOST)
+
+
+def _lost_link(view: DriverView, library: LibraryDiagnosis) -> str:
+    """Return the link that should lead the loader to this library and, if it dangles, where it leads."""
+    return view.libraries.with_link_target(f"{link_folder(library)}/{library.soname}")
 
 
 @check()
@@ -100,7 +105,7 @@ def ld_cache(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
     system = driver.loader.system
     if views[0].kind != "node" or not system:
         return
-    if uncached := recorded_or({}, _uncached_libraries, driver):
+    if uncached := recorded_or({}, _uncached_libraries, driver, views[0]):
         evidence = _cache_evidence(driver.root, system, uncached)
         if driver.layout:
             yield _layout_not_cached(views[0], driver.layout, evidence)
@@ -108,15 +113,16 @@ def ld_cache(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
             yield _stale_cache(node, views[0], next(iter(uncached)), evidence)
 
 
-def _uncached_libraries(driver: Driver) -> dict[str, str]:
-    """The path of each whole compute library that the cache should give, and does not."""
+def _uncached_libraries(driver: Driver, view: DriverView) -> dict[str, str]:
+    """The path of each sound compute library that the cache should give, and does not."""
     if driver.layout and not driver.layout.cached:
         return {}
     ordinary = Libraries(driver.root)  # without a layout's directory on LD_LIBRARY_PATH
+    faulty = [library.soname for library in diagnose(view)]  # their own fixes run ldconfig
     uncached = {}
     for name in COMPUTE:
         found = driver.find(name)
-        if found and not found.elf.damage:
+        if found and name not in faulty:
             plainly = ordinary.find(name)
             if not plainly or plainly.via != "ld.so.cache":
                 uncached[name] = found.path
@@ -225,10 +231,13 @@ def _why_compat_cannot_work(node: Root, affected: AffectedLibraries) -> str | No
 
 
 @check()
-def shadowing(views: list[DriverView]) -> Findings:
+def shadowing(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
     """No other version's library is found before the right one."""
     yield from examined_roots(views)
     for affected in libraries_in_state(views, LibraryState.SHADOWED):
+        if upgrade := pending_upgrade(node, driver, affected):
+            yield upgrade
+            continue
         view, first = affected.view, affected.libraries[0]
         summary = f"{first.soname} of driver {first.version} is found before that of {view.version} {view.place}"
         evidence = affected.found_evidence + [f"it hides {path}" for path in affected.right_paths]

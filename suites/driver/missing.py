@@ -1,11 +1,14 @@
 """The faults that stop a fixture: there is no GPU, no loaded module, or no driver library."""
 
+import re
+
 from gpuvalidate import DEVICES, GPU, LIBRARIES, MODULE, Code, Fault, Root, Settings
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.advice.platforms import BY_SOURCE
 from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.attempts import LOADED, last_load
 from gpuvalidate.node.kernel.loaded import VERSION_FILE, loaded_module
-from gpuvalidate.node.kernel.log import quote, readable_log, since_last_load
+from gpuvalidate.node.kernel.log import last_match, quote, readable_log
 from gpuvalidate.node.kernel.pci import DEVICES as PCI_DEVICES
 from gpuvalidate.node.operator_paths import DRIVER_CONTAINER
 from gpuvalidate.node.system import kernel_release, variable
@@ -65,8 +68,7 @@ def not_loaded(node: Root, settings: Settings, state: str | None) -> Fault:
         evidence = [f"/proc/modules: nvidia is {state}"]
         fix = "Give it time with --wait 10m; if it stays so, drain the node and reboot it"
     if settings.scope == "node":
-        driver_lines = [line for line in since_last_load(readable_log(node)) if line.startswith("NVRM: ")]
-        evidence += [quote(line) for line in driver_lines if not line.startswith("NVRM: Xid")][-5:]
+        evidence += _last_attempt(node, state)
     return Fault(
         summary,
         evidence=evidence,
@@ -76,6 +78,16 @@ def not_loaded(node: Root, settings: Settings, state: str | None) -> Fault:
         breaks=MODULE | DEVICES | GPU,
         heals=settings.scope == "node",
     )
+
+
+def _last_attempt(node: Root, state: str | None) -> list[str]:
+    """Return what the kernel log says of the last attempt to load the module."""
+    log = last_load(readable_log(node))
+    if not last_match(log, f"^{LOADED}"):
+        return [quote(line) for line in log if re.match("NVRM: (?!Xid)|nvidia: ", line)][-5:]
+    if state:
+        return []
+    return ["kernel log: it did load earlier in this boot, and has been unloaded since"]
 
 
 def not_injected(node: Root) -> Fault:

@@ -1,4 +1,4 @@
-"""There is no nvidia module that was built for the running kernel."""
+"""modprobe has no whole nvidia module that was built for the running kernel."""
 
 import shlex
 
@@ -7,14 +7,16 @@ from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.facts import NotRecorded, recorded_or
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.dkms import DKMS, DkmsBuild, dkms_builds, dkms_packages
-from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.log import last_match, quoted
 from gpuvalidate.node.kernel.module_files import (
     ModuleFile,
     from_packages,
     kernel_order,
+    module_name,
     module_path,
     unindexed_module,
 )
+from gpuvalidate.node.kernel.module_rules import renamed_to
 from gpuvalidate.node.processes import processes
 from gpuvalidate.node.system import kernel_release
 
@@ -26,13 +28,14 @@ NO_MODULE = Code(
     " not built for it.",
     action="reconfigure",
 )
-BUILT_FOR_ANOTHER_KERNEL = (
-    "^(module )?nvidia: (version magic|disagrees about version|Unknown symbol|no symbol version|.gnu.linkonce)"
-)
+DOES_NOT_FIT = "^(module )?nvidia: (version magic|disagrees about version|no symbol version|.gnu.linkonce)"
 
 
-def no_fitting_module(node: Root, file: ModuleFile | None, driver: Driver | None) -> Fault | None:
-    """Return the fault of a host whose own modprobe has no module for the running kernel. `file` is what it finds."""
+def no_fitting_module(node: Root, file: ModuleFile | None, driver: Driver | None, log: list[str]) -> Fault | None:
+    """Return the fault of a host whose own modprobe has no module for the running kernel.
+
+    `file` is the module on disk, and `log` is of the last attempt to load it.
+    """
     if not recorded_or(True, from_packages, node, driver):
         return None
     release = kernel_release(node)
@@ -40,18 +43,36 @@ def no_fitting_module(node: Root, file: ModuleFile | None, driver: Driver | None
     if driver:
         version = driver.version
     if file:
-        return _built_for_another_kernel(node, release, file, version)
+        fault = _damaged(node, release, file, version) or _built_for_another_kernel(node, release, file, version, log)
+        return fault or _not_known_as_nvidia(node, file)
     try:
         return _not_indexed(node, release) or _not_on_disk(node, release, driver, version)
     except NotRecorded:  # a bug report does not list the modules on disk
-        return _built_for_another_kernel(node, release, None, version) or _not_built_by_dkms(node, release)
+        return _built_for_another_kernel(node, release, None, version, log) or _not_built_by_dkms(node, release)
 
 
-def _built_for_another_kernel(node: Root, release: str, file: ModuleFile | None, version: str | None) -> Fault | None:
-    """Return a fault if the module's file, or the kernel log, shows a build for another kernel."""
-    evidence = quoted(last_match(since_last_load(readable_log(node)), BUILT_FOR_ANOTHER_KERNEL))
+def _damaged(node: Root, release: str, file: ModuleFile, version: str | None) -> Fault | None:
+    """Return a fault if the file does not name its kernel, as each whole module does. Packed ones may not tell."""
+    if file.built_for or not file.path.endswith(".ko"):
+        return None
+    return Fault(
+        "The nvidia module on disk is damaged",
+        evidence=[f"{file.path} is not a whole kernel module"],
+        fix=f"{rebuild_module(node, release, version)}, then modprobe nvidia",
+        code=NO_MODULE,
+        heals=_is_being_built(node),
+    )
+
+
+def _built_for_another_kernel(
+    node: Root, release: str, file: ModuleFile | None, version: str | None, log: list[str]
+) -> Fault | None:
+    """Return a fault if the module's file shows a build for another kernel or, where it does not tell, the log does."""
+    evidence = quoted(last_match(log, DOES_NOT_FIT))
+    if file and file.built_for == release:
+        return None
     # RHEL links one build into the trees of all kernels that it fits.
-    if file and file.built_for not in (None, release) and "/weak-updates/" not in file.path:
+    if file and file.built_for and "/weak-updates/" not in file.path:
         evidence.insert(0, f"{file.path} was built for {file.built_for}")
     elif file and evidence:
         evidence.insert(0, file.path)
@@ -63,6 +84,23 @@ def _built_for_another_kernel(node: Root, release: str, file: ModuleFile | None,
         fix=f"{rebuild_module(node, release, version)}, then modprobe nvidia",
         code=NO_MODULE,
     )
+
+
+def _not_known_as_nvidia(node: Root, file: ModuleFile) -> Fault | None:
+    """Return a fault if Debian has renamed the module, and the file that tells modprobe so is not there."""
+    name = module_name(file.path)
+    if name == "nvidia" or known_or(name, renamed_to, node, "nvidia"):
+        return None
+    return Fault(
+        f"modprobe does not know that the nvidia module is called {name} here",
+        evidence=[file.path, f"no line in /etc/modprobe.d leads from nvidia to {name}"],
+        fix="update-glx --auto glx && modprobe nvidia",
+        code=NO_MODULE,
+    )
+
+
+def _is_being_built(node: Root) -> bool:
+    return bool(known_or(None, processes, node, "dkms", "akmods", "nvidia-installer"))
 
 
 def _not_indexed(node: Root, release: str) -> Fault | None:
@@ -83,7 +121,7 @@ def _not_on_disk(node: Root, release: str, driver: Driver | None, version: str |
     releases = sorted(node.names("/lib/modules"), key=kernel_order)
     others = [f"kernel {other} has one: {path}" for other in releases if (path := module_path(node, other))]
     evidence = [f"no nvidia.ko in /lib/modules/{release}", *others[-2:]]
-    building = bool(known_or(None, processes, node, "dkms", "akmods", "nvidia-installer"))
+    building = _is_being_built(node)
     if not building and (failed := _failed_build(node, release)):
         return _build_failed(node, failed, evidence)
 

@@ -10,7 +10,12 @@ from gpuvalidate.node.kernel.dkms import dkms_builds, dkms_packages
 from gpuvalidate.node.kernel.generations import Generation, generation_of
 from gpuvalidate.node.kernel.pci import gpus_for_driver
 
-SIGNING_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub", "/etc/pki/akmods/certs/public_key.der")
+# systemd loads the modules of modules-load.d before it applies sysctl.d.
+LOAD_BEFORE_IT_IS_OFF = (
+    "Have the modules load before the setting is made:"
+    " printf 'nvidia\\nnvidia-uvm\\n' >> /etc/modules-load.d/nvidia-early.conf, then drain the node and reboot it."
+    " If a kernel argument makes it, or the driver comes from a container, remove the setting instead"
+)
 
 
 def build_module(node: Root, kernel: str, version: str | None) -> str:
@@ -47,10 +52,14 @@ def change_driver(node: Root, in_container: bool, branch: int, open_module: bool
     kind = "proprietary"
     if open_module:
         kind = "open"
-    if unfit := [each for each in generations_on(node) if not each.works_with(branch, open_module)]:
+    generations = generations_on(node)
+    if unfit := [each for each in generations if not each.works_with(branch, open_module)]:
+        fix = f"Driver {branch} with the {kind} module cannot drive this node's {unfit[0].name} GPU."
+        if len(set(generations)) == 1:
+            return f"{fix} Choose a driver that serves it"
         return (
-            f"Driver {branch} with the {kind} module cannot drive this node's {unfit[0].name} GPU. Choose a driver that"
-            " serves every GPU. If there is none, drain the node and remove one kind of GPU, or bind it to vfio-pci"
+            f"{fix} Choose a driver that serves every GPU. If there is none, drain the node and remove one kind of GPU,"
+            " or bind it to vfio-pci"
         )
     if in_container:
         return (
@@ -64,14 +73,3 @@ def generations_on(node: Root) -> list[Generation]:
     """Return the known generations of the GPUs that the driver should take."""
     gpus = known_or(None, gpus_for_driver, node) or []
     return [generation for gpu in gpus if (generation := generation_of(gpu.device_id))]
-
-
-def sign_module(node: Root) -> str:
-    """Return the fix for a module that Secure Boot rejects."""
-    enrol = "Sign the module and enrol the key with mokutil --import"
-    if key := next((path for path in SIGNING_KEYS if known_or(None, node.stat, path)), None):
-        enrol = f"mokutil --import {shlex.quote(key)}, and build the module again if it is unsigned"
-    return (
-        f"{enrol}, then drain the node, reboot it and confirm at the console. Or install your distribution's signed"
-        " modules, or turn Secure Boot off"
-    )

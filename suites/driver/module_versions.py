@@ -21,8 +21,9 @@ from gpuvalidate.advice.packages import RESTART_DRIVER_POD, rebuild_initramfs
 from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.facts import Unreadable, recorded_or
 from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
-from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.kernel.module_files import ModuleFile, module_on_disk, module_path
 from gpuvalidate.node.system import kernel_release
 
@@ -74,7 +75,7 @@ def _refused_modeset(node: Root, states: dict[str, str]) -> list[str]:
 
 
 def _strays_on_disk(node: Root, driver: Driver | None) -> Iterator[ModuleFile]:
-    """Yield the companions that modprobe would pick, and that are of another release than its nvidia.ko."""
+    """Yield each companion that modprobe would pick and that differs in release from nvidia.ko, after nvidia.ko."""
     if driver and driver.root.is_nested:  # a driver container does not load the host's files
         return
     release = kernel_release(node)
@@ -87,6 +88,7 @@ def _strays_on_disk(node: Root, driver: Driver | None) -> Iterator[ModuleFile]:
             if file and not file.built_for:  # every module names its kernel
                 raise Unreadable(f"{file.path} is damaged or cannot be unpacked")
             if main and file and main.version and file.version not in (None, main.version):
+                yield main
                 yield file
 
 
@@ -108,7 +110,7 @@ def _mixed(node: Root, module: LoadedModule, driver: Driver | None, evidence: li
     if driver and driver.root.is_nested:
         fix = RESTART_DRIVER_POD
     summary = f"The driver's kernel modules come from different releases: nvidia is {module.version}"
-    evidence = [module.source, *evidence]
+    evidence = [module.source, *dict.fromkeys(evidence)]
     if not uvm_differs:
         return Caution(summary, evidence=evidence, fix=fix, code=MIXED)
     on_disk = known_or(None, module_on_disk, node, kernel_release(node), "nvidia-uvm")

@@ -17,7 +17,8 @@ from gpuvalidate.node.kernel.module_rules import has_gsp_firmware, signatures_de
 from gpuvalidate.node.system import boot_time, kernel_release
 
 from .boot_rules import blacklist_evidence, lift_blacklist
-from .module_fixes import build_module, rebuild_module, sign_module
+from .module_fixes import build_module, rebuild_module
+from .signatures import sign_module, signature_demand
 
 NO_MODULE = Code(
     "driver.next-boot-no-module",
@@ -87,15 +88,16 @@ def _newer_kernel(node: Root, release: str) -> list[str]:
 
 
 def _unsigned(node: Root, release: str, file: ModuleFile) -> Findings:
-    """Warn if Secure Boot will reject the module at the next boot."""
-    if file.signed is not False or not (demanded := signatures_demanded(node)):
+    """Warn if the kernel will reject the module at the next boot, for lack of a signature."""
+    if file.signed is not False or not signatures_demanded(node):
         return
+    demand = signature_demand(node)
     # The file that the loaded module came from has been accepted once already.
     if _newer_kernel(node, release) or file.installed > boot_time(node):
         yield Caution(
-            f"After a reboot Secure Boot will reject the unsigned nvidia module of kernel {release}",
-            evidence=[f"{file.path} has no signature", *demanded],
-            fix=sign_module(node),
+            f"{demand.who} will reject the unsigned nvidia module of kernel {release} after a reboot",
+            evidence=[f"{file.path} has no signature", *demand.evidence],
+            fix=sign_module(node, demand),
             code=BLOCKED,
         )
 

@@ -16,26 +16,13 @@ from gpuvalidate import (
     Note,
     Root,
     Settings,
-    Unreadable,
     check,
 )
-from gpuvalidate.advice.return_codes import NVML_ADVICE, UNLISTED
 from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.kernel.loaded import driver_gpus
-from gpuvalidate.node.probes.answers import Failure
-from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, gpu_at
-from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
-from gpuvalidate.node.system import variable
+from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen
 
-from .probe_faults import fit_to_node
+from .silent_gpus import silent_gpus
 
-NOT_ANSWERING = Code("driver.gpu-not-answering", "NVML counts this GPU, but its queries fail.", action="reboot")
-UNSEEN = Code(
-    "driver.gpu-unseen",
-    "The kernel module holds a GPU that NVML does not list, or NVML lists none at all.",
-    action="reboot",
-)
 ALLOCATION = Code(
     "driver.container-gpu-count",
     "The container has fewer GPUs or MIG instances than --expect-gpus. More than that is a warning.",
@@ -63,16 +50,10 @@ def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml: Nvm
     yield Note(inventory={"gpus": [_inventory_entry(gpu) for gpu in nvml.working]})
     if nvml.from_file:
         yield from _file_notes(nvml)
-    if not nvml.gpus:
-        yield _no_gpu(node, settings, probed_driver, nvml)
-        return
     for gpu in nvml.gpus:
         if gpu.is_among(settings.gpus):
             yield Examined(gpu.subject)
-            if gpu.failure:
-                yield _not_answering(gpu, gpu.failure, node, settings, probed_driver)
-    if settings.scope == "node" and not nvml.is_partial and all(gpu.address for gpu in nvml.gpus):
-        yield from _unlisted_gpus(node, settings, nvml)
+    yield from silent_gpus(node, settings, probed_driver, nvml)
 
 
 def _inventory_entry(gpu: Gpu) -> dict[str, object]:
@@ -110,53 +91,6 @@ def _file_notes(nvml: Nvml) -> Findings:
         yield Note(inventory={"cuda": "{}.{}".format(*nvml.cuda_version)})
     if nvml.is_partial:
         yield Note(f"the file lists {len(nvml.gpus)} of {nvml.attached} GPUs")
-
-
-def _no_gpu(node: Root, settings: Settings, driver: Driver | None, nvml: Nvml) -> Fault:
-    """Return the fault of an NVML that starts and lists no GPU."""
-    evidence, advice = ["nvmlDeviceGetCount: 0"], fit_to_node(UNLISTED, node, settings, driver)
-    if nvml.from_file:
-        evidence = ["nvidia-smi: No devices were found"]
-    if settings.scope == "container" and recorded_or(None, variable, node, "NVIDIA_VISIBLE_DEVICES") == "none":
-        evidence.append("NVIDIA_VISIBLE_DEVICES=none, which asks for the driver without any GPU")
-        fix = "Recreate the container with a GPU: docker run --gpus all, or a nvidia.com/gpu limit"
-        advice = advice._replace(fix=fix, action="recreate-container")
-    return Fault(
-        "NVML finds no GPU", evidence=evidence, fix=advice.fix, code=UNSEEN, subject=SOME_GPU, action=advice.action
-    )
-
-
-def _not_answering(gpu: Gpu, failure: Failure, node: Root, settings: Settings, driver: Driver | None) -> Fault:
-    """Return the fault of a GPU that NVML counts, and whose queries fail."""
-    advice = fit_to_node(NVML_ADVICE.get(failure.code, UNLISTED), node, settings, driver)
-    return Fault(
-        f"{gpu.label} does not answer: {advice.meaning}",
-        evidence=[str(failure)],
-        fix=advice.fix,
-        code=NOT_ANSWERING,
-        subject=gpu.subject,
-        heals=advice.heals,
-        action=advice.action,
-    )
-
-
-def _unlisted_gpus(node: Root, settings: Settings, nvml: Nvml) -> Findings:
-    """A fault for each GPU that the module holds and NVML leaves out."""
-    held = recorded_or([], driver_gpus, node)
-    listed = {gpu.address for gpu in nvml.gpus}.union(nvml.hidden)
-    for each in held:
-        gpu = gpu_at(each.address, None, held)
-        if each.excluded or each.address in listed or not gpu.is_among(settings.gpus):
-            continue
-        if f"/dev/nvidia{each.minor}" in nvml.refused:
-            raise Unreadable(f"our own process cannot open /dev/nvidia{each.minor}: {WHEN_KEPT_OUT}")
-        yield Fault(
-            f"NVML does not list {gpu.label}",
-            evidence=[f"/proc/driver/nvidia/gpus/{each.address} exists", f"nvmlDeviceGetCount: {len(nvml.gpus)}"],
-            fix=UNLISTED.fix,
-            code=UNSEEN,
-            subject=gpu.subject,
-        )
 
 
 @check(expectations=["gpus"])

@@ -56,6 +56,13 @@ def nvml_answer(request: pytest.FixtureRequest, node: Root, settings: Settings, 
     return without_hidden_gpus(node, settings, answer)
 
 
+@pytest.fixture(scope="session")
+def nvml_answer_if_known(request: pytest.FixtureRequest) -> Nvml | None:
+    """`nvml_answer`, or None in the replay of a file that does not hold it."""
+    found: Nvml | None = recorded_or(None, request.getfixturevalue, "nvml_answer")
+    return found
+
+
 def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
     """Probe NVML. Raises where that does not apply, or is not safe."""
     if platform(node) == "tegra":

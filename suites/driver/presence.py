@@ -1,7 +1,5 @@
 """There is a driver, and there are as many GPUs as expected."""
 
-import shlex
-
 import pytest
 from msgspec.structs import replace
 
@@ -22,14 +20,15 @@ from gpuvalidate import (
 from gpuvalidate.advice.remedy import Remedy
 from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
+from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus, loaded_module
 from gpuvalidate.node.kernel.module_files import module_path
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice, gpus_for_driver, pci_gpus
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.system import kernel_release, platform
 from gpuvalidate.process.text import counted
 
-from .boot_rules import override_rules, removal_rules, undo_udev_rules
+from .binding import take_from_virtual_machines
+from .boot_rules import removal_rules, undo_udev_rules
 
 GPU_COUNT = Code(
     "driver.gpu-count",
@@ -167,10 +166,4 @@ def _why_kept(gpu: PciDevice) -> str:
 
 def _give_back_to_driver(node: Root, reserved: list[PciDevice]) -> str:
     """Return the fix that gives these passed-through GPUs back to the driver."""
-    if rules := override_rules(node):
-        return undo_udev_rules(node, rules)
-    commands = " && ".join(f"driverctl unset-override {shlex.quote(gpu.address)}" for gpu in reserved)
-    return (
-        f"{commands}, or take the id out of {reserved[0].driver}'s options in /etc/modprobe.d and the kernel"
-        " arguments, then drain the node and reboot it"
-    )
+    return take_from_virtual_machines(node, reserved, load_module=not known_or(None, loaded_module, node))

@@ -102,6 +102,9 @@ def start_fault(api: DriverApi, failure: Failure, node: Root, settings: Settings
 
 def fit_to_node(advice: Advice, node: Root, settings: Settings, driver: Driver | None) -> Advice:
     """The advice with a fix that fits this node's installation. WSL has no module or device files of NVIDIA's."""
+    if advice.fix == return_codes.BLOCKED:
+        fixes = {"wsl": return_codes.BLOCKED_ON_WSL, "linux": return_codes.DEVICE_CGROUP}
+        return advice._replace(fix=fixes.get(recorded_or("", platform, node), advice.fix))
     if not driver:
         return advice
     if advice.fix == return_codes.REINSTALL or (platform(node) == "wsl" and advice.needs != LIBRARIES):

@@ -1,6 +1,7 @@
 """Why the module does not take a GPU. These reasons hold whether the module then stays loaded or not.
 
-Each reason returns a fault or None. Its summary has {} where the GPUs are to be named.
+Each reason returns a fault or None.
+Its summary has {} where the GPUs are to be named, and its fix may have ADDRESSES.
 """
 
 import re
@@ -14,11 +15,13 @@ from gpuvalidate.advice.packages import initramfs_command
 from gpuvalidate.advice.return_codes import POWER_CYCLE
 from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.kernel.log import last_match, lines_before, quote, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.attempts import lines_before, since_last_load
+from gpuvalidate.node.kernel.log import last_match, quote, quoted
 from gpuvalidate.node.kernel.pci import PciDevice, memory_regions
 from gpuvalidate.node.kernel.xids import silent_on_the_bus
 
-from .boot_rules import override_rules, undo_udev_rules
+from .binding import for_each_gpu, lift_override, override_of
+from .boot_rules import override_rules
 from .support import Candidate, dropped, needs_open_module, needs_proprietary_module, not_listed
 
 HELD = Code(
@@ -33,25 +36,28 @@ NO_RESOURCES = Code(
 )
 NOT_TAKEN = Code(
     "driver.gpu-not-taken",
-    "The GPU is on the bus, but the nvidia module is not bound to it: its probe failed, or someone unbound it.",
+    "The GPU is on the bus, but the nvidia module is not bound to it: its probe failed, someone unbound it, or its"
+    " driver_override reserves it for another driver.",
     action="reconfigure",
 )
 REFUSED = Code(
     "driver.module-refused",
-    "The nvidia module was tried and did not stay loaded, so modprobe alone will fail again. The evidence quotes the"
-    " kernel's reason.",
+    "The nvidia module was tried and did not stay loaded. The evidence quotes the kernel's reason, from the last"
+    " attempt.",
     action="reconfigure",
 )
 # Refusals that another finding judges, and that are history where it does not.
 JUDGED_ELSEWHERE = "fallen off the bus|driver release|Legacy|not supported by open"
+ADDRESSES = "{addresses}"  # so that one command serves all GPUs that share a reason
 
 
-def refusals(node: Root, gpus: list[PciDevice], module: Candidate) -> dict[str, Fault]:
-    """Return the first reason against each GPU that has one, by address."""
+def refusals(node: Root, gpus: list[PciDevice], module: Candidate, whole_log: list[str]) -> dict[str, Fault]:
+    """Return the first reason against each GPU that has one, by address. `whole_log` is of the module's last load."""
     if not gpus:
         return {}
     reasons = (
         _held_by_another_driver,
+        _reserved,
         _bar_out_of_reach,
         _bar_unassigned,
         dropped,
@@ -61,13 +67,12 @@ def refusals(node: Root, gpus: list[PciDevice], module: Candidate) -> dict[str, 
         _not_bound,
         _probe_failed,
     )
-    whole_log = readable_log(node)
     recent_log = since_last_load(whole_log)
     found = {}
     for gpu in gpus:
         log = whole_log
-        # What came before the last load is history, except the refusal of a GPU that this very load left out.
-        if gpu.driver == "nvidia" or not module.loaded:
+        # The module says that it has loaded only after it has refused the GPUs that it leaves out.
+        if gpu.driver == "nvidia":
             log = recent_log
         for reason in reasons:
             if fault := reason(node, gpu, module, log):
@@ -80,7 +85,7 @@ def per_cause(faults: dict[str, Fault], gpus: list[PciDevice], loaded: bool = Tr
     """Yield a finding for each GPU or, when none is left working, one for each reason with the node as its subject."""
     if len(faults) < len(gpus) and (loaded or not _quote_the_module(faults)):
         for address, fault in faults.items():
-            yield replace(fault, summary=_naming(fault, [address], gpus), subject=gpu_subject(address), breaks=GPU)
+            yield replace(_naming(fault, [address], gpus), subject=gpu_subject(address), breaks=GPU)
         return
     breaks = GPU
     if not loaded:
@@ -102,16 +107,19 @@ def _merged(alike: dict[str, Fault], gpus: list[PciDevice]) -> Fault:
     if len(addresses) > 2:
         evidence.append(f"and likewise {', '.join(addresses[2:])}")
     fix = ". ".join(dict.fromkeys(fault.fix for fault in faults))
-    return replace(faults[0], summary=_naming(faults[0], addresses, gpus), evidence=evidence, fix=fix)
+    return _naming(replace(faults[0], evidence=evidence, fix=fix), addresses, gpus)
 
 
-def _naming(fault: Fault, addresses: list[str], gpus: list[PciDevice]) -> str:
-    """Return the summary with these GPUs named in it."""
+def _naming(fault: Fault, addresses: list[str], gpus: list[PciDevice]) -> Fault:
+    """Return the fault with these GPUs named in its summary and its fix."""
     if len(addresses) == 1:
-        return fault.summary.replace("{}", f"GPU {addresses[0]}")
-    if len(addresses) == len(gpus):
-        return fault.summary.replace("{}", f"the {len(addresses)} GPUs")
-    return fault.summary.replace("{}", f"{len(addresses)} GPUs")
+        words = f"GPU {addresses[0]}"
+    elif len(addresses) == len(gpus):
+        words = f"the {len(addresses)} GPUs"
+    else:
+        words = f"{len(addresses)} GPUs"
+    fix = fault.fix.replace(ADDRESSES, shlex.join(addresses))
+    return replace(fault, summary=fault.summary.replace("{}", words), fix=fix)
 
 
 def _held_by_another_driver(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
@@ -128,6 +136,18 @@ def _held_by_another_driver(node: Root, gpu: PciDevice, module: Candidate, log: 
         fix=f"{fix}, then drain the node and reboot it",
         code=HELD,
         heals=module.in_container and not module.loaded,  # the operator unloads nouveau before it starts its driver
+    )
+
+
+def _reserved(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
+    """Return a fault if the GPU has no driver, and the kernel will offer it only to another one than nvidia."""
+    if gpu.driver or not (override := override_of(node, gpu)):
+        return None
+    return Fault(
+        f"A driver_override reserves {{}} for {override}, so the nvidia module is not bound",
+        evidence=[f"{gpu.folder}/driver_override: {override}", *(rule.source for rule in override_rules(node))],
+        fix=lift_override(node, gpu, ADDRESSES, load_module=not module.loaded and not module.in_container),
+        code=NOT_TAKEN,
     )
 
 
@@ -182,18 +202,8 @@ def _not_bound(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) ->
     if gpu.driver or not module.loaded:
         return None
     evidence = [f"{gpu.folder}/driver is missing: no driver is bound", *_failed_probe(gpu, log)]
-    fix = f"echo {shlex.quote(gpu.address)} > /sys/bus/pci/drivers/nvidia/bind"
-    override_file = f"{gpu.folder}/driver_override"
-    override = known_or(None, node.value, override_file)
-    rules = []
-    if override not in (None, "", "(null)", "nvidia"):
-        rules = override_rules(node)
-        evidence += [f"{override_file}: {override}", *(rule.source for rule in rules)]
-        fix = f"echo > {shlex.quote(override_file)} && {fix}"
-    if rules:
-        fix = undo_udev_rules(node, rules)
-    else:
-        fix += "; if that fails, drain the node and reboot it"
+    bind = for_each_gpu(ADDRESSES, "echo $gpu > /sys/bus/pci/drivers/nvidia/bind")
+    fix = f"{bind}. If that fails, drain the node and reboot it"
     return Fault("The nvidia module is not bound to {}", evidence=evidence, fix=fix, code=NOT_TAKEN, needs=GPU)
 
 
@@ -205,7 +215,7 @@ def _probe_failed(node: Root, gpu: PciDevice, module: Candidate, log: list[str])
     if known_or(False, silent_on_the_bus, node, gpu.address):  # the health checks report a lost GPU
         return None
     return Fault(
-        "The nvidia module was tried and refused {}, so it is not loaded",
+        "The nvidia module refused {} at its last attempt, and is not loaded",
         evidence=evidence,
         fix=f"Fix what the kernel log names, then: modprobe nvidia. If it names nothing to fix: {POWER_CYCLE}",
         code=REFUSED,
@@ -215,7 +225,7 @@ def _probe_failed(node: Root, gpu: PciDevice, module: Candidate, log: list[str])
 
 def _failed_probe(gpu: PciDevice, log: list[str]) -> list[str]:
     """Quote the module's failed probe of this GPU, after the lines that say why it failed."""
-    failed = last_match(log, f"{re.escape(gpu.address)}.*failed with error")
+    failed = last_match(log, rf"{re.escape(gpu.address)}(: probe with driver nvidia)? failed with error")
     if not failed:
         return []
     return [quote(line) for line in [*lines_before(log, failed.string), failed.string]]

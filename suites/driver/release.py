@@ -48,11 +48,11 @@ def expected_driver(request: pytest.FixtureRequest, node: Root, settings: Settin
         needs |= LIBRARIES  # it is the same fault as libraries that were upgraded ahead of the module
     fix = f"Run this container on a node with driver {expected}"
     if settings.scope == "node":
-        fix = _install_branch(node, branch_of(expected), module, driver)
+        fix = _install(node, expected, module, driver)
     yield Fault(
         f"Expected driver {expected}, but {version} is running",
         evidence=[source],
-        fix=fix,
+        fix=f"If {version} is the right driver, correct --expect-driver. Otherwise: {fix}",
         code=UNEXPECTED_DRIVER,
         needs=needs,
         heals=True,
@@ -71,8 +71,9 @@ def _running_version(node: Root, module: LoadedModule | None, driver: Driver | N
     raise Unreadable("neither a module nor a library's name tells the driver's version here")
 
 
-def _install_branch(node: Root, branch: int, module: LoadedModule | None, driver: Driver | None) -> str:
-    """Return the fix that installs this branch, keeping the module's flavour unless a GPU needs the other."""
+def _install(node: Root, expected: str, module: LoadedModule | None, driver: Driver | None) -> str:
+    """Return the fix that installs this driver, keeping the module's flavour unless a GPU needs the other."""
+    branch = branch_of(expected)
     use_open = bool(module and module.open)
     if not all(generation.works_with(branch, use_open) for generation in generations_on(node)):
         use_open = not use_open

@@ -10,9 +10,10 @@ from gpuvalidate.advice.module_reload import who_holds
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT, RESTART_DRIVER_POD, rebuild_initramfs
 from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.holders import ANY_DEVICE
-from gpuvalidate.node.kernel.loaded import LoadedModule
-from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.loaded import LoadedModule, loaded_module
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.kernel.module_files import installed_kernels, module_on_disk
 from gpuvalidate.node.probes.nvml import survey_from_file
 from gpuvalidate.node.system import boot_time, kernel_release
@@ -71,6 +72,16 @@ def why_they_differ(node: Root, driver: Driver, module: LoadedModule, affected: 
             code=MODULE_NOT_UPGRADED,
         )
     return affected.finding(summary, evidence=evidence + _old_module_holders(node), fix=DRAIN_AND_REBOOT, code=MISMATCH)
+
+
+def pending_upgrade(node: Root, driver: Driver, affected: AffectedLibraries) -> Fault | None:
+    """Return the fault of an upgrade that left the old libraries behind. The new ones must not be removed."""
+    module = known_or(None, loaded_module, node)
+    if not module or affected.view.kind != "node":
+        return None
+    if affected.libraries[0].version not in module_versions_on_disk(node, driver):
+        return None
+    return why_they_differ(node, driver, module, affected)
 
 
 def _old_module_holders(node: Root) -> list[str]:

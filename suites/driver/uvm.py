@@ -16,7 +16,7 @@ from gpuvalidate.node.libraries import CUDA
 from gpuvalidate.node.system import kernel_release
 
 from .boot_rules import lift_blacklist
-from .module_fixes import build_module, rebuild_module
+from .module_fixes import LOAD_BEFORE_IT_IS_OFF, build_module, rebuild_module
 
 NO_UVM = Code(
     "driver.uvm-not-loaded",
@@ -61,6 +61,8 @@ def uvm(node: Root, module: LoadedModule | None, driver: Driver) -> Findings:
 def _remedy(node: Root, module: LoadedModule, reason: Reason) -> Remedy:
     """Return the fix for this reason."""
     release = kernel_release(node)
+    if reason is Reason.LOADING_IS_OFF:
+        return Remedy(LOAD_BEFORE_IT_IS_OFF, "reconfigure")
     if reason is Reason.DRIVER_CONTAINER:
         return Remedy(RESTART_DRIVER_POD, "recreate-container")
     if reason is Reason.BLACKLISTED and (rule := strongest_rule(node, "nvidia-uvm")):

@@ -24,8 +24,8 @@ from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.libraries import COMPUTE, CORE, driver_file
 
 from .diagnosis import AffectedLibraries, LibraryState, libraries_in_state
-from .library_fixes import ldconfig
-from .upgrades import module_versions_on_disk, printed_mismatch, why_they_differ
+from .library_fixes import relink
+from .upgrades import pending_upgrade, printed_mismatch, why_they_differ
 
 STALE_LINKS = Code(
     "driver.stale-links",
@@ -92,15 +92,7 @@ def _other_version(node: Root, driver: Driver, module: LoadedModule, affected: A
 def stale_links(node: Root, module: LoadedModule | None, driver: Driver, views: list[DriverView]) -> Findings:
     """No link leads to another release's file while the right one lies beside it."""
     for affected in libraries_in_state(views, LibraryState.STALE_LINK):
-        # An upgrade that left the old files behind is still an upgrade.
-        if (
-            module
-            and affected.view.kind == "node"
-            and affected.libraries[0].version in module_versions_on_disk(node, driver)
-        ):
-            yield why_they_differ(node, driver, module, affected)
-        else:
-            yield _stale_link(affected)
+        yield pending_upgrade(node, driver, affected) or _stale_link(affected)
     for view in views:
         yield Examined(view.subject)
 
@@ -115,7 +107,7 @@ def _stale_link(affected: AffectedLibraries) -> Fault:
     return affected.finding(
         f"{first.soname} {view.place} is a stale link to driver {first.version}, but {view.version} is loaded",
         evidence=evidence,
-        fix=f"rm {stale_files} && {ldconfig(view)}",
+        fix=f"rm {stale_files} && {relink(view, affected.libraries)}",
         code=STALE_LINKS,
     )
 

@@ -9,9 +9,10 @@ from gpuvalidate import MODULE, Code, Examined, Fault, Findings, NotApplicable, 
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD
 from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
-from gpuvalidate.node.kernel.log import last_match, quoted, readable_log, since_last_load
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY
 
 NOT_LOADED = Code(

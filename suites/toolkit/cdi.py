@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 
 from gpuvalidate import RUNTIME, Code, Examined, Fault, Findings, NotApplicable, Note, Root, Unreadable, check
-from gpuvalidate.advice.toolkit_fixes import recreate_pod
+from gpuvalidate.advice.pods import recreate_pod
 from gpuvalidate.node.engines.cdi import GPU_KIND, KINDS, Spec
 from gpuvalidate.node.engines.injection import Injection
 
@@ -112,5 +112,5 @@ def _modified(node: Root, path: str) -> int:
 def regenerate(node: Root, spec: Spec) -> str:
     """The fix that writes this spec again, by whatever wrote it."""
     if pod := KINDS.get(spec.kind):
-        return recreate_pod(node, pod)
+        return recreate_pod(f"app={pod}")
     return f"nvidia-ctk cdi generate --output={shlex.quote(spec.path)} (no drain)"

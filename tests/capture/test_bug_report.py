@@ -2,11 +2,12 @@
 
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 
 from gpuvalidate.capture.inputs import Input
-from gpuvalidate.capture.replay import CUT_SHORT, SMI_BROKE_OFF, from_nvidia_tools
+from gpuvalidate.capture.replay import CUT_SHORT, SMI_BROKE_OFF, SMI_NOT_RUN, from_nvidia_tools
 from gpuvalidate.process.errors import UsageError
 from tests.support.captures import replay
 from tests.support.command import run_main
@@ -108,10 +109,28 @@ def test_gpus_that_nvidia_smi_never_reached_are_not_blamed(judged):
     assert [cause["subject"] for cause in outcome.causes] == ["gpu 0000:1a:00.0"], outcome
 
 
-def test_safe_mode_leaves_out_what_it_did_not_ask(judged):
-    outcome = judged(bug_report({SMI: None, INFORMATION: None}))
-    assert (outcome.status, outcome.check("driver.nvml")["unchecked"]) == (0, True), outcome
-    assert "no answer from nvidia-smi" in outcome.text
+SAFE_MODE = {SMI: None, INFORMATION: None}
+
+
+def test_without_an_answer_from_nvidia_smi_nothing_passes(judged, tmp_path):
+    outcome = judged(bug_report(SAFE_MODE))
+    assert (outcome.status, outcome.report["problems"]) == (3, [SMI_NOT_RUN]), outcome
+    assert outcome.check("driver.nvml")["unchecked"] and outcome.check("driver.gpus-start")["unchecked"]
+    assert run_main("capture", tmp_path / "c", "--replay", tmp_path / "report").status == 0
+    assert replay(tmp_path / "c").report["problems"] == [SMI_NOT_RUN]
+
+
+def test_an_earlier_releases_capture_of_such_a_report_does_not_pass_either():
+    outcome = replay(Path(__file__).parent / "release-0.1.0/safe-mode.json.gz")
+    assert (outcome.status, outcome.report["problems"], outcome.report["notices"]) == (3, [SMI_NOT_RUN], []), outcome
+
+
+def test_in_safe_mode_the_log_names_a_gpu_that_did_not_start(judged):
+    failed = "[  9.0] NVRM: GPU 0000:1a:00.0: RmInitAdapter failed! (0x62:0x25:2416)\n"
+    outcome = judged(bug_report(SAFE_MODE | {"dmesg:": LOADED + failed}))
+    assert (outcome.codes, outcome.check("health.answered")["status"]) == (["driver.gpu-init-failed"], "blocked")
+    assert judged(bug_report(SAFE_MODE | {"dmesg:": failed + LOADED})).status == 3
+    assert judged(bug_report({"dmesg:": LOADED + failed})).status == 0  # nvidia-smi shows that it has started since
 
 
 @pytest.mark.parametrize(

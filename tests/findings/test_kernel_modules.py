@@ -341,7 +341,8 @@ def test_uvm(node, broken):
 @twins("driver.gpu-count", clues=[r"\b3\b", r"\b2\b", "vfio-pci"], fix="driverctl")
 def test_expected_gpus(node, broken):
     node.healthy()
-    node.pci("0000:90:00.0", node.model.device_id)
+    node.pci("0000:90:00.0", node.model.device_id, driver_override="vfio-pci")
+    node.write("/etc/driverctl.d/pci-0000:90:00.0", "vfio-pci\n")
     node.bind("0000:90:00.0", "vfio-pci")
     return ["--expect-gpus", 3 if broken else 2]
 

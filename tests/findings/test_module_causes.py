@@ -27,6 +27,7 @@ def only_cause(node, validate, *args):
 
 
 def refuse(node, *reasons):
+    node.begin_loading()
     for line in (*reasons, f"nvidia: probe of {FIRST} failed with error -1"):
         node.log(line)
     node.log("NVRM: The NVIDIA probe routine failed for 1 device(s).")
@@ -86,6 +87,12 @@ def test_an_expected_driver_is_checked_against_the_gpus(node, validate, model, w
     assert words in only_cause(node.healthy(model=model), validate, "--expect-driver", "590")["fix"]
 
 
+def test_a_mistyped_expectation_costs_no_gpu(node, validate):
+    fix = only_cause(node.healthy(model=H100), validate, "--expect-driver", "505.90.12")["fix"]
+    assert fix.startswith("If 550.90.12 is the right driver, correct --expect-driver")
+    assert "remove" not in fix and "vfio" not in fix
+
+
 @twins("driver.pci-resources", clues=["above 4GB by the system BIOS"], fix="pci=realloc")
 def test_bar_above_4_gb(node, broken):
     node.installed(gpus=1) if broken else node.healthy(gpus=1)
@@ -97,11 +104,6 @@ def test_bar_above_4_gb(node, broken):
 def test_tried_and_refused(node, broken, reason):
     node.installed(gpus=1) if broken else node.healthy(gpus=1)
     refuse(node, reason)
-
-
-def test_a_bad_module_option_is_quoted(node, validate):
-    node.installed().log("nvidia: `yes' invalid for parameter `NVreg_EnableMSI'")
-    assert "NVreg_EnableMSI" in only_cause(node, validate)["evidence"][0]
 
 
 def test_a_refusal_before_a_later_load_is_history(node, validate):
@@ -264,10 +266,12 @@ def test_the_firmware_fix_leads_the_kernel_to_the_driver_container(node, validat
 def test_the_bind_fix_clears_the_override_of_each_gpu(node, validate):
     node.healthy().remove("/sys/devices/*/*/driver")
     node.write(f"{node.pci_folder(SECOND)}/driver_override", "none\n")
-    fixes = validate(node, "--only", "driver.gpus-taken").finding("driver.gpu-not-taken")["fix"].split(". ")
-    for address, fix in zip(node.addresses, fixes, strict=True):
-        paste(node, fix.partition(";")[0])
-        assert node.read("/sys/bus/pci/drivers/nvidia/bind") == f"{address}\n"
+    unbound, reserved = validate(node, "--only", "driver.gpus-taken").causes
+    paste(node, unbound["fix"].partition(". ")[0])
+    assert node.read("/sys/bus/pci/drivers/nvidia/bind") == f"{FIRST}\n"
+    paste(node, reserved["fix"])
+    assert node.read("/sys/bus/pci/drivers_probe") == f"{SECOND}\n"
+    for address in node.addresses:
         node.bind(address, "nvidia")
     assert node.read(f"{node.pci_folder(SECOND)}/driver_override") == "\n"
     assert validate(node, *DRIVER).status == 0

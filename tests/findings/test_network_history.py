@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import run_main, validate
 from tests.support.history import reboot
-from tests.support.network import add_adapters, interface, port_down, port_up
+from tests.support.network import add_adapters, interface, port_down, port_up, soft_roce
 from tests.support.tree import UPTIME
 from tests.support.twins import twins
 
@@ -115,11 +115,17 @@ def test_an_ethernet_card_that_had_a_port_loses_its_rdma_half(node, runs):
 
 def test_a_software_device_may_come_and_go(node, runs):
     add_adapters(node, 1)
-    for file, value in {"state": "4: ACTIVE", "link_layer": "Ethernet"}.items():
-        node.write(f"/sys/class/infiniband/rxe0/ports/1/{file}", value)
+    soft_roce(node)
     runs.after(0)
     node.remove("/sys/class/infiniband/rxe0")
     assert runs.after(60) == []
+
+
+def test_a_software_device_flaps_with_its_interface(node, runs):
+    parent = soft_roce(node)
+    assert runs.after(0) == []
+    node.write(f"{parent}/carrier_changes", "4\n")
+    assert runs.after(60) == ["network.port-flapping"]
 
 
 def test_firmware_that_dies_in_each_boot_asks_for_an_inspection(node, runs):

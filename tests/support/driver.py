@@ -5,6 +5,7 @@ from tests.support.machine import Machine
 
 UVM_MAJOR, CAPS_MAJOR, NVSWITCH_MAJOR = 509, 235, 236
 CUDA_SINCE = {0: 11040, 525: 12000, 535: 12020, 550: 12040, 560: 12060, 570: 12080, 580: 13000, 590: 13010}
+MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset")
 OTHER_LIBRARIES = ("libnvidia-ptxjitcompiler.so.1", "libnvidia-nvvm.so.4", "libnvidia-cfg.so.1", "libEGL_nvidia.so.0")
 
 
@@ -28,11 +29,12 @@ class Driver(Machine):
         """The folder that holds the driver's libraries."""
         return self.driver_root + (self.libdir or self.system_libdir)
 
-    def module_files(self, folder="", kernel="", version="", names=("nvidia", "nvidia-uvm", "nvidia-modeset")):
+    def module_files(self, folder="", kernel="", version="", names=MODULES, depends=""):
         kernel = kernel or self.kernel
         folder = folder or f"{self.driver_root}/usr/lib/modules/{kernel}"
         info = {"version": version or self.version, "vermagic": f"{kernel} SMP preempt mod_unload"}
         info["license"] = "Dual MIT/GPL" if self.open_module else "NVIDIA"
+        info["depends"] = depends
         self.write(f"{folder}/modules.dep")
         for name in names:
             file = f"updates/dkms/{name}.ko"
@@ -42,6 +44,10 @@ class Driver(Machine):
     def firmware(self, version=""):
         for chip in ("tu10x", "ga10x"):
             self.write(f"{self.driver_root}/usr/lib/firmware/nvidia/{version or self.version}/gsp_{chip}.bin", "gsp")
+
+    def begin_loading(self):
+        """The module's first line, at each attempt that gets as far as its own code."""
+        self.log("nvidia-nvlink: Nvlink Core is being initialized, major device number 243")
 
     def load_driver(self, uvm=True):
         """What the kernel shows once the modules are loaded and hold the GPUs."""
@@ -53,6 +59,8 @@ class Driver(Machine):
             self.load("nvidia_uvm", f"{UVM_MAJOR} nvidia-uvm", **built)
         flavour = "Open Kernel Module for x86_64" if self.open_module else "x86_64 Kernel Module"
         banner = f"NVRM version: NVIDIA UNIX {flavour}  {self.version}  Tue Sep  3 09:14:27 UTC 2024"
+        self.begin_loading()
+        self.log(banner.replace("NVRM version:", "NVRM: loading"))
         self.write("/proc/driver/nvidia/version", f"{banner}\nGCC version:  gcc version 12.2.0 (GCC)\n")
         parameters = "ModifyDeviceFiles: 1\nDeviceFileUID: 0\nDeviceFileGID: 0\nDeviceFileMode: 438\n"
         self.write("/proc/driver/nvidia/params", parameters)

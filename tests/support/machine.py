@@ -79,6 +79,7 @@ class Machine(Tree):
         windows = [(0xC0000000 + (bus << 20), 1 << 20, 0x40200), ((bus + 1) << 36, 1 << 28, 0x14220C)]
         resources = [(start, start + size - 1, flags) for start, size, flags in windows] + [(0, 0, 0)] * 11
         defaults = {"vendor": f"0x{vendor:04x}", "device": f"0x{device:04x}", "class": f"0x{pci_class:06x}"}
+        defaults["driver_override"] = "(null)"
         defaults["resource"] = "\n".join(" ".join(f"0x{value:016x}" for value in row) for row in resources)
         for kind in ("current", "max"):
             defaults |= {f"{kind}_link_width": "16", f"{kind}_link_speed": "16.0 GT/s PCIe"}
@@ -110,6 +111,7 @@ class Machine(Tree):
             "/etc/hostname": f"{self.hostname}\n",
             "/etc/group": "root:x:0:\nvideo:x:44:\n",
             "/proc/sys/kernel/hostname": f"{self.hostname}\n",
+            "/proc/sys/kernel/modules_disabled": "0\n",
             "/proc/sys/kernel/osrelease": f"{self.kernel}\n",
             "/proc/sys/kernel/random/boot_id": "0b007ed0-52aa-4c1e-8f63-d41c09e7a5b2\n",
             "/proc/sys/net/core/bpf_jit_harden": "0\n",

@@ -76,6 +76,15 @@ def interface(node, adapter_name, name, **files):
         node.write(f"/sys/class/infiniband/{adapter_name}/device/net/{name}/{file}", f"{value}\n")
 
 
+def soft_roce(node):
+    """A Soft-RoCE device, which is on no bus and names its interface in a file. Returns that interface's directory."""
+    for file, value in {"parent": "veth0", "ports/1/state": "4: ACTIVE", "ports/1/link_layer": "Ethernet"}.items():
+        node.write(f"/sys/class/infiniband/rxe0/{file}", f"{value}\n")
+    for file, value in {"operstate": "up", "carrier": 1, "carrier_changes": 2}.items():
+        node.write(f"/sys/class/net/veth0/{file}", f"{value}\n")
+    return "/sys/class/net/veth0"
+
+
 def memlock(node, process, soft, hard=None):
     rows = [("Limit", "Soft Limit", "Hard Limit", "Units"), ("Max locked memory", soft, hard or soft, "bytes")]
     node.write(f"/proc/{process}/limits", "".join("{:<26}{:<21}{:<21}{}\n".format(*row) for row in rows))

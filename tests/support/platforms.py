@@ -37,6 +37,18 @@ def without_gpus_on_the_bus(node, folder, marker):
     node.mknod(marker, 10, 127) if marker.startswith("/dev") else node.write(marker, "# R36 (release)\n")
 
 
+def debian(node):
+    """Debian's own packages rename the modules, and link a few of the libraries onto the loader's path."""
+    node.healthy(libdir=f"{MULTIARCH}/nvidia/current")
+    move_modules(node, "updates/dkms/nvidia-current{}.ko.xz")
+    node.write("/etc/modprobe.d/nvidia.conf", "install nvidia modprobe -i nvidia-current $CMDLINE_OPTS\n")
+    for soname in ("libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1"):
+        node.link(f"/etc/alternatives/nvidia--{soname}", f"{node.libs}/{soname}")
+        node.link(f"{MULTIARCH}/{soname}", f"/etc/alternatives/nvidia--{soname}")
+    node.ldconfig()
+    return node
+
+
 def gke(node, system="cos"):
     node.healthy(libdir="/home/kubernetes/bin/nvidia/lib64", bindir="/home/kubernetes/bin/nvidia/bin")
     move_modules(node, "")

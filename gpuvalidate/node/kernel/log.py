@@ -9,12 +9,8 @@ from gpuvalidate.node.facts import Unreadable, fact
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.log_filter import (
     CUT,
-    LINES_BEFORE_A_FAILURE,
     OVERWRITTEN,
-    PCI_ADDRESS,
     Message,
-    is_failure,
-    is_of_others,
     needed,
 )
 from gpuvalidate.node.root import Root
@@ -29,7 +25,6 @@ MAYBE_NEEDED = re.compile(r"NVRM|nvidia|module|[sS]ecure [bB]oot|ENDBR|PM: suspe
 # Some drivers write one sentence as several records.
 UNFINISHED = re.compile(r"NVRM: (?:The NVIDIA .{0,80}GPU|API mismatch|This is a 64-bit BAR).{0,400}[^.]")
 CONTINUATION = re.compile(r"NVRM: (?!The |Xid|GPU |loading|API |No )")
-LOADED = "NVRM: loading NVIDIA UNIX"  # the module logs this after it has probed the GPUs
 # Release 0.1.0 kept only the first and the last 1,000 messages of a longer log.
 MOST_IN_OLD_CAPTURES = 2000
 
@@ -71,41 +66,12 @@ def readable_log(root: Root) -> list[str]:
     return [message.text for message in known_or(None, kernel_messages, root) or ()]
 
 
-def since_last_load(log: list[str]) -> list[str]:
-    """Return the lines after the module last loaded."""
-    start = max((index + 1 for index, line in enumerate(log) if line.startswith(LOADED)), default=0)
-    return log[start:]
-
-
 def last_match(log: list[str], pattern: str) -> re.Match[str] | None:
     """Return the match in the newest line that has one, ignoring case."""
     for line in reversed(log):
         if found := re.search(pattern, line, re.IGNORECASE):
             return found
     return None
-
-
-def lines_before(log: list[str], failure: str) -> list[str]:
-    """Return the driver's last lines before this failure, which say why it failed."""
-    earlier = [line for line in log[: log.index(failure)] if not is_of_others(line)]
-    while earlier and is_failure(earlier[-1]) and _same_gpu(earlier[-1], failure):
-        earlier.pop()
-    reasons: list[str] = []
-    for line in reversed(earlier[-LINES_BEFORE_A_FAILURE:]):
-        if not line.startswith("NVRM: ") or line.startswith(LOADED) or is_failure(line) or not _same_gpu(line, failure):
-            break
-        reasons.insert(0, line)
-    return reasons
-
-
-def _same_gpu(line: str, other: str) -> bool:
-    """Tell whether the two lines can be about one GPU, which they can if either names none."""
-    first, second = re.search(PCI_ADDRESS, line), re.search(PCI_ADDRESS, other)
-    return not first or not second or _bus_and_slot(first[0]) == _bus_and_slot(second[0])
-
-
-def _bus_and_slot(address: str) -> list[str]:
-    return address.lower().partition(".")[0].split(":")[1:]
 
 
 def quoted(*matches: re.Match[str] | None) -> list[str]:

@@ -18,6 +18,9 @@ XID_HEAD = rf"(?:NVRM: |nvidia-nvswitch\d*: S)Xid \((?:PCI:)?({PCI_ADDRESS})[^)]
 OVERWRITTEN = "(the kernel has overwritten older lines)"
 CUT = "(lines were cut out here)"
 
+MODULE_BEGAN = "nvidia-nvlink: Nvlink Core is being initialized"  # the module's first line, at each attempt to load
+START_FAILED = "RmInitAdapter failed"
+
 # The driver explains these failures in the lines before them, in words that vary. So those lines are kept too.
 FAILURES = (
     rf"nvidia:? (?:probe of )?{PCI_ADDRESS}(?:: probe with driver nvidia)? failed with error -?\d+",
@@ -32,7 +35,7 @@ KEPT = (
     *FAILURES,
     rf"{XID_HEAD}.{{0,200}}",
     r"NVRM: loading NVIDIA UNIX.{0,60}?\d+\.[\d.]+",
-    r"nvidia-nvlink: Nvlink Core is being initialized",
+    MODULE_BEGAN,
     r"NVRM: The NVIDIA .{0,80}GPU.{0,300}",
     r"NVRM: .{0,100}(?:fallen off the bus|necessary power cables|WPR2 already up).{0,60}",
     r"NVRM: (?:This PCI I/O region|BAR\d is |This is a 64-bit BAR|request_mem_region failed).{0,300}",
@@ -116,18 +119,22 @@ def needed(messages: Iterable[Message]) -> list[Message]:
 
     A repeated message is kept at its last time, and a repeated Xid at its first time too. No kind of message is
     dropped, so a flood of one cannot hide another. Of the lines that a check counts, the last few are kept too.
+    So is a GPU's last but one failure to start, which shows where the last attempt began.
     """
     first: dict[Hashable, tuple[int, Message]] = {}
     last: dict[Hashable, tuple[int, Message]] = {}
+    last_but_one: dict[Hashable, tuple[int, Message]] = {}
     repeats: dict[Hashable, deque[tuple[int, Message]]] = {}
     for position, message in enumerate(_needed_parts(messages)):
         if counted := _counted_as(message):
             _add_repeat(repeats.setdefault(counted, deque(maxlen=MOST_REPEATS)), position, message)
         kind = _kind_of(message.text)
+        if START_FAILED in message.text and kind in last:
+            last_but_one[kind] = last[kind]
         last[kind] = (position, message)
         if re.match(XID_HEAD, message.text):
             first.setdefault(kind, (position, message))
-    by_position = dict([*first.values(), *last.values()])
+    by_position = dict([*first.values(), *last_but_one.values(), *last.values()])
     for kept in repeats.values():
         by_position.update(kept)
     return [by_position[position] for position in sorted(by_position)]

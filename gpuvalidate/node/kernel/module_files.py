@@ -2,13 +2,17 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.facts import fact
+from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.dkms import DKMS
 from gpuvalidate.node.kernel.modinfo import DECOMPRESSORS, Modinfo, read_modinfo
+from gpuvalidate.node.kernel.module_rules import renamed_to
 from gpuvalidate.node.root import Entry, Root
 from gpuvalidate.node.system import distribution, version_key
 
@@ -38,6 +42,13 @@ class ModuleFile(Struct, frozen=True):
     open: bool | None = None
 
 
+class IndexEntry(NamedTuple):
+    """A line of modules.dep."""
+
+    path: str
+    needs: list[str]  # the files of the modules that it needs
+
+
 def from_packages(node: Root, driver: Driver | None) -> bool:
     """Tell whether the host's modprobe loads the driver, and not a container, an image or a cloud's installer."""
     if driver and driver.root.is_nested:
@@ -64,12 +75,41 @@ def kernel_order(release: str) -> tuple[int, ...]:
 @fact
 def module_path(root: Root, release: str, name: str = "nvidia") -> str | None:
     """Return the file that modprobe would pick, without opening it."""
+    paths = [entry.path for entry in _index_entries(root, release, name) if root.stat(entry.path)]
+    if len(paths) > 1:  # Debian can have several drivers installed, and modprobe.d says which is in use
+        in_use = known_or(None, renamed_to, root, name)
+        paths.sort(key=lambda path: module_name(path) != in_use)
+    return next(iter(paths), None)
+
+
+@fact
+def module_dependencies(root: Root, release: str) -> list[str]:
+    """Return the modules that nvidia.ko needs. modules.dep leaves out one that was absent when depmod ran."""
+    path = module_path(root, release)
+    if not path or not (file := root.stat(path)):
+        return []
+    names = []
+    for entry in _index_entries(root, release, "nvidia"):
+        if entry.path == path:
+            names += [posixpath.basename(needed).partition(".ko")[0] for needed in entry.needs]
+    fields = _modinfo(root, file).fields
+    if fields.get("name") == "nvidia":  # and not a smaller module that was read in its place
+        names += fields.get("depends", "").split(",")
+    return [name for name in dict.fromkeys(names) if re.fullmatch(r"[\w-]{1,60}", name)]
+
+
+def module_name(path: str) -> str:
+    """Return nvidia-current for .../nvidia_current.ko.xz."""
+    return posixpath.basename(path).partition(".ko")[0].replace("_", "-")
+
+
+def _index_entries(root: Root, release: str, name: str) -> Iterator[IndexEntry]:
+    """Yield the lines of modules.dep for this module, under any of its names."""
     for tree in _trees(root, release):
         index = root.text(f"{tree}/modules.dep", LARGEST_INDEX) or ""
-        for file in (line.partition(":")[0] for line in index.splitlines() if "nvidia" in line or name in line):
-            if _is_file_of(name, file) and root.stat(path := posixpath.join(tree, file)):
-                return path
-    return None
+        for file, _, needs in (line.partition(":") for line in index.splitlines() if "nvidia" in line or name in line):
+            if _is_file_of(name, file):
+                yield IndexEntry(posixpath.join(tree, file), needs.split())
 
 
 @fact

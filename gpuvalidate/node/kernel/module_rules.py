@@ -2,10 +2,11 @@
 
 import posixpath
 import re
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import NotRecorded, Unreadable, fact
+from gpuvalidate.node.facts import NotRecorded, Unreadable, fact, recorded_or
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.root import Root
 
@@ -13,11 +14,29 @@ SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e0
 LOCKDOWN = "/sys/kernel/security/lockdown"
 SIG_ENFORCE = "/sys/module/module/parameters/sig_enforce"
 FIRMWARE_PATH = "/sys/module/firmware_class/parameters/path"
+MODULES_DISABLED = "/proc/sys/kernel/modules_disabled"
 CMDLINE = "/proc/cmdline"
 # Of two files with one name, the one under the earlier prefix counts.
 CONFIG_PREFIXES = ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")
 DRIVER_MODULE = re.compile(r"nvidia([-_](uvm|modeset|drm|peermem))?")
 MODPROBE_RULE = re.compile(r"blacklist \S+|install \S+ (\S*/)?(false|true)|alias \S+ (off|null)")
+
+
+class ModprobeLine(NamedTuple):
+    """A line of a modprobe.d file, without its comment and with single spaces."""
+
+    path: str
+    number: int
+    text: str
+
+    @property
+    def command(self) -> str:
+        return self.text.split()[0]
+
+    @property
+    def module(self) -> str:
+        """The module that it is about, written with `-`."""
+        return self.text.split()[1].replace("_", "-")
 
 
 class Blacklisting(Struct, frozen=True):
@@ -47,36 +66,81 @@ def signatures_demanded(root: Root) -> list[str]:
     return evidence
 
 
+def loading_is_off(root: Root) -> bool:
+    """Tell whether the kernel has been told to load no more modules. Only a reboot undoes that."""
+    return recorded_or(None, root.value, MODULES_DISABLED) == "1"
+
+
 @fact
 def module_rules(root: Root) -> list[Blacklisting]:
     """Return every kernel argument and modprobe.d line that keeps one of the driver's modules from loading."""
-    rules = parse_cmdline_rules(root.text(CMDLINE) or "")
-    for path in config_files(root, "modprobe.d", "*.conf"):
-        rules += parse_modprobe_rules(path, root.text(path) or "")
+    return _rules(root, DRIVER_MODULE)
+
+
+@fact
+def rules_against_dependency(root: Root, name: str) -> list[Blacklisting]:
+    """Return the rules that keep this module from loading for another one. A blacklist line or an alias does not."""
+    rules = _rules(root, re.compile(re.escape(name.replace("_", "-"))))
+    return [rule for rule in rules if rule.absolute and not rule.line.startswith("alias ")]
+
+
+def _rules(root: Root, modules: re.Pattern[str]) -> list[Blacklisting]:
+    """Return the rules against the modules whose names match."""
+    rules = parse_cmdline_rules(root.text(CMDLINE) or "", modules)
+    installed_otherwise = set()  # modprobe obeys only a module's first install line
+    for line in modprobe_lines(root):
+        is_install = line.command == "install"
+        if not modules.fullmatch(line.module) or (is_install and line.module in installed_otherwise):
+            continue
+        if MODPROBE_RULE.fullmatch(line.text):
+            rules.append(Blacklisting(line.path, line.text, line.command != "blacklist", line.module, line.number))
+        elif is_install:
+            installed_otherwise.add(line.module)
     return rules
 
 
-def parse_cmdline_rules(text: str) -> list[Blacklisting]:
+def parse_cmdline_rules(text: str, modules: re.Pattern[str] = DRIVER_MODULE) -> list[Blacklisting]:
     """Return the `module_rules` in a kernel command line."""
     rules = []
     for word in text.replace('"', "").split():
         key, _, names = word.partition("=")
         if key in ("module_blacklist", "modprobe.blacklist"):
-            for name in filter(DRIVER_MODULE.fullmatch, names.split(",")):
-                rules.append(Blacklisting(CMDLINE, word, key == "module_blacklist", name.replace("_", "-")))
+            for name in filter(modules.fullmatch, names.replace("_", "-").split(",")):
+                rules.append(Blacklisting(CMDLINE, word, key == "module_blacklist", name))
     return rules
 
 
-def parse_modprobe_rules(path: str, text: str) -> list[Blacklisting]:
-    """Return the `module_rules` in one modprobe.d file."""
-    rules = []
-    for number, written in enumerate(text.split("\n"), 1):
-        line = " ".join(written.partition("#")[0].split())
-        if MODPROBE_RULE.fullmatch(line):
-            command, name = line.split()[:2]
-            if DRIVER_MODULE.fullmatch(name):
-                rules.append(Blacklisting(path, line, command != "blacklist", name.replace("_", "-"), number))
-    return rules
+def modprobe_lines(root: Root) -> list[ModprobeLine]:
+    """Return the lines in the order in which modprobe reads them. They may hold secrets, so use them in a reader."""
+    lines = []
+    for path in sorted(config_files(root, "modprobe.d", "*.conf"), key=posixpath.basename):
+        for number, written in enumerate((root.text(path) or "").split("\n"), 1):
+            words = written.partition("#")[0].split()
+            if len(words) > 1:
+                lines.append(ModprobeLine(path, number, " ".join(words)))
+    return lines
+
+
+@fact
+def renamed_to(root: Root, name: str) -> str | None:
+    """Return the module that `modprobe NAME` loads instead, as Debian's nvidia-current. None if no line says so."""
+    for line in modprobe_lines(root):
+        if line.module == name and line.command in ("alias", "install"):
+            targets = re.findall(r"(?<= )nvidia[\w-]*", line.text)[1:]
+            if targets:
+                return str(targets[-1]).replace("_", "-")
+    return None
+
+
+@fact
+def places_of_option(root: Root, parameter: str, value: str) -> list[str]:
+    """Return where the nvidia module is given this value: "FILE:LINE" of a modprobe.d file, or /proc/cmdline."""
+    setting = re.compile(rf"[ .]{re.escape(parameter)}={re.escape(value)}(?:\s|$)")
+    options = [line for line in modprobe_lines(root) if line.command == "options"]
+    places = [f"{line.path}:{line.number}" for line in options if setting.search(line.text.replace('"', ""))]
+    if setting.search((root.text(CMDLINE) or "").replace('"', "")):
+        places.append(CMDLINE)
+    return places
 
 
 @fact
@@ -100,6 +164,8 @@ def strongest_rule(root: Root, name: str, modprobe: bool = True) -> Blacklisting
 
 def rules_to_lift(root: Root, strongest: Blacklisting) -> list[Blacklisting]:
     """Return every rule against the modules that CUDA needs, and the rules for the display in the same files."""
+    if not DRIVER_MODULE.fullmatch(strongest.module):
+        return [strongest]
     rules = known_or(None, module_rules, root) or [strongest]
     if strongest.module == "nvidia-uvm":
         return [rule for rule in rules if rule.module == strongest.module]

@@ -8,11 +8,12 @@ from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.engines.toolkit import PACKAGE_CONFIG
 from gpuvalidate.node.facts import fact
 from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.attempts import log_since_installing, since_last_load
 from gpuvalidate.node.kernel.devices import is_setuid, nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import loaded_module
-from gpuvalidate.node.kernel.log import last_match, quote, readable_log, since_last_load
+from gpuvalidate.node.kernel.log import last_match, quote
 from gpuvalidate.node.kernel.module_files import from_packages, module_on_disk, module_path
-from gpuvalidate.node.kernel.module_rules import strongest_rule
+from gpuvalidate.node.kernel.module_rules import MODULES_DISABLED, loading_is_off, strongest_rule
 from gpuvalidate.node.processes import daemons
 from gpuvalidate.node.root import Root
 from gpuvalidate.node.system import kernel_release
@@ -26,6 +27,7 @@ NO_CGROUPS = re.compile(r"^[ \t]*no-cgroups[ \t]*=[ \t]*true\b", re.MULTILINE)
 class Reason(Enum):
     """Why nvidia-uvm will not load at first use."""
 
+    LOADING_IS_OFF = auto()
     DRIVER_CONTAINER = auto()
     BLACKLISTED = auto()
     NO_FILE = auto()
@@ -41,6 +43,8 @@ class Obstacle(NamedTuple):
 
 def uvm_obstacle(node: Root, driver: Driver) -> Obstacle | None:
     """Return why the first CUDA program will not load nvidia-uvm, or None if it will."""
+    if loading_is_off(node):
+        return Obstacle(Reason.LOADING_IS_OFF, f"{MODULES_DISABLED}: 1")
     if driver.root.is_nested and driver.loader.system:
         return Obstacle(Reason.DRIVER_CONTAINER, f"the driver container at {driver.root.name} has not loaded it")
     rule = strongest_rule(node, "nvidia-uvm")
@@ -51,6 +55,7 @@ def uvm_obstacle(node: Root, driver: Driver) -> Obstacle | None:
 
 def _unfit_file(node: Root, driver: Driver) -> Obstacle | None:
     """Return an obstacle if nvidia-uvm is not on disk, or does not fit the loaded nvidia module."""
+    file = None
     if from_packages(node, driver):
         release = kernel_release(node)
         if not module_path(node, release, "nvidia-uvm"):
@@ -59,7 +64,7 @@ def _unfit_file(node: Root, driver: Driver) -> Obstacle | None:
         loaded = loaded_module(node)
         if file and loaded and file.version not in (None, loaded.version):
             return Obstacle(Reason.DOES_NOT_FIT, f"{file.path} is of driver {file.version}, not {loaded.version}")
-    log = since_last_load(readable_log(node))
+    log = since_last_load(log_since_installing(node, file))
     if log_match := last_match(log, "^nvidia.uvm: (Unknown symbol|disagrees|version magic)"):
         return Obstacle(Reason.DOES_NOT_FIT, quote(log_match.string))
     return None

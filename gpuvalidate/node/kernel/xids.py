@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from gpuvalidate.node.facts import fact
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
-from gpuvalidate.node.kernel.log_filter import PCI_ADDRESS, XID_HEAD, Message
+from gpuvalidate.node.kernel.log_filter import MODULE_BEGAN, PCI_ADDRESS, XID_HEAD, Message
 from gpuvalidate.node.kernel.xid_catalogue import HARDWARE, HARMLESS, NAMES_THE_REMEDY, NEEDS_RESET, OFF_THE_BUS
 from gpuvalidate.node.probes.nvml import sysfs_address
 from gpuvalidate.node.root import Root
@@ -14,7 +14,7 @@ from gpuvalidate.node.root import Root
 Kind = Literal["harmless", "reset", "hardware", "lost", "unknown"]
 
 FALLEN = re.compile(rf"NVRM: .*?({PCI_ADDRESS}).*fallen off the bus")
-MODULE_LOADED = re.compile(r"NVRM: loading NVIDIA|nvidia-nvlink: Nvlink Core is being initialized")
+MODULE_LOADED = re.compile(f"NVRM: loading NVIDIA|{MODULE_BEGAN}")
 
 
 class Xid(NamedTuple):

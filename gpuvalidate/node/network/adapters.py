@@ -118,9 +118,9 @@ def _adapter(root: Root, name: str) -> Adapter:
             ports.append(_port(root, name, number))
     except Unreadable as error:  # as when the firmware no longer answers
         unreadable = str(error)
-    interfaces = []
+    interfaces = {}
     if not any(port.link_layer == INFINIBAND for port in ports):
-        interfaces = root.names(f"{directory}/device/net")
+        interfaces = interfaces_of(root, name)
     return Adapter(
         name=name,
         address=_address(root, directory),
@@ -129,20 +129,29 @@ def _adapter(root: Root, name: str) -> Adapter:
         device_id=_optional(root, f"{directory}/device/device"),
         firmware=_optional(root, f"{directory}/fw_ver"),
         virtual=bool(root.link(f"{directory}/device/physfn")),
-        interfaces=interfaces,
-        bond=_bond_of(root, name, interfaces),
+        interfaces=list(interfaces),
+        bond=_bond_of(root, interfaces),
         ports=ports,
         unreadable=unreadable,
     )
 
 
-def _bond_of(root: Root, name: str, interfaces: list[str]) -> str:
+def interfaces_of(root: Root, name: str) -> dict[str, str]:
+    """Return the directory of each of the device's network interfaces, by name. Soft-RoCE names its own in a file."""
+    directory = f"{ADAPTERS}/{name}/device/net"
+    if names := root.names(directory):
+        return {interface: f"{directory}/{interface}" for interface in names}
+    if parent := _optional(root, f"{ADAPTERS}/{name}/parent"):
+        return {parent: f"/sys/class/net/{parent}"}
+    return {}
+
+
+def _bond_of(root: Root, interfaces: dict[str, str]) -> str:
     """Return the bond that one of the interfaces belongs to, or "".
 
     An interface's master can also be a bridge or a VRF.
     """
-    for interface in interfaces:
-        directory = f"{ADAPTERS}/{name}/device/net/{interface}"
+    for directory in interfaces.values():
         master = posixpath.basename(root.link(f"{directory}/master") or "")
         if "bond" in master or (master and root.stat(f"{directory}/bonding_slave")):
             return master
@@ -176,11 +185,10 @@ def _port(root: Root, name: str, number: str) -> Port:
 
 def _has_carrier(root: Root, name: str) -> bool:
     """EFA's driver always says ACTIVE, so only an interface can tell. A bond outlives the interface of its card."""
-    directory = f"{ADAPTERS}/{name}/device/net"
-    interfaces = root.names(directory)
-    if not interfaces or "bond" in name or _bond_of(root, name, interfaces):
+    interfaces = interfaces_of(root, name)
+    if not interfaces or "bond" in name or _bond_of(root, interfaces):
         return True
-    return not all(_is_down(root, f"{directory}/{interface}") for interface in interfaces)
+    return not all(_is_down(root, directory) for directory in interfaces.values())
 
 
 def _is_down(root: Root, interface: str) -> bool:

@@ -4,7 +4,7 @@ import re
 
 from gpuvalidate.node.facts import fact
 from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.network.adapters import ADAPTERS
+from gpuvalidate.node.network.adapters import ADAPTERS, interfaces_of
 from gpuvalidate.node.root import Root
 
 # By their directory, which is given from the adapter's.
@@ -38,8 +38,8 @@ def port_counters(root: Root, adapter: str, port: int) -> dict[str, int]:
         present = known_or(None, root.names, directory) or []
         paths |= {name: f"{directory}/{name}" for name in names if name in present}
     if root.value(f"{ADAPTERS}/{adapter}/ports/{port}/link_layer") != "InfiniBand":
-        for interface in root.names(f"{ADAPTERS}/{adapter}/device/net")[:1]:
-            paths["carrier_changes"] = f"{ADAPTERS}/{adapter}/device/net/{interface}/carrier_changes"
+        for interface in list(interfaces_of(root, adapter).values())[:1]:
+            paths["carrier_changes"] = f"{interface}/carrier_changes"
     texts = {name: known_or(None, root.value, path) or "" for name, path in paths.items()}
     # A virtual function's counters read "N/A (no PMA)".
     return {name: int(text) for name, text in texts.items() if re.fullmatch("[0-9]{1,19}", text)}

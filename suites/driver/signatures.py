@@ -1,0 +1,82 @@
+"""The kernel takes only signed modules, and the nvidia module is not signed with a key that it trusts."""
+
+import shlex
+from typing import NamedTuple
+
+from gpuvalidate import Code, Fault, Root
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
+from gpuvalidate.node.kernel.module_files import ModuleFile
+from gpuvalidate.node.kernel.module_rules import signatures_demanded
+
+UNSIGNED = Code(
+    "driver.secure-boot",
+    "The kernel takes only modules signed with a key that it trusts, usually because of Secure Boot, and the nvidia"
+    " module is not. modprobe says 'Key was rejected by service'.",
+    action="reconfigure",
+)
+SIGNING_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub", "/etc/pki/akmods/certs/public_key.der")
+SIGNED_BY_THE_DISTRIBUTION = "install your distribution's signed modules"
+
+
+class Demand(NamedTuple):
+    """What shows that only signed modules load."""
+
+    evidence: list[str]
+    secure_boot: bool  # it is known to be on
+
+    @property
+    def who(self) -> str:
+        if self.secure_boot:
+            return "Secure Boot"
+        return "The kernel's signature check"
+
+
+def signature_demand(node: Root) -> Demand:
+    """Return the demand for signatures, with no evidence if none is known. A bug report has only the log for that."""
+    logged = quoted(last_match(readable_log(node), "secure boot"))
+    evidence = recorded_or(logged, signatures_demanded, node)
+    return Demand(evidence, secure_boot=bool(logged or last_match(evidence, "secure boot")))
+
+
+def rejected_signature(node: Root, file: ModuleFile | None, log: list[str]) -> Fault | None:
+    """Return a fault if the kernel rejects this module's signature, or will. `log` is of the last attempt to load."""
+    demand = signature_demand(node)
+    complaint = _complaint(file, log)
+    evidence = list(demand.evidence)
+    if file and file.signed is False and (evidence or complaint):
+        evidence.append(f"{file.path} has no signature")
+    elif not complaint:
+        return None
+    why = "it is unsigned"
+    if last_match(complaint, "unavailable key"):
+        why = "its signature's key is not enrolled"
+    summary = f"{demand.who} rejects the nvidia module: {why}"
+    return Fault(summary, evidence=evidence + complaint, fix=sign_module(node, demand), code=UNSIGNED)
+
+
+def _complaint(file: ModuleFile | None, log: list[str]) -> list[str]:
+    """Quote the kernel's rejection of a module. It does not say of which, so the words must fit our file."""
+    words = []
+    if not file or file.signed is not False:
+        words.append("module with unavailable key is rejected")
+    if not file or not file.signed:
+        words.append("unsigned modules? (loading )?is (rejected|restricted)")
+    return quoted(last_match(log, "|".join(words)))
+
+
+def sign_module(node: Root, demand: Demand) -> str:
+    """Return the fix for a rejected module. The kernel trusts a key that the user enrols only under Secure Boot."""
+    if demand.evidence and not demand.secure_boot:
+        return (
+            "Take module.sig_enforce and lockdown out of the kernel arguments, then drain the node and reboot it."
+            f" Or {SIGNED_BY_THE_DISTRIBUTION}"
+        )
+    enrol = "Sign the module and enrol the key with mokutil --import"
+    if key := next((path for path in SIGNING_KEYS if known_or(None, node.stat, path)), None):
+        enrol = f"mokutil --import {shlex.quote(key)}, and build the module again if it is unsigned"
+    return (
+        f"{enrol}, then drain the node, reboot it and confirm at the console. Or {SIGNED_BY_THE_DISTRIBUTION}, or turn"
+        " Secure Boot off"
+    )

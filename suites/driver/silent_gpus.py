@@ -1,0 +1,97 @@
+"""The faults of GPUs that do not answer an NVML which has started.
+
+A check that needed their answer is blocked by one of these, so each says itself what it needs and breaks.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from gpuvalidate import DEVICES, GPU, MODULE, SOME_GPU, Code, Fault, Missing, Root, Settings, Unreadable
+from gpuvalidate.advice.return_codes import NVML_ADVICE, UNLISTED
+from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.node.probes.answers import Failure
+from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
+from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
+from gpuvalidate.node.system import variable
+
+from .probe_faults import fit_to_node
+
+NOT_ANSWERING = Code("driver.gpu-not-answering", "NVML counts this GPU, but its queries fail.", action="reboot")
+UNSEEN = Code(
+    "driver.gpu-unseen",
+    "The kernel module holds a GPU that NVML does not list, or NVML lists none at all.",
+    action="reboot",
+)
+
+
+def silent_gpus(node: Root, settings: Settings, driver: Driver | None, nvml: Nvml) -> Iterator[Fault]:
+    """Yield a fault for each selected GPU that did not answer, or a single one if NVML lists no GPU."""
+    for fault in _faults(node, settings, driver, nvml):
+        yield replace(fault, needs=MODULE | DEVICES | GPU, breaks=GPU)
+
+
+def require_answers(node: Root, settings: Settings, driver: Driver | None, nvml: Nvml) -> None:
+    """Raise Missing unless every selected GPU has answered."""
+    if fault := next(silent_gpus(node, settings, driver, nvml), None):
+        raise Missing(fault)
+
+
+def _faults(node: Root, settings: Settings, driver: Driver | None, nvml: Nvml) -> Iterator[Fault]:
+    if not nvml.gpus:
+        yield _no_gpu(node, settings, driver, nvml)
+        return
+    for gpu in nvml.gpus:
+        if gpu.failure and gpu.is_among(settings.gpus):
+            yield _not_answering(gpu, gpu.failure, node, settings, driver)
+    if settings.scope == "node" and not nvml.is_partial and all(gpu.address for gpu in nvml.gpus):
+        yield from _unlisted_gpus(node, settings, nvml)
+
+
+def _no_gpu(node: Root, settings: Settings, driver: Driver | None, nvml: Nvml) -> Fault:
+    """Return the fault of an NVML that starts and lists no GPU."""
+    evidence, advice = ["nvmlDeviceGetCount: 0"], fit_to_node(UNLISTED, node, settings, driver)
+    if nvml.from_file:
+        evidence = ["nvidia-smi: No devices were found"]
+    if settings.scope == "container" and recorded_or(None, variable, node, "NVIDIA_VISIBLE_DEVICES") == "none":
+        evidence.append("NVIDIA_VISIBLE_DEVICES=none, which asks for the driver without any GPU")
+        fix = "Recreate the container with a GPU: docker run --gpus all, or a nvidia.com/gpu limit"
+        advice = advice._replace(fix=fix, action="recreate-container")
+    return Fault(
+        "NVML finds no GPU", evidence=evidence, fix=advice.fix, code=UNSEEN, subject=SOME_GPU, action=advice.action
+    )
+
+
+def _not_answering(gpu: Gpu, failure: Failure, node: Root, settings: Settings, driver: Driver | None) -> Fault:
+    """Return the fault of a GPU that NVML counts, and whose queries fail."""
+    advice = fit_to_node(NVML_ADVICE.get(failure.code, UNLISTED), node, settings, driver)
+    return Fault(
+        f"{gpu.label} does not answer: {advice.meaning}",
+        evidence=[str(failure)],
+        fix=advice.fix,
+        code=NOT_ANSWERING,
+        subject=gpu.subject,
+        heals=advice.heals,
+        action=advice.action,
+    )
+
+
+def _unlisted_gpus(node: Root, settings: Settings, nvml: Nvml) -> Iterator[Fault]:
+    """A fault for each GPU that the module holds and NVML leaves out."""
+    held = recorded_or([], driver_gpus, node)
+    listed = {gpu.address for gpu in nvml.gpus}.union(nvml.hidden)
+    for each in held:
+        gpu = gpu_at(each.address, None, held)
+        if each.excluded or each.address in listed or not gpu.is_among(settings.gpus):
+            continue
+        if f"/dev/nvidia{each.minor}" in nvml.refused:
+            raise Unreadable(f"our own process cannot open /dev/nvidia{each.minor}: {WHEN_KEPT_OUT}")
+        yield Fault(
+            f"NVML does not list {gpu.label}",
+            evidence=[f"/proc/driver/nvidia/gpus/{each.address} exists", f"nvmlDeviceGetCount: {len(nvml.gpus)}"],
+            fix=UNLISTED.fix,
+            code=UNSEEN,
+            subject=gpu.subject,
+        )
