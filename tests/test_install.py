@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,17 +11,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import parts
+from tests.support.installing import TOP, copy_source, install, run
 from tests.support.node import Node
 
 pytestmark = pytest.mark.e2e
-TOP = Path(__file__).parents[1]
 NOBODY = 65534
-
-
-def run(*command, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -30,9 +23,7 @@ def work():
     """A folder that any user can read, with a git repository of this tree in it."""
     with tempfile.TemporaryDirectory() as name:
         os.chmod(folder := Path(name), 0o755)
-        for file in run("git", "ls-files", "-z", cwd=TOP).rstrip("\0").split("\0"):
-            (folder / "source" / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(TOP / file, folder / "source" / file)
+        copy_source(folder / "source")
         for step in (
             ["init"],
             ["add", "."],
@@ -46,24 +37,6 @@ def work():
 def wheel(work):
     run(sys.executable, "-m", "build", "--outdir", work / "dist", work / "source")
     return next((work / "dist").glob("*.whl"))
-
-
-def install(folder, requirement):
-    # The system's Python, since one in a home folder is closed to other users.
-    run("/usr/bin/python3", "-m", "venv", "--without-pip", folder)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        folder / "bin/python",
-        "install",
-        "-q",
-        "-c",
-        TOP / "constraints.txt",
-        requirement,
-    )
-    return folder / "bin/gpuvalidate"
 
 
 def test_the_wheel_has_one_top_level_name_and_every_file(wheel):
