@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pytest
 
 DEAD_CARDS = "driver.gpu-init-failed"  # all that is wrong when nothing else is
+UNSEEN = "driver.gpu-unseen"  # what is said of them without the kernel log
 DRIVER = ("--only", "driver,devchar")
 FIRST, SECOND = "0000:00:02.0", "0000:00:03.0"
 PCI = "/sys/bus/pci/devices"

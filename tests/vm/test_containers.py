@@ -31,6 +31,14 @@ STOP_CONTAINER = "runc delete --force gpu; umount --recursive /run/bundle/rootfs
 
 LINKS = Fault("no links", "devchar.links-missing", "", r"195:0 is missing.*runc 1\.1\.5", beside=(DEAD_CARDS,))
 LOST_TO_A_RELOAD = Fault("reload", "driver.access-lost-to-reload", "", "/dev/nvidiactl.*Operation not permitted")
+NEVER_GRANTED = Fault("not allowed", "driver.access-never-granted", "", "/dev/nvidiactl.*Operation not permitted")
+TOO_FEW = Fault(
+    "too few",
+    "driver.container-gpu-count",
+    "",
+    "Expected 3",
+    arguments=("--scope", "container", "--expect-gpus", 3),
+)
 NOT_INJECTED = Fault(
     "not injected",
     "driver.not-injected",
@@ -48,10 +56,10 @@ STALE_PROCESS = Fault(
     beside=(DEAD_CARDS,),
     warning=True,
 )
-FAULTS = [LINKS, LOST_TO_A_RELOAD, NOT_INJECTED, STALE_PROCESS]
+FAULTS = [LINKS, LOST_TO_A_RELOAD, NEVER_GRANTED, TOO_FEW, NOT_INJECTED, STALE_PROCESS]
 
 
-def start_container(machine):
+def start_container(machine, allowed=True):
     """Start a container that shares the machine's files, and is given the GPUs' devices as an engine gives them."""
     machine.run("mkdir -p /run/bundle/rootfs; cd /run/bundle; runc spec; mount --bind / rootfs")
     machine.run("mount --bind /opt/product /run/bundle/rootfs/opt/product")
@@ -63,7 +71,7 @@ def start_container(machine):
         path, major, minor = line.split()
         device = {"type": "c", "major": int(major), "minor": int(minor)}
         spec["linux"]["devices"].append(device | {"path": path})
-        spec["linux"]["resources"]["devices"].append(device | {"allow": True, "access": "rw"})
+        spec["linux"]["resources"]["devices"].append(device | {"allow": allowed, "access": "rw"})
     machine.write("/run/bundle/config.json", json.dumps(spec))
     machine.run("runc --systemd-cgroup run --detach --bundle /run/bundle gpu")
 
@@ -92,7 +100,16 @@ def test_without_the_links_a_reload_takes_a_containers_gpus_and_the_fix_prevents
     machine.run(f"{STOP_CONTAINER}; rm -r /usr/bin/containerd /etc/containerd")
 
 
-@each([NOT_INJECTED])
+def test_a_container_that_has_the_files_but_was_never_allowed_them(machine):
+    start_container(machine, allowed=False)
+    outcome = machine.validate("--scope", "container", "--only", "driver.device-cgroup", through=IN_THE_CONTAINER)
+    # Under emulation the run can take longer than a container counts as new. The other cause has the same fix.
+    assert outcome.codes in ([NEVER_GRANTED.code], [LOST_TO_A_RELOAD.code]), str(outcome)
+    assert "no-cgroups=false" in outcome.causes[0]["fix"]
+    machine.run(STOP_CONTAINER)
+
+
+@each([TOO_FEW, NOT_INJECTED])
 def test_it_is_named(machine, fault):
     bring_about(machine, fault)
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.captures import replay
-from tests.vm.faults import DEAD_CARDS, LOAD, UNLOAD, assert_only_dead_cards
+from tests.vm.faults import DEAD_CARDS, LOAD, UNLOAD, UNSEEN, assert_only_dead_cards
 
 pytestmark = pytest.mark.e2e
 
@@ -58,12 +58,12 @@ def test_a_run_loads_no_module_until_it_is_told_to(machine):
 
 @pytest.mark.parametrize("validator", ["health", "cuda"])
 def test_no_validator_of_the_gpus_passes_by_itself(machine, validator):
-    assert machine.validate("--only", validator).codes == ["driver.gpu-unseen"]
+    assert machine.validate("--only", validator).codes == [UNSEEN]
 
 
 def test_a_user_without_root_is_told_only_what_that_user_can_see(machine):
     outcome = machine.validate(through=AS_NOBODY)
-    assert (outcome.codes, outcome.check("health.xid")["unchecked"]) == (["driver.gpu-unseen"], True), str(outcome)
+    assert (outcome.codes, outcome.check("health.xid")["unchecked"]) == ([UNSEEN], True), str(outcome)
     machine.run(WITHOUT_UVM_AND_DEVICE_FILES)
     before = machine.run(ALL_THAT_A_RUN_COULD_MAKE)
     outcome = machine.validate(through=AS_NOBODY)
