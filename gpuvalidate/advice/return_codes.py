@@ -21,8 +21,8 @@ MIXED = (
 )
 GRANT_ACCESS = "Add this user to the group that owns /dev/nvidiactl, or give the container its devices"
 DEVICE_CGROUP = (
-    "A device cgroup refuses the GPUs: recreate the container with them, or ask for them in the job. Under Docker or"
-    " Kubernetes, check that the container toolkit's no-cgroups is false"
+    "Most often a device cgroup refuses the GPUs: recreate the container with them, or ask for them in the job."
+    " Unless the engine is rootless, check that the container toolkit's no-cgroups is false"
 )
 BLOCKED_ON_WSL = (
     "Windows does not share the GPU: there, install the current NVIDIA driver, check that nvidia-smi shows the GPU in"

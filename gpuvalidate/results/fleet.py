@@ -21,6 +21,8 @@ from gpuvalidate.results.wording import natural
 PARTICULARS = re.compile(
     r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}(\.\d)?|\b(GPU|MIG)-[0-9a-f-]{8,}|\bGPU \d{1,2}\b", re.I
 )
+# A kubectl command for one node of a group would restart that node's pod, whichever node the user has drained.
+SELECTED_NODE = re.compile(r"(?<=spec\.nodeName=)[\w.-]*\w")
 
 
 class Group(Struct):
@@ -204,4 +206,5 @@ def _grouped(nodes: list[Report], findings_of: Callable[[Report], list[Finding]]
             groups[key].evidence += each.evidence
         if groups[key].nodes[-1] != node:
             groups[key].nodes.append(node)
+            groups[key].fix = SELECTED_NODE.sub("NODE", groups[key].fix)
     return sorted(groups.values(), key=lambda group: -len(group.nodes))

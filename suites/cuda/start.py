@@ -2,16 +2,19 @@
 
 from gpuvalidate import DEVICES, GPU, MODULE, Code, Examined, Fault, Findings, Note, Root, Settings, check
 from gpuvalidate.advice.return_codes import SEE_THE_LOG
+from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.probes.cuda import Cuda, CudaDevice
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.system import variable
+
+from ..driver.silent_gpus import require_answers
 
 UNSEEN = Code("cuda.gpu-unseen", "CUDA starts, but leaves out a GPU that NVML lists.", action="reboot")
 OWNED = ("unloadable", "hang", "crash", "init-failed", "devices-hidden", "no-mig-instance", "uvm-not-loaded")
 
 
 @check(needs=MODULE | DEVICES | GPU, breaks=GPU, owns=[f"cuda.{name}" for name in OWNED])
-def init(node: Root, settings: Settings, cuda: Cuda, nvml_if_any: Nvml | None) -> Findings:
+def init(node: Root, settings: Settings, driver: Driver, cuda: Cuda, nvml_if_any: Nvml | None) -> Findings:
     """cuInit succeeds, and CUDA lists the GPUs that NVML does. This takes no context."""
     yield Examined()
     if cuda.version:
@@ -20,6 +23,8 @@ def init(node: Root, settings: Settings, cuda: Cuda, nvml_if_any: Nvml | None) -
     some_are_hidden = settings.scope == "container" and variable(node, "CUDA_VISIBLE_DEVICES") is not None
     if nvml_if_any and not some_are_hidden:
         yield from _compare_with_nvml(settings, cuda, nvml_if_any)
+    if nvml_if_any:  # the other checks test the GPUs that answer, and must not stand for the rest
+        require_answers(node, settings, driver, nvml_if_any)
 
 
 def _compare_with_nvml(settings: Settings, cuda: Cuda, nvml: Nvml) -> Findings:

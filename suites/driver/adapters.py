@@ -10,7 +10,14 @@ from gpuvalidate.advice.module_packages import reinstall_firmware
 from gpuvalidate.advice.return_codes import POWER_CYCLE
 from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.facts import NotRecorded, recorded_or
-from gpuvalidate.node.kernel.attempts import last_start, lines_before, names_gpu, since_last_load
+from gpuvalidate.node.kernel.attempts import (
+    ends_with_failed_start,
+    last_load,
+    last_start,
+    lines_before,
+    names_gpu,
+    since_last_load,
+)
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.kernel.log import last_match, quote, quoted, readable_log
 from gpuvalidate.node.kernel.module_rules import FIRMWARE_PATH, has_gsp_firmware
@@ -18,7 +25,7 @@ from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.kernel.xids import silent_on_the_bus
 from gpuvalidate.node.probes.nvml import Nvml
 
-from .refusals import per_cause
+from .refusals import bar_without_address, missing_region, per_cause
 
 NO_FIRMWARE = Code(
     "driver.firmware-missing",
@@ -65,15 +72,17 @@ def failed_starts(
     driver_root = node
     if driver:
         driver_root = driver.root
-    working = []
-    doubt = [f"{NO_ANSWER}, which alone would show a later start"]
     if nvml:
         working = [gpu.address for gpu in nvml.working]
+        silent = [gpu for gpu in gpus if gpu.address not in working]
         doubt = []
+    else:
+        log = since_last_load(readable_log(node))
+        silent = [gpu for gpu in gpus if ends_with_failed_start(log, gpu.address)]
+        doubt = [f"{NO_ANSWER}, which would show a later start"]
     faults = {}
-    for gpu in gpus:
-        is_silent = gpu.driver == "nvidia" and gpu.address not in working
-        if is_silent and (fault := _why_not_started(node, gpu, module, driver_root)):
+    for gpu in silent:
+        if gpu.driver == "nvidia" and (fault := _why_not_started(node, gpu, module, driver_root)):
             faults[gpu.address] = fault
     return [replace(fault, evidence=[*fault.evidence, *doubt], needs=GPU) for fault in per_cause(faults, gpus)]
 
@@ -91,6 +100,10 @@ def _why_not_started(node: Root, gpu: PciDevice, module: LoadedModule, driver_ro
     failed = last_match(own, START_FAILED)
     if not failed:
         return None
+    # The module takes a GPU whose memory has no address, and fails only when it starts it.
+    complaint = last_match(last_load(readable_log(node)), rf"BAR1 is 0M @.*{re.escape(gpu.address[:-2])}")
+    if evidence := missing_region(node, gpu) + quoted(complaint):
+        return bar_without_address(evidence + quoted(failed))
     about_it = [line for line in own if not re.search(START_FAILED, line)][-2:]
     reasons = dict.fromkeys([*about_it, *lines_before(log, failed.string), failed.string])
     return _start_failed([quote(line) for line in reasons])

@@ -42,12 +42,10 @@ def lift_override(node: Root, gpu: PciDevice, addresses: str, load_module: bool)
 
 def take_from_virtual_machines(node: Root, reserved: list[PciDevice], load_module: bool) -> str:
     """Return the fix that gives these passed-through GPUs back to the nvidia module."""
+    remove_id = f"take the id out of {reserved[0].driver}'s options in /etc/modprobe.d and the kernel arguments"
     overridden = [gpu for gpu in reserved if override_of(node, gpu)]
     if overridden or override_rules(node):
         addresses = shlex.join(gpu.address for gpu in overridden)
         fix = lift_override(node, (overridden or reserved)[0], addresses, load_module)
-        return f"stop any virtual machine that uses it, then: {fix}"
-    return (
-        f"take the id out of {reserved[0].driver}'s options in /etc/modprobe.d and the kernel arguments, or undo"
-        " whatever else binds it, then drain the node and reboot it"
-    )
+        return f"stop any virtual machine that uses it, then: {fix}. If it comes back, {remove_id}"
+    return f"{remove_id}, or undo whatever else binds it, then drain the node and reboot it"

@@ -74,7 +74,8 @@ def soname_links(views: list[DriverView]) -> Findings:
 
 def _lost_link(view: DriverView, library: LibraryDiagnosis) -> str:
     """Return the link that should lead the loader to this library and, if it dangles, where it leads."""
-    return view.libraries.with_link_target(f"{link_folder(library)}/{library.soname}")
+    path = f"{link_folder(library)}/{library.soname}"
+    return recorded_or(view.root.show(path), view.libraries.with_link_target, path)
 
 
 @check()

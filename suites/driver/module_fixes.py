@@ -14,7 +14,8 @@ from gpuvalidate.node.kernel.pci import gpus_for_driver
 LOAD_BEFORE_IT_IS_OFF = (
     "Have the modules load before the setting is made:"
     " printf 'nvidia\\nnvidia-uvm\\n' >> /etc/modules-load.d/nvidia-early.conf, then drain the node and reboot it."
-    " If a kernel argument makes it, or the driver comes from a container, remove the setting instead"
+    " If a kernel argument makes it, or the driver comes from a container, remove the setting instead."
+    " If they were listed already, read why they did not load: journalctl -b -u systemd-modules-load"
 )
 
 

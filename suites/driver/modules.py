@@ -20,12 +20,14 @@ from gpuvalidate.node.kernel.attempts import last_failed_load, last_load, log_si
 from gpuvalidate.node.kernel.loaded import LoadedModule, loaded_module, module_states
 from gpuvalidate.node.kernel.log import readable_log
 from gpuvalidate.node.kernel.module_files import ModuleFile, module_on_disk
+from gpuvalidate.node.kernel.module_rules import loading_is_off
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.system import kernel_release, platform
 
 from .driver_container import driver_container
-from .obstacles import crashed_load, first_obstacle
+from .obstacles import crashed_load, first_obstacle, loading_off
 from .refusals import HELD, per_cause, refusals
+from .signatures import signature_rejections
 from .support import Candidate
 
 NOT_LOADED = "/proc/modules: the nvidia module is not loaded"
@@ -49,6 +51,10 @@ def module_loadable(
     except NotRecorded:
         file, disk_is_known = None, False
     log = last_failed_load(log_since_installing(node, file))
+    if loading_is_off(node):
+        yield loading_off()
+        # Some nodes set this at each boot, so what would stop the module at the next one is a cause too.
+        log = signature_rejections(log)
     obstacle = first_obstacle(node, file, driver, in_container, log)
     if obstacle:
         yield replace(obstacle, evidence=[*obstacle.evidence, NOT_LOADED])

@@ -14,7 +14,6 @@ from gpuvalidate.node.kernel.module_rules import (
     CMDLINE,
     MODULES_DISABLED,
     Blacklisting,
-    loading_is_off,
     places_of_option,
     rules_against_dependency,
     strongest_rule,
@@ -46,13 +45,15 @@ DEPENDENCY_MISSING = Code(
 )
 
 
+def loading_off() -> Fault:
+    summary = "The kernel has been told to load no more modules, so the nvidia module cannot load"
+    return Fault(summary, evidence=[f"{MODULES_DISABLED}: 1"], fix=LOAD_BEFORE_IT_IS_OFF, code=LOADING_IS_OFF)
+
+
 def first_obstacle(
     node: Root, file: ModuleFile | None, driver: Driver | None, in_container: bool, log: list[str]
 ) -> Fault | None:
     """Return the first obstacle. The node's state today comes before `log`, which is of the last attempt to load."""
-    if loading_is_off(node):
-        summary = "The kernel has been told to load no more modules, so the nvidia module cannot load"
-        return Fault(summary, evidence=[f"{MODULES_DISABLED}: 1"], fix=LOAD_BEFORE_IT_IS_OFF, code=LOADING_IS_OFF)
     if in_container:  # it brings its own files and modprobe.d
         return (
             rejected_signature(node, file, log)

@@ -170,12 +170,16 @@ def _bar_unassigned(node: Root, gpu: PciDevice, module: Candidate, log: list[str
     log_match = _unassigned_bar(gpu, log)
     if gpu.driver and not log_match:
         return None
-    evidence = _missing_region(node, gpu)
+    evidence = missing_region(node, gpu)
     if not evidence and (gpu.driver or not log_match):
         return None
+    return bar_without_address(evidence + quoted(log_match))
+
+
+def bar_without_address(evidence: list[str]) -> Fault:
     return Fault(
         "PCI resources were not assigned to {}: a memory BAR has no address",
-        evidence=evidence + quoted(log_match),
+        evidence=evidence,
         fix="Drain the node, then turn on Above 4G Decoding in its BIOS (for a VM: UEFI and a larger 64-bit MMIO"
         " window), or boot with pci=realloc",
         code=NO_RESOURCES,
@@ -187,7 +191,7 @@ def _unassigned_bar(gpu: PciDevice, log: list[str]) -> re.Match[str] | None:
     return last_match(log, rf"BAR\d is 0M @.*{re.escape(gpu.address[:-2])}")
 
 
-def _missing_region(node: Root, gpu: PciDevice) -> list[str]:
+def missing_region(node: Root, gpu: PciDevice) -> list[str]:
     """Return the evidence that the GPU's registers (BAR0) or memory (BAR1) have no address."""
     regions = recorded_or(None, memory_regions, node, gpu.address)
     if regions is not None and "BAR0" not in regions:

@@ -1,5 +1,6 @@
 """The kernel takes only signed modules, and the nvidia module is not signed with a key that it trusts."""
 
+import re
 import shlex
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ UNSIGNED = Code(
 )
 SIGNING_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub", "/etc/pki/akmods/certs/public_key.der")
 SIGNED_BY_THE_DISTRIBUTION = "install your distribution's signed modules"
+UNKNOWN_KEY = "module with unavailable key is rejected"
+NO_SIGNATURE = "unsigned modules? (loading )?is (rejected|restricted)"
 
 
 class Demand(NamedTuple):
@@ -56,27 +59,30 @@ def rejected_signature(node: Root, file: ModuleFile | None, log: list[str]) -> F
     return Fault(summary, evidence=evidence + complaint, fix=sign_module(node, demand), code=UNSIGNED)
 
 
+def signature_rejections(log: list[str]) -> list[str]:
+    """Return the lines that reject a signature. Unlike other refusals, it cannot be over while the file is the same."""
+    return [line for line in log if re.search(f"{UNKNOWN_KEY}|{NO_SIGNATURE}", line, re.IGNORECASE)]
+
+
 def _complaint(file: ModuleFile | None, log: list[str]) -> list[str]:
     """Quote the kernel's rejection of a module. It does not say of which, so the words must fit our file."""
     words = []
     if not file or file.signed is not False:
-        words.append("module with unavailable key is rejected")
+        words.append(UNKNOWN_KEY)
     if not file or not file.signed:
-        words.append("unsigned modules? (loading )?is (rejected|restricted)")
+        words.append(NO_SIGNATURE)
     return quoted(last_match(log, "|".join(words)))
 
 
 def sign_module(node: Root, demand: Demand) -> str:
     """Return the fix for a rejected module. The kernel trusts a key that the user enrols only under Secure Boot."""
-    if demand.evidence and not demand.secure_boot:
-        return (
-            "Take module.sig_enforce and lockdown out of the kernel arguments, then drain the node and reboot it."
-            f" Or {SIGNED_BY_THE_DISTRIBUTION}"
-        )
     enrol = "Sign the module and enrol the key with mokutil --import"
     if key := next((path for path in SIGNING_KEYS if known_or(None, node.stat, path)), None):
         enrol = f"mokutil --import {shlex.quote(key)}, and build the module again if it is unsigned"
-    return (
-        f"{enrol}, then drain the node, reboot it and confirm at the console. Or {SIGNED_BY_THE_DISTRIBUTION}, or turn"
-        " Secure Boot off"
-    )
+    enrol += ", then drain the node, reboot it and confirm at the console"
+    if demand.evidence and not demand.secure_boot:
+        return (
+            "If the kernel arguments have module.sig_enforce or lockdown, take them out, then drain the node and reboot"
+            f" it. If mokutil --sb-state shows Secure Boot: {enrol}. Otherwise {SIGNED_BY_THE_DISTRIBUTION}"
+        )
+    return f"{enrol}. Or {SIGNED_BY_THE_DISTRIBUTION}, or turn Secure Boot off"

@@ -2,20 +2,21 @@
 
 import pytest
 
-from gpuvalidate import Examined, Findings, Missing, Root, Settings, check
+from gpuvalidate import Examined, Findings, Missing, Root, Settings, Unreadable, check
 from gpuvalidate.node.probes.nvml import Nvml
 
-from ..driver.adapters import failed_starts
+from ..driver.adapters import NO_ANSWER, failed_starts
 from ..driver.silent_gpus import require_answers
 
 
-@check(required=False)
+@check()
 def answered(
     request: pytest.FixtureRequest, node: Root, settings: Settings, nvml_answer_if_known: Nvml | None
 ) -> Findings:
     """Every GPU answers NVML, so that its health can be judged."""
     if not nvml_answer_if_known:
         _require_no_failed_start(request, node)
+        raise Unreadable(NO_ANSWER)
     nvml: Nvml = request.getfixturevalue("nvml")
     require_answers(node, settings, request.getfixturevalue("probed_driver"), nvml)
     for gpu in nvml.working:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -114,15 +115,16 @@ SAFE_MODE = {SMI: None, INFORMATION: None}
 
 def test_without_an_answer_from_nvidia_smi_nothing_passes(judged, tmp_path):
     outcome = judged(bug_report(SAFE_MODE))
-    assert (outcome.status, outcome.report["problems"]) == (3, [SMI_NOT_RUN]), outcome
+    assert (outcome.status, outcome.report["problems"][0]) == (3, SMI_NOT_RUN), outcome
     assert outcome.check("driver.nvml")["unchecked"] and outcome.check("driver.gpus-start")["unchecked"]
+    assert not re.search("(?m)^ok +health", outcome.text), outcome
     assert run_main("capture", tmp_path / "c", "--replay", tmp_path / "report").status == 0
-    assert replay(tmp_path / "c").report["problems"] == [SMI_NOT_RUN]
+    assert replay(tmp_path / "c").report["problems"][0] == SMI_NOT_RUN
 
 
 def test_an_earlier_releases_capture_of_such_a_report_does_not_pass_either():
     outcome = replay(Path(__file__).parent / "release-0.1.0/safe-mode.json.gz")
-    assert (outcome.status, outcome.report["problems"], outcome.report["notices"]) == (3, [SMI_NOT_RUN], []), outcome
+    assert (outcome.status, outcome.report["problems"][0], outcome.report["notices"]) == (3, SMI_NOT_RUN, []), outcome
 
 
 def test_in_safe_mode_the_log_names_a_gpu_that_did_not_start(judged):
@@ -131,6 +133,21 @@ def test_in_safe_mode_the_log_names_a_gpu_that_did_not_start(judged):
     assert (outcome.codes, outcome.check("health.answered")["status"]) == (["driver.gpu-init-failed"], "blocked")
     assert judged(bug_report(SAFE_MODE | {"dmesg:": failed + LOADED})).status == 3
     assert judged(bug_report({"dmesg:": LOADED + failed})).status == 0  # nvidia-smi shows that it has started since
+    assert judged(bug_report(SAFE_MODE | {"dmesg:": LOADED + failed + XID.format(31)})).status == 3  # so does a job
+
+
+def test_a_gpu_that_the_module_took_without_its_memory_is_a_matter_of_pci_resources(judged):
+    invalid = "[  1.0] NVRM: BAR1 is 0M @ 0x0 (PCI:0000:1a:00.0)\n"
+    failed = "[  9.0] NVRM: GPU 0000:1a:00.0: RmInitAdapter failed! (0x22:0x40:774)\n"
+    assert judged(bug_report(SAFE_MODE | {"dmesg:": invalid + LOADED + failed})).codes == ["driver.pci-resources"]
+
+
+def test_in_safe_mode_missing_firmware_is_no_cause_without_a_failed_start(judged):
+    sought = "[  9.0] nvidia 0000:1a:00.0: Direct firmware load for nvidia/{}/gsp_tu10x.bin failed with error -2\n"
+    log = LOADED + sought.format(LOADED.split("Module")[1].split()[0])
+    assert judged(bug_report(SAFE_MODE | {"dmesg:": log})).status == 3
+    log += "[  9.1] NVRM: GPU 0000:1a:00.0: RmInitAdapter failed! (0x62:0x25:2416)\n"
+    assert judged(bug_report(SAFE_MODE | {"dmesg:": log})).codes == ["driver.firmware-missing"]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +155,7 @@ def test_in_safe_mode_the_log_names_a_gpu_that_did_not_start(judged):
 )
 def test_an_nvidia_smi_that_broke_off_is_no_pass(judged, printed):
     outcome = judged(bug_report({SMI: printed}))
-    assert (outcome.status, outcome.report["problems"]) == (3, [SMI_BROKE_OFF]), outcome
+    assert (outcome.status, outcome.report["problems"][0]) == (3, SMI_BROKE_OFF), outcome
 
 
 def test_a_cause_stands_although_nvidia_smi_broke_off(judged):
@@ -164,7 +181,7 @@ def test_a_cut_never_makes_up_a_fact():
 
 def test_a_report_whose_gzip_is_cut_is_undecided_and_so_is_its_capture(judged, tmp_path):
     outcome = judged(gzip.compress(bug_report())[:-300])
-    assert (outcome.status, outcome.report["problems"]) == (3, [CUT_SHORT]), outcome
+    assert (outcome.status, outcome.report["problems"][0]) == (3, CUT_SHORT), outcome
     assert run_main("capture", tmp_path / "c", "--replay", tmp_path / "report", "--anonymize").status == 0
     again = replay(tmp_path / "c")
     assert (again.status, again.report["source"]) == (3, "nvidia-bug-report.log"), again

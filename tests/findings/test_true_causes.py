@@ -1,11 +1,13 @@
 """A cause says only what its evidence shows, on a node whose log holds the failures of earlier attempts."""
 
+import json
 import re
 
 import pytest
 
 from tests.findings.test_module_causes import FIRST, MODULES, SECOND, only_cause, refuse, with_setuid_helper
 from tests.support.captures import replay
+from tests.support.command import run_main
 from tests.support.node import BOOTED
 from tests.support.pasting import paste
 from tests.support.platforms import move_modules, wsl2
@@ -102,6 +104,36 @@ def test_loading_is_off(node, broken):
     node.write(MODULES_DISABLED, "1\n")
 
 
+def key_is_rejected(node):
+    file = node / f"{MODULES}/updates/dkms/nvidia.ko"
+    node.write(f"{MODULES}/updates/dkms/nvidia.ko", file.read_bytes() + b"~Module signature appended~\n")
+    node.log("Loading of module with unavailable key is rejected")
+
+
+@pytest.mark.parametrize(
+    ("damage", "code"),
+    [
+        (lambda node: move_modules(node, ""), "driver.no-module"),
+        (lambda node: node.bind(FIRST, "nouveau"), "driver.gpu-held"),
+        (key_is_rejected, "driver.secure-boot"),
+    ],
+)
+def test_loading_is_off_and_a_reboot_would_not_be_enough(node, validate, damage, code):
+    damage(node.installed(gpus=1))
+    node.write(MODULES_DISABLED, "1\n")
+    assert sorted(validate(node, "--only", "driver").codes) == sorted([code, "driver.modules-disabled"])
+
+
+def test_another_modules_installation_does_not_end_a_failure(node, validate):
+    key_is_rejected(node.installed())
+    node.touch(f"{MODULES}/updates/dkms")
+    node.mtime = BOOTED + 600
+    node.touch(f"{MODULES}/modules.dep")
+    assert only_cause(node, validate)["code"] == "driver.secure-boot"
+    node.touch(f"{MODULES}/updates/dkms")  # as when a package brings a file with its build time
+    assert only_cause(node, validate)["code"] == "driver.module-not-loaded"
+
+
 @twins("driver.uvm-not-loaded", clues=["modules_disabled: 1"], fix="modules-load.d.*reboot")
 def test_loading_is_off_before_the_first_cuda_program(node, broken):
     with_setuid_helper(node).write(MODULES_DISABLED, f"{broken:d}\n")
@@ -112,11 +144,14 @@ def test_a_module_that_it_needs_is_absent(node, broken):
     needing_drm(node.installed() if broken else node.healthy(), installed=False)
 
 
-def test_a_dependency_that_is_loaded_or_only_blacklisted_for_the_boot_is_no_obstacle(node, validate):
+def test_a_dependency_that_is_loaded_built_in_or_only_blacklisted_for_the_boot_is_no_obstacle(node, validate):
     needing_drm(node.installed())
     node.write("/etc/modprobe.d/drm.conf", "blacklist drm\nalias drm off\n")
     assert only_cause(node, validate)["code"] == "driver.module-not-loaded"
     node.remove(f"{MODULES}/kernel/drm.ko")
+    node.write(f"{MODULES}/modules.builtin", "kernel/drivers/gpu/drm/drm.ko\n")
+    assert only_cause(node, validate)["code"] == "driver.module-not-loaded"
+    node.remove(f"{MODULES}/modules.builtin")
     node.load("drm")
     assert only_cause(node, validate)["code"] == "driver.module-not-loaded"
 
@@ -146,10 +181,10 @@ def test_one_paste_lifts_every_override(node, validate):
     assert [node.read(file) for file in files] == ["\n"] * 2
 
 
-def test_a_key_is_not_enrolled_where_no_secure_boot_would_trust_it(node, validate):
+def test_a_key_is_enrolled_only_where_secure_boot_would_trust_it(node, validate):
     node.installed().write("/sys/module/module/parameters/sig_enforce", "Y\n")
     fix = only_cause(node, validate)["fix"]
-    assert "module.sig_enforce" in fix and "mokutil" not in fix
+    assert re.match("If the kernel arguments have module.sig_enforce.* If mokutil --sb-state shows Secure Boot", fix)
 
 
 def test_a_failed_start_quotes_only_its_own_lines(node, validate):
@@ -163,14 +198,22 @@ def test_a_failed_start_quotes_only_its_own_lines(node, validate):
     assert "cables" not in cause["fix"]
 
 
+def test_a_failed_start_is_put_down_to_a_bar_without_an_address(node, validate):
+    node.healthy(gpus=1).nvml(gpus=0)
+    node.write(f"{node.pci_folder(FIRST)}/resource", "0xa0000000 0xa0ffffff 0x40200\n" + "0x0 0x0 0x0\n" * 5)
+    node.log(f"NVRM: GPU {FIRST}: RmInitAdapter failed! (0x24:0x72:1436)")
+    assert only_cause(node, validate)["code"] == "driver.pci-resources"
+
+
+@pytest.mark.parametrize("validator", ["health", "cuda"])
 @pytest.mark.parametrize("working", [0, 1])
-def test_health_is_not_ok_for_a_gpu_that_never_answered(node, validate, working):
+def test_no_row_is_ok_for_a_gpu_that_never_answered(node, validate, working, validator):
     node.healthy().nvml(gpus=working)
     node.cuda(gpus=working)
-    assert re.search(r"(?m)^-- +health +blocked by driver.gpu-unseen", validate(node).text)
-    assert validate(node, "--only", "health").codes == ["driver.gpu-unseen"]
+    assert re.search(rf"(?m)^-- +{validator} +blocked by driver.gpu-unseen", validate(node).text)
+    assert validate(node, "--only", validator).codes == ["driver.gpu-unseen"]
     if working:
-        assert validate(node, "--only", "health", "--gpus", FIRST).status == 0
+        assert validate(node, "--only", validator, "--gpus", FIRST).status == 0
 
 
 def test_loading_uvm_is_not_advised_when_no_gpu_answers(node, validate):
@@ -198,3 +241,13 @@ def test_a_kubectl_command_names_the_node(node, validate, arguments, name):
     node.under_operator().write("/sys/module/nvidia_modeset/version", "535.104.05\n")
     [warning] = validate(node, "--only", "driver.module-versions", *arguments).warnings
     assert warning["fix"].endswith(f"--field-selector spec.nodeName={name}")
+
+
+def test_a_fleets_kubectl_command_does_not_name_one_node_for_all(node, validate, tmp_path):
+    node.under_operator().write("/sys/module/nvidia_uvm/version", "535.104.05\n")
+    for name in ("gpu-a", "gpu-b"):
+        (tmp_path / f"{name}.json").write_text(
+            json.dumps(validate(node, "--only", "driver", "--node-name", name).report)
+        )
+    assert "spec.nodeName=gpu-a" in run_main("merge", tmp_path / "gpu-a.json").text
+    assert "spec.nodeName=NODE" in run_main("merge", tmp_path / "gpu-a.json", tmp_path / "gpu-b.json").text

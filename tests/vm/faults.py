@@ -62,6 +62,7 @@ class Fault(NamedTuple):
     damage: str
     clue: str  # a regex for the finding's summary and evidence
     commands: str = ""  # a regex for the printed fix, each of whose groups is run as it stands
+    by_hand: str = ""  # what the fix asks for in words, before those commands
     undo: str = ""
     arguments: tuple = ()
     beside: tuple = ()  # the other causes
@@ -78,6 +79,7 @@ def bring_about(machine, fault):
     outcome = machine.validate(*DRIVER, *fault.arguments)
     finding = named(outcome, fault)
     if fault.commands:
+        machine.run(fault.by_hand)
         carry_out(machine, finding["fix"], fault.commands)
         assert_only_dead_cards(machine.validate(*DRIVER, *fault.arguments))
     machine.run(f"{fault.undo}\n{LOAD}")

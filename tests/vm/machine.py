@@ -12,7 +12,10 @@ from gpuvalidate.node.child import die_with_parent
 from tests.support.command import Outcome
 
 VM_DIR = Path(os.environ.get("VM_DIR", "/var/tmp/gpuvalidate-vm"))
-KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet mitigations=off init_on_alloc=0"  # the last two for speed
+KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet intel_iommu=on"  # vfio-pci needs an IOMMU
+FOR_SPEED = "mitigations=off init_on_alloc=0 iommu=pt"
+CARD = "bochs-display,romfile="
+DEVICES = ("intel-iommu,intremap=off", "virtio-serial", "virtserialport,chardev=agent", CARD, CARD)
 LONGEST_COMMAND = 300  # seconds; a boot counts as one
 REPORT = "/tmp/report.json"
 
@@ -31,13 +34,13 @@ class Machine:
             "-serial": f"file:{console}",
             "-kernel": VM_DIR / "kernel",
             "-initrd": VM_DIR / "initrd",
-            "-append": KERNEL_ARGUMENTS,
+            "-append": f"{KERNEL_ARGUMENTS} {FOR_SPEED}",
             "-chardev": "stdio,id=agent,signal=off",
         }
         command = ["qemu-system-x86_64", "-nodefaults", "-snapshot"]
         for option in options.items():
             command += option
-        for device in ("virtio-serial", "virtserialport,chardev=agent", *["bochs-display,romfile="] * 2):
+        for device in DEVICES:
             command += ["-device", device]
         for disk in (VM_DIR / "disk.img", product):
             command += ["-drive", f"file={disk},format=raw,if=virtio"]

@@ -37,7 +37,7 @@ TOO_FEW = Fault(
     "driver.container-gpu-count",
     "",
     "Expected 3",
-    arguments=("--scope", "container", "--expect-gpus", 3),
+    arguments=("--scope", "container", "--expect-gpus", 3, "-k", "allocation"),
 )
 NOT_INJECTED = Fault(
     "not injected",

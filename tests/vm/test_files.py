@@ -94,7 +94,9 @@ LIBRARIES = [
         f"mkdir -p /opt/cuda/compat; cp {OLD}/libcuda.so.470* /opt/cuda/compat\n"
         f"echo /opt/cuda/compat > {CONFIG}; ldconfig",
         "older than the driver",
-        undo=f"rm -r {CONFIG} /opt/cuda; ldconfig",
+        f"Remove /opt/cuda/compat from {CONFIG}, then run (.*)",
+        by_hand=f"sed -i '\\,/opt/cuda/compat,d' {CONFIG}",
+        undo=f"rm -r {CONFIG} /opt/cuda",
         beside=(DEAD_CARDS,),
     ),
     Fault(
@@ -172,6 +174,7 @@ LIBRARIES = [
         "dd if=/dev/zero of=$file bs=128K seek=1 count=8 conv=notrunc",
         "NVML crashes",
         undo=BACK,
+        arguments=("-k", "nvml"),  # or the dead cards would explain it
     ),
     Fault(
         "nvidia-smi is a directory",

@@ -33,6 +33,8 @@ WITHOUT_DRM = f"{UNLOAD}; modprobe -r drm"
 UVM_KO = f"{MODULES}/updates/dkms/nvidia-current-uvm.ko"
 VERSION = "$(modinfo -F version nvidia-current)"
 CONFIG = "/etc/modprobe.d/00-test.conf"  # modprobe reads it before Debian's own nvidia.conf
+FIRMWARE = "/lib/firmware/nvidia/*/*"
+ASK_UDEV = "sysctl kernel.firmware_config.force_sysfs_fallback"  # for firmware that is not there
 MODPROBE = r"(modprobe nvidia) \(on the node\).*"
 LIFT = r"Remove the line .*?: (sed .*)\. Then: (modprobe \S+)"
 LOOP = r".*?(for gpu .*; done).*"
@@ -110,6 +112,8 @@ NOT_LOADED = [
         "driver.module-refused",
         f"{UNLOAD}; echo 'options nvidia-current NVreg_EnableMSI=no' > {CONFIG}; {TRY}",
         f"option NVreg_EnableMSI.*{CONFIG}:1",
+        f"Correct it in {CONFIG}:1, then: (.*)",
+        by_hand=f"sed -i 1s/=no/=0/ {CONFIG}",
         undo=f"rm {CONFIG}",
     ),
     Fault(
@@ -158,7 +162,7 @@ NOT_LOADED = [
 CARDS = [
     Fault("no card", "driver.no-gpu", f"{UNLOAD}; rmmod deadcard", "No NVIDIA GPU", undo="modprobe deadcard"),
     Fault("no interrupt", "driver.module-refused", cards("irq=0"), "Can't find an IRQ|Assign IRQ", undo=cards()),
-    Fault("no BAR1", "driver.pci-resources", cards("bar1=0"), "BAR1 is unassigned", undo=cards()),
+    Fault("no BAR1", "driver.pci-resources", cards("bar1=0"), "BAR1 is unassigned.*BAR1 is 0M", undo=cards()),
     Fault("K80", "driver.gpu-unsupported", cards("device=0x102d chip=0xf2"), "legacy 470", undo=cards()),
     Fault("RTX 5090", "driver.gpu-unsupported", cards("device=0x2b85 chip=0x1b2"), "too old", undo=cards()),
     Fault(
@@ -186,7 +190,7 @@ CARDS = [
     Fault(
         "passed through",
         "driver.all-passed-through",
-        f"{UNLOAD}; {override('vfio-pci')}; modprobe vfio enable_unsafe_noiommu_mode=1; modprobe vfio-pci",
+        f"{UNLOAD}; {override('vfio-pci')}; modprobe vfio-pci",
         "vfio-pci holds every GPU",
         LOOP,
         undo="modprobe -r vfio-pci",
@@ -216,7 +220,7 @@ LOADED = [
     Fault(
         "no firmware",
         "driver.firmware-missing",
-        aside("/lib/firmware/nvidia/*/*"),
+        aside(FIRMWARE),
         "gsp_tu10x.bin is missing.*RmInitAdapter failed",
         undo=BACK,
     ),
@@ -273,12 +277,12 @@ LOADED = [
         warning=True,
     ),
     Fault(
-        "the driver hangs",
+        "the kernel waits for firmware",
         "driver.nvml-hang",
-        "echo suspend > /proc/driver/nvidia/suspend",
+        f"{aside(FIRMWARE)}; {ASK_UDEV}=1; udevadm control --stop-exec-queue",
         "NVML hangs",
-        undo="echo resume > /proc/driver/nvidia/suspend",
-        arguments=("--probe-timeout", "10s"),
+        undo=f"udevadm control --start-exec-queue; {ASK_UDEV}=0; {BACK}",
+        arguments=("--probe-timeout", "5s", "-k", "nvml"),
     ),
 ]
 # Only a reboot undoes these.
@@ -309,11 +313,22 @@ def test_cards_that_have_left_the_bus(machine):
     machine.run(f"{cards()}; {LOAD}")
 
 
-def test_what_only_a_reboot_undoes(fresh_machine):
+def test_a_driver_that_was_left_suspended_does_not_hang_the_run(machine):
+    machine.run("echo suspend > /proc/driver/nvidia/suspend")
+    outcome = machine.validate(*DRIVER, "--probe-timeout", "3s")
+    assert (outcome.status, "/proc/driver/nvidia/version: no answer" in outcome.text) == (3, True), str(outcome)
+    machine.run("echo resume > /proc/driver/nvidia/suspend")
+
+
+def test_an_unsigned_module_is_rejected(fresh_machine):
+    fresh_machine.run(UNSIGNED.damage)
+    assert "sig_enforce" in named(fresh_machine.validate(*DRIVER), UNSIGNED)["fix"]
+
+
+def test_loading_is_off_after_an_attempt_that_failed_for_another_reason(fresh_machine):
     machine = fresh_machine
-    machine.run(f"rm /etc/modules-load.d/nvidia.conf; {UNSIGNED.damage}")
-    assert "mokutil" not in named(machine.validate(*DRIVER), UNSIGNED)["fix"]  # there is no Secure Boot
-    machine.run(LOADING_IS_OFF.damage)
+    machine.run(f"{WITHOUT_DRM}; {aside(DRM_KO)}; {TRY}; {BACK}")
+    machine.run(f"rm /etc/modules-load.d/nvidia.conf; {LOADING_IS_OFF.damage}")
     fix = named(machine.validate(*DRIVER), LOADING_IS_OFF)["fix"]
     carry_out(machine, fix, r".*?: (printf .*), then drain the node and reboot it\..*")
     machine.reboot()

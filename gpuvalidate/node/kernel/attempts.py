@@ -12,6 +12,7 @@ from gpuvalidate.node.kernel.log_filter import (
     MODULE_BEGAN,
     PCI_ADDRESS,
     START_FAILED,
+    XID_HEAD,
     is_failure,
     is_of_others,
 )
@@ -58,6 +59,12 @@ def last_start(log: list[str], address: str) -> list[str]:
         return log
     first = max(failures[:-1], default=-1) + 1
     return log[first : failures[-1] + 1]
+
+
+def ends_with_failed_start(log: list[str], address: str) -> bool:
+    """Tell whether this GPU failed to start, and has had no Xid since. A later Xid shows that it did start."""
+    events = [line for line in log if names_gpu(line, address) and (START_FAILED in line or re.match(XID_HEAD, line))]
+    return bool(events) and START_FAILED in events[-1]
 
 
 def names_gpu(line: str, address: str) -> bool:

@@ -36,7 +36,7 @@ class ModuleFile(Struct, frozen=True):
 
     path: str
     version: str | None
-    installed: int  # the later of the file's and modules.dep's mtime: packages keep their build time
+    installed: int  # when it came to be there, in seconds since 1970
     built_for: str | None = None  # the kernel release in its vermagic
     signed: bool | None = None
     open: bool | None = None
@@ -95,7 +95,14 @@ def module_dependencies(root: Root, release: str) -> list[str]:
     fields = _modinfo(root, file).fields
     if fields.get("name") == "nvidia":  # and not a smaller module that was read in its place
         names += fields.get("depends", "").split(",")
+    built_in = _built_in_modules(root, release)
+    names = [name for name in names if module_name(name) not in built_in]
     return [name for name in dict.fromkeys(names) if re.fullmatch(r"[\w-]{1,60}", name)]
+
+
+def _built_in_modules(root: Root, release: str) -> set[str]:
+    lists = [root.text(f"{tree}/modules.builtin", LARGEST_INDEX) or "" for tree in _trees(root, release)]
+    return {module_name(path) for text in lists for path in text.split()}
 
 
 def module_name(path: str) -> str:
@@ -126,19 +133,27 @@ def module_on_disk(root: Root, release: str, name: str = "nvidia") -> ModuleFile
     path = module_path(root, release, name)
     if not path or not (entry := root.stat(path)):
         return None
-    installed = entry.mtime
-    tree = path.partition(f"/{release}/")[0]
-    if index := root.stat(f"{tree}/{release}/modules.dep"):
-        installed = max(installed, index.mtime)
     info = _modinfo(root, entry)
     return ModuleFile(
         path=path,
         version=info.fields.get("version") or _dkms_version(root, release),
-        installed=installed,
+        installed=max(entry.mtime, _last_installation(root, release, path)),
         built_for=info.fields.get("vermagic", "").partition(" ")[0] or None,
         signed=info.signed,
         open=_is_open(path, info),
     )
+
+
+def _last_installation(root: Root, release: str, path: str) -> int:
+    """Return when a module was last put beside this one, which changes both its directory and modules.dep.
+
+    The file's own mtime may not tell, since packages keep their build time.
+    """
+    tree = path.partition(f"/{release}/")[0]
+    index, directory = root.stat(f"{tree}/{release}/modules.dep"), root.stat(posixpath.dirname(path))
+    if not index or not directory:
+        return 0
+    return min(index.mtime, directory.mtime)
 
 
 def _is_open(path: str, info: Modinfo) -> bool | None:

@@ -43,14 +43,19 @@ class Obstacle(NamedTuple):
 
 def uvm_obstacle(node: Root, driver: Driver) -> Obstacle | None:
     """Return why the first CUDA program will not load nvidia-uvm, or None if it will."""
-    if loading_is_off(node):
-        return Obstacle(Reason.LOADING_IS_OFF, f"{MODULES_DISABLED}: 1")
     if driver.root.is_nested and driver.loader.system:
-        return Obstacle(Reason.DRIVER_CONTAINER, f"the driver container at {driver.root.name} has not loaded it")
+        not_loaded = Obstacle(Reason.DRIVER_CONTAINER, f"the driver container at {driver.root.name} has not loaded it")
+        return _loading_off(node) or not_loaded
     rule = strongest_rule(node, "nvidia-uvm")
     if rule and rule.absolute:
         return Obstacle(Reason.BLACKLISTED, f"it is blacklisted: {rule.source}")
-    return _unfit_file(node, driver) or _no_loader(node)
+    return _unfit_file(node, driver) or _loading_off(node) or _no_loader(node)
+
+
+def _loading_off(node: Root) -> Obstacle | None:
+    if loading_is_off(node):
+        return Obstacle(Reason.LOADING_IS_OFF, f"{MODULES_DISABLED}: 1")
+    return None
 
 
 def _unfit_file(node: Root, driver: Driver) -> Obstacle | None:
