@@ -145,7 +145,8 @@ def copied_beside_the_right_file(node):
     "damage", [link_lost, stub_in_the_system_directory, copied_over_the_link, copied_beside_the_right_file]
 )
 def test_the_fix_restores_debians_links(node, validate, damage):
-    damage(debian(node))
+    debian(node)
+    damage(node)
     [cause] = validate(node, "--only", "driver").causes
     carry_out(node, cause["fix"])
     after = validate(node, "--only", "driver")
@@ -153,7 +154,8 @@ def test_the_fix_restores_debians_links(node, validate, damage):
 
 
 def test_the_libraries_of_a_driver_that_awaits_its_reboot_are_not_removed(node, validate):
-    copied_over_the_link(debian(node))
+    debian(node)
+    copied_over_the_link(node)
     node.module_files("/tmp/other", version=OLD)
     modules = f"/usr/lib/modules/{node.kernel}"
     node.mtime = BOOTED + 60

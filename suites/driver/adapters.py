@@ -25,7 +25,7 @@ from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.kernel.xids import silent_on_the_bus
 from gpuvalidate.node.probes.nvml import Nvml
 
-from .refusals import bar_without_address, missing_region, per_cause
+from .refusals import bar_without_address, per_cause
 
 NO_FIRMWARE = Code(
     "driver.firmware-missing",
@@ -101,9 +101,8 @@ def _why_not_started(node: Root, gpu: PciDevice, module: LoadedModule, driver_ro
     if not failed:
         return None
     # The module takes a GPU whose memory has no address, and fails only when it starts it.
-    complaint = last_match(last_load(readable_log(node)), rf"BAR1 is 0M @.*{re.escape(gpu.address[:-2])}")
-    if evidence := missing_region(node, gpu) + quoted(complaint):
-        return bar_without_address(evidence + quoted(failed))
+    if fault := bar_without_address(node, gpu, last_load(readable_log(node))):
+        return replace(fault, evidence=[*fault.evidence, *quoted(failed)])
     about_it = [line for line in own if not re.search(START_FAILED, line)][-2:]
     reasons = dict.fromkeys([*about_it, *lines_before(log, failed.string), failed.string])
     return _start_failed([quote(line) for line in reasons])

@@ -166,17 +166,17 @@ def _bar_out_of_reach(node: Root, gpu: PciDevice, module: Candidate, log: list[s
 
 
 def _bar_unassigned(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
+    """A GPU that the module has taken may work without a BAR, so there both sysfs and the log must tell."""
+    if gpu.driver and not (_unassigned_bar(gpu, log) and _missing_region(node, gpu)):
+        return None
+    return bar_without_address(node, gpu, log)
+
+
+def bar_without_address(node: Root, gpu: PciDevice, log: list[str]) -> Fault | None:
     """Return a fault if one of the GPU's memory BARs has no address."""
-    log_match = _unassigned_bar(gpu, log)
-    if gpu.driver and not log_match:
+    evidence = _missing_region(node, gpu) + quoted(_unassigned_bar(gpu, log))
+    if not evidence:
         return None
-    evidence = missing_region(node, gpu)
-    if not evidence and (gpu.driver or not log_match):
-        return None
-    return bar_without_address(evidence + quoted(log_match))
-
-
-def bar_without_address(evidence: list[str]) -> Fault:
     return Fault(
         "PCI resources were not assigned to {}: a memory BAR has no address",
         evidence=evidence,
@@ -191,7 +191,7 @@ def _unassigned_bar(gpu: PciDevice, log: list[str]) -> re.Match[str] | None:
     return last_match(log, rf"BAR\d is 0M @.*{re.escape(gpu.address[:-2])}")
 
 
-def missing_region(node: Root, gpu: PciDevice) -> list[str]:
+def _missing_region(node: Root, gpu: PciDevice) -> list[str]:
     """Return the evidence that the GPU's registers (BAR0) or memory (BAR1) have no address."""
     regions = recorded_or(None, memory_regions, node, gpu.address)
     if regions is not None and "BAR0" not in regions:

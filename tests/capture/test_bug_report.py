@@ -137,7 +137,7 @@ def test_in_safe_mode_the_log_names_a_gpu_that_did_not_start(judged):
 
 
 def test_a_gpu_that_the_module_took_without_its_memory_is_a_matter_of_pci_resources(judged):
-    invalid = "[  1.0] NVRM: BAR1 is 0M @ 0x0 (PCI:0000:1a:00.0)\n"
+    invalid = "".join(f"[  1.0] NVRM: BAR{bar} is 0M @ 0x0 (PCI:0000:1a:00.0)\n" for bar in range(1, 6))
     failed = "[  9.0] NVRM: GPU 0000:1a:00.0: RmInitAdapter failed! (0x22:0x40:774)\n"
     assert judged(bug_report(SAFE_MODE | {"dmesg:": invalid + LOADED + failed})).codes == ["driver.pci-resources"]
 

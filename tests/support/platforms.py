@@ -46,7 +46,6 @@ def debian(node):
         node.link(f"/etc/alternatives/nvidia--{soname}", f"{node.libs}/{soname}")
         node.link(f"{MULTIARCH}/{soname}", f"/etc/alternatives/nvidia--{soname}")
     node.ldconfig()
-    return node
 
 
 def gke(node, system="cos"):

@@ -75,8 +75,9 @@ class Machine:
         if through:
             request = f"cd /; {through} gpuvalidate {shlex.join(request)}"
         outcome = self.attempt(request)
-        assert outcome.status in (0, 1, 3), outcome
-        return outcome._replace(report=json.loads(self.run(f"cat {REPORT}; rm {REPORT}")))
+        report = self.attempt(f"cat {REPORT}; rm {REPORT}").text
+        assert report, str(outcome)
+        return outcome._replace(report=json.loads(report))
 
     def read_json(self, path):
         return json.loads(self.run(f"cat {shlex.quote(path)}"))

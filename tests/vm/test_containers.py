@@ -36,7 +36,7 @@ TOO_FEW = Fault(
     "too few",
     "driver.container-gpu-count",
     "",
-    "Expected 3",
+    "has 0 GPUs or MIG instances, not 3",
     arguments=("--scope", "container", "--expect-gpus", 3, "-k", "allocation"),
 )
 NOT_INJECTED = Fault(

@@ -162,7 +162,7 @@ NOT_LOADED = [
 CARDS = [
     Fault("no card", "driver.no-gpu", f"{UNLOAD}; rmmod deadcard", "No NVIDIA GPU", undo="modprobe deadcard"),
     Fault("no interrupt", "driver.module-refused", cards("irq=0"), "Can't find an IRQ|Assign IRQ", undo=cards()),
-    Fault("no BAR1", "driver.pci-resources", cards("bar1=0"), "BAR1 is unassigned.*BAR1 is 0M", undo=cards()),
+    Fault("no BAR1", "driver.pci-resources", cards("bar1=0"), "BAR1 is unassigned.*BAR. is 0M", undo=cards()),
     Fault("K80", "driver.gpu-unsupported", cards("device=0x102d chip=0xf2"), "legacy 470", undo=cards()),
     Fault("RTX 5090", "driver.gpu-unsupported", cards("device=0x2b85 chip=0x1b2"), "too old", undo=cards()),
     Fault(
