@@ -8,8 +8,9 @@ from gpuvalidate.advice.packages import DRAIN_AND_REBOOT
 from gpuvalidate.advice.return_codes import POWER_CYCLE, reset
 from gpuvalidate.node.facts import NotRecorded, recorded_or
 from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.attempts import ends_with_failed_start, since_last_load
 from gpuvalidate.node.kernel.loaded import loaded_module, module_in_sysfs
-from gpuvalidate.node.kernel.log import kernel_messages
+from gpuvalidate.node.kernel.log import kernel_messages, readable_log
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.kernel.xids import Xid, silent_on_the_bus, xids_if_readable
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
@@ -82,9 +83,10 @@ def _lost_by_the_kernel(node: Root, on_bus: list[PciDevice], nvml: Nvml | None) 
         if device.address not in answering and recorded_or(False, silent_on_the_bus, node, device.address):
             evidence[device.address] = [f"{device.folder}/config reads all ones"]
     for address, xids in by_gpu(node, xids_if_readable(node)).items():
-        # A reload since then clears the Xid, unless the GPU is still missing.
+        # A reload since then clears the Xid, unless the GPU is still missing. One that fails to start is on the bus.
         was_asked = nvml is not None and address not in nvml.hidden
-        fall = _first_fall(xids, count_superseded=was_asked or address in evidence)
+        is_missing = was_asked and not ends_with_failed_start(since_last_load(readable_log(node)), address)
+        fall = _first_fall(xids, count_superseded=is_missing or address in evidence)
         if fall and address not in answering:
             evidence.setdefault(address, []).append(fall.evidence)
             evidence[address] += _resume_before(node, fall)

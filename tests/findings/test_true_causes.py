@@ -198,6 +198,14 @@ def test_a_failed_start_quotes_only_its_own_lines(node, validate):
     assert "cables" not in cause["fix"]
 
 
+def test_a_gpu_that_is_back_on_the_bus_and_does_not_start_is_not_lost(node, validate):
+    node.installed(gpus=1).log(f"NVRM: GPU {FIRST}: GPU has fallen off the bus.")
+    node.start()
+    node.nvml(gpus=0)
+    node.log(f"NVRM: GPU {FIRST}: RmInitAdapter failed! (0x62:0x25:2416)")
+    assert validate(node).codes == ["driver.gpu-init-failed"]
+
+
 def test_a_failed_start_is_put_down_to_a_bar_without_an_address(node, validate):
     node.healthy(gpus=1).nvml(gpus=0)
     node.write(f"{node.pci_folder(FIRST)}/resource", "0xa0000000 0xa0ffffff 0x40200\n" + "0x0 0x0 0x0\n" * 5)

@@ -48,6 +48,7 @@ WORK_ON_IT = f"""
     modprobe -r drm; {aside(DRM_KO)}; modprobe nvidia || true; {BACK}
     {cards("irq=0")}
     {cards("bar1=0")}
+    {cards("chip=0xfff")}
     {cards()}
     {aside("/lib/firmware/nvidia")}; nvidia-smi || true; mv /aside/lib/firmware/nvidia /lib/firmware; rm -r /aside
     {LOAD}

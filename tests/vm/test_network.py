@@ -6,9 +6,7 @@ pytestmark = pytest.mark.e2e
 
 STATE = ("--state-dir", "/run/rdma-state")
 NETWORK = ("--only", "network")
-AN_HOUR_AFTER_THE_BOOT = (
-    "unshare --fork --time --boottime 3600"  # what links do in the first ten minutes is not counted
-)
+AN_HOUR_AFTER_THE_BOOT = "unshare --fork --time --boottime 3600"  # a link's first ten minutes do not count
 
 
 def set_far_end(machine, number, state, port_state):
