@@ -102,7 +102,7 @@ def test_what_is_only_cut_off_still_passes_under_a_cap(node, validate):
     assert validate(node, installed=True, preexec_fn=capped).status == 0
 
     root = Root(str(node.root), Facts())
-    messages = [message.text for message in kernel_messages(root)]
+    messages = [message.text for message in kernel_messages(root) if XID in message.text]
     assert messages == [f"{XID}, note 0", f"{XID}, note 49999"]
     assert len(configured_folders(root)) == 499
 

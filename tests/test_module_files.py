@@ -44,9 +44,10 @@ def test_every_layout(node, tree, file):
     assert on_disk(node, "nvidia-uvm") is None
 
 
-def test_signed_and_dated_by_the_index(node):
+def test_signed_and_dated_by_its_directory_and_the_index(node):
     install(node, "updates/nvidia-current-uvm.ko.xz", tail=SIGNATURE)
-    os.utime(node / f"{TREE}/modules.dep", (2_000_000_000,) * 2)
+    for path in ("updates", "modules.dep"):
+        os.utime(node / f"{TREE}/{path}", (2_000_000_000,) * 2)
     found = on_disk(node, "nvidia_uvm")
     assert (found.signed, found.installed) == (True, 2_000_000_000)
 
