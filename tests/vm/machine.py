@@ -13,7 +13,7 @@ from tests.support.command import Outcome
 
 VM_DIR = Path(os.environ.get("VM_DIR", "/var/tmp/gpuvalidate-vm"))
 KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet intel_iommu=on"  # vfio-pci needs an IOMMU
-FOR_SPEED = "mitigations=off init_on_alloc=0 iommu=pt"
+FOR_SPEED = "mitigations=off init_on_alloc=0 iommu=pt cryptomgr.notests"
 CARD = "bochs-display,romfile="
 DEVICES = ("intel-iommu,intremap=off", "virtio-serial", "virtserialport,chardev=agent", CARD, CARD)
 LONGEST_COMMAND = 300  # seconds; a boot counts as one
@@ -28,7 +28,7 @@ class Machine:
         options = {
             "-machine": "q35",
             "-cpu": "qemu64",
-            "-smp": "2",
+            "-smp": "1",  # emulating two takes nearly twice the CPU time
             "-m": "2G",
             "-display": "none",
             "-serial": f"file:{console}",

@@ -40,7 +40,8 @@ def test_a_port_that_was_up_is_reported_until_it_is_back(machine, ports):
 
     machine.run("ip link set near1 up")
     back = machine.validate(*NETWORK, *STATE, "--expect-ports", 2, "--wait", "1m")
-    assert (back.status, back.warnings) == (0, []), str(back)
+    assert back.status == 0, str(back)
+    assert back.warning_codes in ([], ["network.port-flapping"]), str(back)  # once the boot is ten minutes old
 
 
 def test_a_port_that_went_down_and_up_between_two_runs_is_flapping(machine, ports):
