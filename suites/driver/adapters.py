@@ -20,6 +20,7 @@ from gpuvalidate.node.kernel.attempts import (
 )
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.kernel.log import last_match, quote, quoted, readable_log
+from gpuvalidate.node.kernel.log_filter import START_FAILED
 from gpuvalidate.node.kernel.module_rules import FIRMWARE_PATH, has_gsp_firmware
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.kernel.xids import silent_on_the_bus
@@ -39,8 +40,8 @@ INIT_FAILED = Code(
     " kernel log's lines before that one say why.",
     action="inspect-hardware",
 )
-START_FAILED = "RmInitAdapter failed|rm_init_adapter failed"
-NO_ANSWER = "the file does not hold an answer from nvidia-smi"
+ANY_START_FAILURE = f"{START_FAILED}|rm_init_adapter failed"
+NO_SMI_ANSWER = "the file does not hold an answer from nvidia-smi"
 
 
 @check(scope="node", needs=GPU, required=False)
@@ -57,7 +58,7 @@ def gpus_start(
         raise NotApplicable("NVML did not reach the GPUs")
     faults = failed_starts(node, gpus, module, driver_if_known, nvml)
     if not nvml and not faults:
-        raise NotRecorded(NO_ANSWER)
+        raise NotRecorded(NO_SMI_ANSWER)
     if nvml and nvml.working:
         for gpu in nvml.working:
             yield Examined(gpu.subject)
@@ -79,7 +80,7 @@ def failed_starts(
     else:
         log = since_last_load(readable_log(node))
         silent = [gpu for gpu in gpus if ends_with_failed_start(log, gpu.address)]
-        doubt = [f"{NO_ANSWER}, which would show a later start"]
+        doubt = [f"{NO_SMI_ANSWER}, which would show a later start"]
     faults = {}
     for gpu in silent:
         if gpu.driver == "nvidia" and (fault := _why_not_started(node, gpu, module, driver_root)):
@@ -97,13 +98,13 @@ def _why_not_started(node: Root, gpu: PciDevice, module: LoadedModule, driver_ro
     own = [line for line in log if names_gpu(line, gpu.address)]
     if fault := _missing_firmware(node, module, driver_root, own):
         return fault
-    failed = last_match(own, START_FAILED)
+    failed = last_match(own, ANY_START_FAILURE)
     if not failed:
         return None
     # The module takes a GPU whose memory has no address, and fails only when it starts it.
     if fault := bar_without_address(node, gpu, last_load(readable_log(node))):
         return replace(fault, evidence=[*fault.evidence, *quoted(failed)])
-    about_it = [line for line in own if not re.search(START_FAILED, line)][-2:]
+    about_it = [line for line in own if not re.search(ANY_START_FAILURE, line)][-2:]
     reasons = dict.fromkeys([*about_it, *lines_before(log, failed.string), failed.string])
     return _start_failed([quote(line) for line in reasons])
 
@@ -141,7 +142,7 @@ def _missing_firmware(node: Root, module: LoadedModule, driver_root: Root, own: 
         fix = f"printf %s {shlex.quote(firmware)} > {FIRMWARE_PATH}"
     return Fault(
         f"The GSP firmware of driver {module.version} is missing, and the module did not start {{}} without it",
-        evidence=[where, *quoted(sought, last_match(own, START_FAILED))],
+        evidence=[where, *quoted(sought, last_match(own, ANY_START_FAILURE))],
         fix=fix,
         code=NO_FIRMWARE,
     )

@@ -4,6 +4,7 @@ import shlex
 
 from gpuvalidate import Root
 from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.loaded import loaded_module
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice
 
 from .boot_rules import override_rules, undo_udev_rules
@@ -40,12 +41,13 @@ def lift_override(node: Root, gpu: PciDevice, addresses: str, load_module: bool)
     return for_each_gpu(addresses, *steps, PROBE)
 
 
-def take_from_virtual_machines(node: Root, reserved: list[PciDevice], load_module: bool) -> str:
+def take_from_virtual_machines(node: Root, reserved: list[PciDevice]) -> str:
     """Return the fix that gives these passed-through GPUs back to the nvidia module."""
     remove_id = f"take the id out of {reserved[0].driver}'s options in /etc/modprobe.d and the kernel arguments"
     overridden = [gpu for gpu in reserved if override_of(node, gpu)]
     if overridden or override_rules(node):
         addresses = shlex.join(gpu.address for gpu in overridden)
+        load_module = not known_or(None, loaded_module, node)
         fix = lift_override(node, (overridden or reserved)[0], addresses, load_module)
         return f"stop any virtual machine that uses it, then: {fix}. If it comes back, {remove_id}"
     return f"{remove_id}, or undo whatever else binds it, then drain the node and reboot it"

@@ -133,16 +133,18 @@ def _bad_option(node: Root, log: list[str], by_modprobe: bool) -> Fault | None:
 
 def _refused_by_the_kernel(node: Root, file: ModuleFile | None, log: list[str]) -> Fault | None:
     """Quote a refusal that the module's file does not explain. It may be over, so the fix tries again first."""
+    misfit = last_match(log, DOES_NOT_FIT)
+    logged = misfit or last_match(log, "^nvidia: Unknown symbol")
+    if not logged:
+        return None
     release = kernel_release(node)
     rebuild = rebuild_module(node, release, file.version if file else None)
-    if logged := last_match(log, DOES_NOT_FIT):
+    if misfit:
         why = "it did not fit this kernel"
         otherwise = rebuild
-    elif logged := last_match(log, "^nvidia: Unknown symbol"):
+    else:
         why = "a module that it needs was absent, or it was built for another kernel"
         otherwise = f"{reinstall_kernel_modules(node, release)}. If it still fails: {rebuild}"
-    else:
-        return None
     return Fault(
         f"The kernel refused the nvidia module at the last attempt: {why}",
         evidence=quoted(logged),

@@ -20,7 +20,7 @@ from gpuvalidate import (
 from gpuvalidate.advice.remedy import Remedy
 from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus, loaded_module
+from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
 from gpuvalidate.node.kernel.module_files import module_path
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice, gpus_for_driver, pci_gpus
 from gpuvalidate.node.probes.nvml import Nvml
@@ -68,7 +68,7 @@ def passthrough(node: Root) -> Findings:
         yield Caution(
             f"{reserved[0].driver} holds every GPU, so the installed nvidia module has none to drive",
             evidence=[_why_kept(gpu) for gpu in reserved],
-            fix=f"Nothing, if they are for virtual machines. Otherwise: {_give_back_to_driver(node, reserved)}",
+            fix=f"Nothing, if they are for virtual machines. Otherwise: {take_from_virtual_machines(node, reserved)}",
             code=ALL_PASSED_THROUGH,
         )
     yield Examined()
@@ -147,7 +147,7 @@ def _bring_back(node: Root, kept: list[PciDevice]) -> Remedy:
     """Return the fix for missing GPUs. `kept` are those on the bus that the driver does not use."""
     if reserved := [gpu for gpu in kept if gpu.passed_through]:
         return Remedy(
-            f"Unless it is meant for a virtual machine: {_give_back_to_driver(node, reserved)}", "reconfigure"
+            f"Unless it is meant for a virtual machine: {take_from_virtual_machines(node, reserved)}", "reconfigure"
         )
     if any(gpu.driver == "nvidia" for gpu in kept):
         fix = "Take the GPU out of NVreg_ExcludedGpus in /etc/modprobe.d, then drain the node and reboot it"
@@ -162,8 +162,3 @@ def _why_kept(gpu: PciDevice) -> str:
     if gpu.driver == "nvidia":
         return f"{gpu.address} is excluded by NVreg_ExcludedGpus"
     return f"{gpu.folder}/driver -> {gpu.driver or 'none'}"
-
-
-def _give_back_to_driver(node: Root, reserved: list[PciDevice]) -> str:
-    """Return the fix that gives these passed-through GPUs back to the driver."""
-    return take_from_virtual_machines(node, reserved, load_module=not known_or(None, loaded_module, node))

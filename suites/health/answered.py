@@ -5,7 +5,7 @@ import pytest
 from gpuvalidate import Examined, Findings, Missing, Root, Settings, Unreadable, check
 from gpuvalidate.node.probes.nvml import Nvml
 
-from ..driver.adapters import NO_ANSWER, failed_starts
+from ..driver.adapters import NO_SMI_ANSWER, failed_starts
 from ..driver.silent_gpus import require_answers
 
 
@@ -16,7 +16,7 @@ def answered(
     """Every GPU answers NVML, so that its health can be judged."""
     if not nvml_answer_if_known:
         _require_no_failed_start(request, node)
-        raise Unreadable(NO_ANSWER)
+        raise Unreadable(NO_SMI_ANSWER)
     nvml: Nvml = request.getfixturevalue("nvml")
     require_answers(node, settings, request.getfixturevalue("probed_driver"), nvml)
     for gpu in nvml.working:
