@@ -35,6 +35,7 @@ OPTIONAL_NVML = {  # newer than a supported driver: its absence only leaves a fa
     "nvmlDeviceGetGpuFabricInfo",
     "nvmlDeviceGetGpuFabricInfoV",
     "nvmlDeviceGetMemoryInfo_v2",
+    "nvmlDeviceGetNumaNodeId",
     "nvmlSystemGetConfComputeState",
 }
 
@@ -83,6 +84,14 @@ def test_without_a_process_count_memory_decides(node, validate, trace, memory, s
     node.healthy().nvml(nvmlDeviceGetComputeRunningProcesses_v3=999, **memory)
     node.cuda(trace=trace)
     assert (validate(node, "--only", "cuda").status, contexts(trace)) == (status, tested)
+
+
+@pytest.mark.parametrize("driver", [{"without": ["nvmlDeviceGetMemoryInfo_v2"]}, {"reserved_mib": 500}])
+def test_old_and_new_drivers_tell_the_memory_that_a_hidden_job_uses(node, validate, trace, driver):
+    node.healthy().nvml(used_mib={1: 900}, **driver)
+    node.link("/proc/self/ns/pid", A_POD)
+    node.cuda(trace=trace)
+    assert (validate(node, "--only", "cuda").status, contexts(trace)) == (0, [0])
 
 
 def test_driver_470_says_invalid_device_for_an_exclusive_gpu_in_use(node, validate):

@@ -249,4 +249,4 @@ READERS: dict[str, Callable[[Element], object]] = {
     "fabric_status": fabric.status,
     "fabric_health": fabric.health,
 }
-NEVER_PRINTED = ("capability", "nvlinks")
+NEVER_PRINTED = ("numa_node", "capability", "nvlinks")

@@ -51,6 +51,7 @@ class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):
     capability: tuple[int, int] | None = None
     device_id: int | None = None  # PCI; only from nvidia-smi's output, which prints no capability
     memory_mib: int | None = None
+    numa_node: int | None = None  # only where Linux manages the GPU's memory, as on a GH200
     virtualization: int | None = None
     licensed: bool | None = None
     unlicensed_as: str | None = None  # only from nvidia-smi's output, such as "Unlicensed (Unrestricted)"

@@ -74,6 +74,8 @@ def _setup_fields(nvml: NvmlCaller, handle: Any) -> dict[str, Any]:
     }
     if memory := nvml.ask("memory_mib", "nvmlDeviceGetMemoryInfo", handle):
         fields["memory_mib"] = memory.total // MIB
+    with contextlib.suppress(CallFailed):  # most GPUs have none, and no error here is a fault
+        fields["numa_node"] = nvml.must("nvmlDeviceGetNumaNodeId", handle)
     if fields["virtualization"] == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU:
         fields["licensed"] = _licensed(nvml, handle)
     return fields
@@ -108,7 +110,9 @@ def _mig_instances(nvml: NvmlCaller, handle: Any) -> list[Instance]:
 def _instance(nvml: NvmlCaller, handle: Any, uuid: str) -> Instance:
     """Return a GPU or a MIG instance with its used memory and its processes."""
     used_mib = None
-    # The first version of this query counts the driver's own memory as used.
-    if memory := nvml.ask("used_mib", "nvmlDeviceGetMemoryInfo", handle, pynvml.nvmlMemory_v2):
+    version = None
+    if nvml.symbol("nvmlDeviceGetMemoryInfo_v2"):  # where it exists, the first counts the driver's own memory as used
+        version = pynvml.nvmlMemory_v2
+    if memory := nvml.ask("used_mib", "nvmlDeviceGetMemoryInfo", handle, version):
         used_mib = memory.used // MIB
     return Instance(uuid, used_mib=used_mib, **process_fields(nvml, handle))

@@ -44,7 +44,12 @@ int nvmlDeviceGetCudaComputeCapability(Handle h, int *major, int *minor) {
 }
 struct memory { unsigned version; u64 total, reserved, free, used; };
 int nvmlDeviceGetMemoryInfo_v2(Handle h, struct memory *m) { ENTER(GPU); m->used = IS("used_mib", 0) << 20; return 0; }
-int nvmlDeviceGetMemoryInfo(Handle h, u64 *total) { ENTER(GPU); *total = IS("memory_mib", 16384) << 20; return 0; }
+int nvmlDeviceGetMemoryInfo(Handle h, u64 *m) { /* total, free, used */
+  ENTER(GPU);
+  m[0] = IS("memory_mib", 16384) << 20, m[2] = (IS("used_mib", 0) + IS("reserved_mib", 0)) << 20;
+  return 0;
+}
+int nvmlDeviceGetNumaNodeId(Handle h, int *id) { ENTER(GPU); return (*id = IS("numa_node", -1)) < 0 ? UNSUPPORTED : 0; }
 QUERY(GetPerformanceState, unsigned, IS("performance_state", 0))
 QUERY(GetCurrPcieLinkWidth, unsigned, IS("pcie_width", 16))
 QUERY(GetMaxPcieLinkWidth, unsigned, 16)
