@@ -71,6 +71,7 @@ def test_a_busy_gpu_gets_no_context(node, validate, trace, work):
 @pytest.mark.parametrize(("namespace", "status"), [(THE_HOST, 1), (A_POD, 0)])
 def test_memory_is_work_only_where_a_process_could_be_hidden(node, validate, namespace, status):
     node.healthy(gpus=1).nvml(used_mib=400, graphics_processes=1)
+    node.process(8000, "Xorg")
     node.cuda(wrong_result=1)
     node.link("/proc/self/ns/pid", namespace)
     assert validate(node, "--only", "cuda").status == status

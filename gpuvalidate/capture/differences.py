@@ -17,7 +17,7 @@ from gpuvalidate.results.wording import amount
 # Facts that say which machine or boot this is, or repeat what another fact says better.
 NOISY_FACTS = {
     *("host_name", "name_in_cluster", "boot_time", "uptime", "process_age", "interpreter", "link"),
-    *("remembered_history", "module_instance", "bus_errors"),
+    *("remembered_history", "module_instance", "bus_errors", "idle_use"),
 }
 NOISY_PATHS = re.compile(r"^/proc/(\d+|uptime|stat|sys/kernel/(hostname|random))\b|^/etc/(hostname|machine-id)$")
 NOISY_FIELDS = {

@@ -9,13 +9,12 @@ from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import DEVICE_UNAVAILABLE, INVALID_DEVICE, OUT_OF_MEMORY, Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Instance, Nvml
-from gpuvalidate.node.probes.surroundings import sees_every_process
 from gpuvalidate.node.system import platform, variable
 
 from ..driver.slurm_job import workload_names
 from .allocation import given_to
+from .in_use import IDLE_MIB, is_in_use
 
-IDLE_MIB = 128  # less than any CUDA context
 EXCLUSIVE = (pynvml.NVML_COMPUTEMODE_EXCLUSIVE_THREAD, pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
 
 
@@ -73,7 +72,7 @@ def plan_devices(node: Root, settings: Settings, cuda: Cuda, nvml: Nvml | None) 
     plan = DevicePlan(free=[], busy=[], reserved=[], unknown=[])
     for device in devices:
         try:
-            if _is_busy(node, device):
+            if is_in_use(node, settings, device.gpu, device.instance):
                 plan.busy.append(device)
             elif holder := _would_shut_out(node, settings, device.gpu, nvml):
                 plan.reserved.append((device, f"allocated to {holder}"))
@@ -92,20 +91,6 @@ def _would_shut_out(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml) -> str
         return recorded_or(None, given_to, node, settings, gpu, nvml)
     except Unreadable as error:
         raise Unreadable(f"it is in exclusive mode, and may have been given to a job: {error}") from None
-
-
-def _is_busy(node: Root, device: Device) -> bool:
-    """Whether someone's work is on the device. Raises Unreadable if that is not known.
-
-    A desktop holds memory, and so does an idle GH200. It counts as work only where a process could be hidden.
-    """
-    if device.instance.processes is None and device.instance.used_mib is None:
-        raise Unreadable("NVML does not tell whether it is in use")
-    if device.instance.processes:
-        return True
-    if not device.holds_memory:
-        return False
-    return device.instance.processes is None or not recorded_or(False, sees_every_process, node)
 
 
 def _devices_of_cuda(node: Root, settings: Settings, cuda: Cuda) -> list[Device]:

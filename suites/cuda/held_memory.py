@@ -1,28 +1,23 @@
 """Memory that stays in use on a GPU on which no process runs."""
 
-import re
 import shlex
-
-import pynvml
 
 from gpuvalidate import GPU, Code, Fault, Root, Settings
 from gpuvalidate.advice.return_codes import EVERYTHING
 from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.holders import Holder, device_holders
 from gpuvalidate.node.libraries import NVML
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import PROCESS_NAME, library_to_probe
 from gpuvalidate.node.probes.stuck import process_age
-from gpuvalidate.node.probes.surroundings import sees_every_process
 from gpuvalidate.node.probes.surveys import later_nvml_survey
 from gpuvalidate.node.processes import COMM_LENGTH
 from gpuvalidate.node.slurm_numbers import module_gpus
-from gpuvalidate.node.system import platform
 from gpuvalidate.process.text import some_of
 
 from .devices import Device, selected_devices
+from .in_use import holds_page_cache, lists_every_user
 
 HELD = Code(
     "cuda.memory-held",
@@ -40,7 +35,7 @@ MOST_NAMED = 8
 
 def held_memory(node: Root, settings: Settings, driver: Driver, device: Device) -> Fault | None:
     """Return the fault of a device whose memory is held by no process. None if somebody may be at work on it."""
-    if not _shows_every_user(node, settings, device) or not _is_held_by_nobody(device):
+    if not lists_every_user(node, settings, device.gpu) or not _is_held_by_nobody(device):
         return None
     for look in range(LOOKS):
         later = seen_again(node, driver, device, look)
@@ -61,22 +56,10 @@ def seen_again(node: Root, driver: Driver, device: Device, look: int) -> Device 
     return next((each for each in selected_devices(nvml, ()) if each.instance.uuid == device.instance.uuid), None)
 
 
-def holds_page_cache(device: Device) -> bool:
-    """On a GH200 or GB200, Linux may keep its page cache in the GPU's memory, where it counts as used."""
-    return bool(re.search(r"\bG[HB][0-9]+", device.gpu.name or ""))
-
-
 def _later_survey(node: Root, driver: Driver, look: int) -> Nvml | None:
     if library := library_to_probe(node, driver, NVML, False):
         return later_nvml_survey(node, library, look)
     return None
-
-
-def _shows_every_user(node: Root, settings: Settings, device: Device) -> bool:
-    """Whether NVML would list whoever uses the device. It lists no virtual machine, and no other PID namespace."""
-    if settings.scope != "node" or device.gpu.virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU:
-        return False
-    return recorded_or("", platform, node) == "linux" and recorded_or(False, sees_every_process, node)
 
 
 def _is_held_by_nobody(device: Device) -> bool:
@@ -111,7 +94,7 @@ def _fault(device: Device, path: str, holders: list[Holder]) -> Fault:
         opened = f"{path} is held open by {who}"
         summary += f": {opened}"
         first_step = f"See whose they are: ps -o pid,user,lstart,cgroup,args -p {pids}. Kill those whose job has ended"
-    if holds_page_cache(device):
+    if holds_page_cache(device.gpu):
         first_step += ". Linux's page cache can fill this GPU too, so drop it: sync; sysctl vm.drop_caches=1"
     reset = f"nvidia-smi --gpu-reset -i {shlex.quote(device.gpu.selector)}"
     return Fault(

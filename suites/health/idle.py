@@ -8,6 +8,7 @@ from gpuvalidate.advice.return_codes import EVERYTHING
 from gpuvalidate.node.allocations import slurm_job_of
 from gpuvalidate.node.driver import Driver
 from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.idle_use import DISPLAY_SERVERS
 from gpuvalidate.node.probes.nvml import GpuProcess, Nvml
 from gpuvalidate.node.probes.probe import PROCESS_NAME
 from gpuvalidate.node.probes.surroundings import sees_every_process
@@ -17,7 +18,8 @@ from gpuvalidate.node.slurm import EPILOG, Job
 from gpuvalidate.node.system import platform
 
 from ..cuda.devices import Device, is_named, selected_devices
-from ..cuda.held_memory import held_memory, holds_page_cache
+from ..cuda.held_memory import held_memory
+from ..cuda.in_use import holds_page_cache, shows_unlisted_work
 from ..driver.slurm_job import job_gpus, our_job, workload_names
 
 LEAKED = Code(
@@ -27,8 +29,7 @@ LEAKED = Code(
 )
 MPS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
 DCGM = ("nv-hostengine", "dcgm-exporter", "nvvs")
-DISPLAY = ("X", "Xorg", "Xorg.bin", "Xwayland", "gnome-shell")
-SERVICES = {name[:COMM_LENGTH] for name in (*MPS, *DCGM, *DISPLAY, PROCESS_NAME)}
+SERVICES = {name[:COMM_LENGTH] for name in (*MPS, *DCGM, *DISPLAY_SERVERS, PROCESS_NAME)}
 MOST_SHOWN = 8
 
 
@@ -86,7 +87,7 @@ def _left_to_its_job(node: Root, job: Job | None, process: GpuProcess) -> bool:
 def _held_memory(request: pytest.FixtureRequest, node: Root, settings: Settings, device: Device) -> Findings:
     """Yield a fault if over half of the device's memory is held, and no process runs on it."""
     used, total = device.instance.used_mib or 0, device.gpu.memory_mib
-    if not total or used <= total / 2 or holds_page_cache(device):
+    if not total or used <= total / 2 or holds_page_cache(device.gpu):
         return
     driver: Driver | None = request.getfixturevalue("probed_driver")
     if driver and (fault := held_memory(node, settings, driver, device)):
@@ -119,7 +120,9 @@ def _may_hide_processes(node: Root, device: Device) -> bool:
         return True
     if len(instance.running) < max(instance.processes, instance.graphics_processes or 0):
         return True
-    return device.holds_memory and not instance.running and not recorded_or(False, sees_every_process, node)
+    if _leaked_processes(node, device) or not shows_unlisted_work(node, device.gpu, instance):
+        return False
+    return "graphics_processes" in device.gpu.declined or not recorded_or(False, sees_every_process, node)
 
 
 def _leak(device: Device, processes: list[GpuProcess]) -> Fault:

@@ -1,12 +1,12 @@
 """Which devices the load test may take. It fills their memory, so it leaves any that someone else may need."""
 
-from gpuvalidate import Gpu, Root, Settings
+from gpuvalidate import Gpu, Root, Settings, Unreadable
 from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Nvml
-from gpuvalidate.node.system import platform
 
 from ..cuda.allocation import given_to
 from ..cuda.devices import Device, plan_devices
+from ..cuda.in_use import is_in_use
 
 
 def choose_devices(
@@ -31,13 +31,12 @@ def in_words(left: dict[str, str]) -> str:
 
 
 def _reason_to_leave(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml | None) -> str | None:
-    if platform(node) == "linux" and any(_is_in_use(Device(gpu, each), settings) for each in gpu.instances):
-        return "busy"
+    """The plan frees all of a container's devices, but others may share them. Nor has it seen every MIG instance."""
+    try:
+        if nvml and any(is_in_use(node, settings, gpu, each) for each in gpu.instances):
+            return "busy"
+    except Unreadable as error:
+        return str(error)
     if settings.scope == "node" and (holder := given_to(node, settings, gpu, nvml)):
         return f"allocated to {holder}"
     return None
-
-
-def _is_in_use(device: Device, settings: Settings) -> bool:
-    """A container may share its GPU with others, whose processes it cannot see."""
-    return bool(device.instance.processes) or (settings.scope == "container" and device.holds_memory)
