@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 PROJECT = Path(__file__).resolve().parent.parent
 SOURCES = ("pyproject.toml", "README.md", "gpuvalidate", "plugins", "suites")
@@ -26,6 +27,13 @@ SECONDS_IN_ALL, SECONDS_A_COMMAND = 540, 150
 TIMED_RUNS, TARGET_SECONDS = 5, 2.0
 MOST_SPREAD = 0.02  # between two load tests
 SHARES_OF_PYTORCH = {"memory-bandwidth": 0.9, "tensor-fp16": 0.6}  # the targets for an H100
+# The installed package knows how much of a duration its arithmetic gets.
+PRINT_ARITHMETIC_SECONDS = """
+import sys
+from gpuvalidate.node.load.device_run import MEMORY_ENDS
+from gpuvalidate.options.values import duration
+print(duration(sys.argv[1]) * (1 - MEMORY_ENDS))
+"""
 
 
 class StepFailed(Exception):
@@ -133,7 +141,8 @@ class Trial:
     def beside_pytorch(self) -> str:
         if not importlib.util.find_spec("torch"):
             raise StepFailed(f"{sys.executable} has no PyTorch")
-        theirs = json.loads(last_line(self.run(sys.executable, PROJECT / "scripts/torch_baseline.py")))
+        seconds = last_line(self.run(self.python, "-Ic", PRINT_ARITHMETIC_SECONDS, self.options.load_test))
+        theirs = json.loads(last_line(self.run(sys.executable, PROJECT / "scripts/torch_baseline.py", seconds)))
         ours = measurements(self.results / "load.json")
         words = []
         for name, least in SHARES_OF_PYTORCH.items():
@@ -143,6 +152,11 @@ class Trial:
             share = values[0] / theirs[name]
             target = target_words(f"{least:.0%}", met=share >= least)
             words.append(f"{name} {values[0]:.4g} against {theirs[name]:.4g}: {share:.0%}, {target}")
+        conditions = conditions_under_load(self.results / "load.json")
+        words.append(f"median power {watts(conditions, 'median_watts')} against {watts(theirs, 'median_watts')}")
+        words.append(f"highest power {watts(conditions, 'most_watts')} against {watts(theirs, 'most_watts')}")
+        words.append(f"power limit {watts(conditions, 'power_limit')}")
+        words.append(f"PyTorch's power is of {float(seconds):.3g} s")
         return "; ".join(words)
 
     def steps(self) -> dict[str, Callable[[], str]]:
@@ -176,6 +190,18 @@ def statuses(report: Path) -> dict[str, str]:
 def measurements(report: Path) -> dict[tuple[str, str], float]:
     """A report's values, by name and subject."""
     return {(each["name"], each["subject"]): each["value"] for each in json.loads(report.read_text())["measurements"]}
+
+
+def conditions_under_load(report: Path) -> dict[str, Any]:
+    """What NVML said of the first GPU during the arithmetic."""
+    gpus = json.loads(report.read_text()).get("inventory", {}).get("load_conditions", {})
+    return next(iter(gpus.values()), {}).get("during", {})
+
+
+def watts(figures: dict[str, Any], name: str) -> str:
+    if figures.get(name) is None:
+        return "not measured"
+    return f"{figures[name]} W"
 
 
 def copy_of_the_source(work: Path) -> Path:

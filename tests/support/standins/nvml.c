@@ -29,6 +29,12 @@ int nvmlDeviceGetName(Handle h, char *s, unsigned n) {
   return 0;
 }
 int nvmlDeviceGetUUID(Handle h, char *s, unsigned n) { ENTER(GPU); format_uuid(s, n, GPU, h >> 8); return 0; }
+int nvmlDeviceGetHandleByUUID(const char *uuid, Handle *h) {
+  char known[96];
+  for (*h = 1; *h <= number("gpus", -1, 0); ++*h)
+    if (format_uuid(known, sizeof known, *h - 1, 0), !strcmp(known, uuid)) return 0;
+  return NOT_FOUND;
+}
 
 struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char address[32]; };
 int nvmlDeviceGetPciInfo_v3(Handle h, struct pci *pci) {
