@@ -53,13 +53,19 @@ def _of_pods(node: Root, kubelet: Kubelet) -> dict[str, str]:
     ours = _pods_of(node, "self")
     holders = {}
     for entry in _pod_entries(node, kubelet.checkpoint):
-        has_ended = bool(running) and entry.PodUID not in running
+        has_ended = bool(running) and entry.PodUID not in running and not _is_starting(node, kubelet, entry.PodUID)
         if has_ended or entry.PodUID in ours:
             continue
         for device in entry.devices:
             if GPU_RESOURCE.match(entry.ResourceName) or UUID.match(device):
                 holders[device.partition("/")[0]] = f"pod {entry.PodUID}"  # GKE calls an instance nvidia0/gi1
     return holders
+
+
+def _is_starting(node: Root, kubelet: Kubelet, uid: str) -> bool:
+    """A pod that waits for its volumes has no process yet. It has its directory, but none for containers in it."""
+    names = node.names(f"{kubelet.home}/pods/{uid}")
+    return bool(names) and "containers" not in names
 
 
 def _pod_entries(node: Root, checkpoint: str) -> list[_PodEntry]:
