@@ -19,7 +19,7 @@ MANIFESTS = {
     "base/config.yaml": ("config", ""),
     "base/rbac.yaml": ("node-rbac", ""),
     "node-job/job.yaml": ("node-job", "nodeJob.enabled=true"),
-    "fleet/rbac.yaml": ("fleet-rbac", ""),
+    "fleet/rbac.yaml": ("fleet-rbac", "config.load-test=30s"),  # an overlay may add that to the config
     "fleet/job.yaml": ("fleet-job", ""),
     "watch/rbac.yaml": ("watch-rbac", "watch.enabled=true"),
     "watch/daemonset.yaml": ("watch", "watch.enabled=true"),

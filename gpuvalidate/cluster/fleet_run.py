@@ -15,9 +15,9 @@ from gpuvalidate.cluster.event_loop import WORKERS, EventLoop
 from gpuvalidate.cluster.fleet_gate import FleetGate
 from gpuvalidate.cluster.gating import Gate
 from gpuvalidate.cluster.job import RUN_LABEL, JobSettings, node_job
-from gpuvalidate.cluster.nodes import slim
+from gpuvalidate.cluster.nodes import HOSTNAME_LABEL, labels_of, slim
 from gpuvalidate.cluster.pod_report import report_of_pod
-from gpuvalidate.cluster.pods import PodEnd, ending, refusal_in, state_of
+from gpuvalidate.cluster.pods import PodEnd, ending, ending_by_deletion, refusal_in, state_of
 from gpuvalidate.cluster.schedule import Schedule
 from gpuvalidate.cluster.watching import WatchEvent, follow
 from gpuvalidate.process import signals
@@ -109,6 +109,8 @@ class FleetRun:
         job = RunningJob(node, f"gpuvalidate-{self._run_id}-{self._jobs_started}")
         self.running[job.name] = job
         self._gate.note_job(node)
+        if self.settings.has_load_test and HOSTNAME_LABEL not in labels_of(self.schedule.nodes[node]):
+            log.warning("%s lacks the label %s, so new pods are not kept off its load test", node, HOSTNAME_LABEL)
         manifest = node_job(self.settings, self._run_id, job.name, node, self._node_options())
 
         def start_clock(_: None) -> None:
@@ -180,7 +182,7 @@ class FleetRun:
         job.pod = change.name
         job.state = state_of(change.object)
         if change.kind == "gone" or "deletionTimestamp" in change.object["metadata"]:
-            job.end = PodEnd("refused", "Deleted", "it was deleted or evicted")
+            job.end = ending_by_deletion(change.object)
         else:
             job.end = ending(change.object)
 

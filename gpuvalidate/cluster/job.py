@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gpuvalidate.cluster.api import Object
+from gpuvalidate.cluster.exclusion import affinity_against_new_pods
 
 RUN_LABEL = "gpuvalidate.io/run"
 LINGER_SECONDS = 300  # how long a killed run's finished Jobs stay
@@ -54,6 +55,7 @@ def node_job(settings: JobSettings, run: str, name: str, node: str, extra_option
         "containers": [container],
     }
     if settings.has_load_test:
+        pod["affinity"] = affinity_against_new_pods()
         # NCCL needs more than a pod's 64 MB of shared memory, and RoCE adapters have addresses only on the host.
         volumes.append({"name": "shm", "emptyDir": {"medium": "Memory"}})
         mounts.append({"name": "shm", "mountPath": "/dev/shm"})

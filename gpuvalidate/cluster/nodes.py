@@ -18,6 +18,7 @@ GPU_LABELS = {
     "eks.amazonaws.com/instance-gpu-manufacturer": "nvidia",
     "nvidia.com/gpu.product": None,
 }
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 CONDITION = "GPUValidated"
 TAINT = "gpuvalidate.io/failed"
 HOLD = "gpuvalidate.io/pending"  # the taint of a node that waits for its first full pass
@@ -32,7 +33,15 @@ PAUSED_LABELS = (
     "nvidia.com/gpu.deploy.dra-driver",
     "nvidia.com/gpu.deploy.sandbox-validator",
 )
-USED_LABELS = ("kubernetes.io/os", "nvidia.com/cuda.driver", UPGRADE_STATE, MIG_STATE, *PAUSED_LABELS, TAINT)
+USED_LABELS = (
+    HOSTNAME_LABEL,
+    "kubernetes.io/os",
+    "nvidia.com/cuda.driver",
+    UPGRADE_STATE,
+    MIG_STATE,
+    *PAUSED_LABELS,
+    TAINT,
+)
 
 
 def read_node(api: Api, name: str) -> Object:

@@ -3,6 +3,7 @@
 from shlex import quote
 
 from gpuvalidate.cluster.api import PODS, Api, ApiError, Request
+from gpuvalidate.cluster.exclusion import QUOTA_SCOPE, is_refused_by_quota
 from gpuvalidate.cluster.job import JobSettings
 from gpuvalidate.cluster.pods import PodEnd
 from gpuvalidate.process.errors import UsageError
@@ -82,6 +83,12 @@ def _how_to_start(settings: JobSettings, end: PodEnd) -> str:
             "Use a --namespace in which only administrators may create pods, and allow privileged pods there."
             f" If {settings.namespace} is one: kubectl label namespace {quote(settings.namespace)}"
             " pod-security.kubernetes.io/enforce=privileged --overwrite"
+        )
+    if settings.has_load_test and is_refused_by_quota(end.message):
+        return (
+            "The pod of a load test keeps other pods off its node, by an anti-affinity for all namespaces."
+            f" The quotas of {settings.namespace} must allow such pods, in the scope {QUOTA_SCOPE}."
+            f" To see them: kubectl describe quota -n {quote(settings.namespace)}"
         )
     if "not found" in end.message and end.reason in ("FailedCreate", "FailedMount"):
         return f"Check --service-account and --config-map: both must be in the namespace {settings.namespace}"

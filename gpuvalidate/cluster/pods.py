@@ -5,6 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from gpuvalidate.cluster.api import Object
+from gpuvalidate.cluster.exclusion import is_refused_by_quota
+from gpuvalidate.cluster.nodes import condition_of
 
 Ending = Literal["exited", "busy", "image", "refused", "timeout"]
 IMAGE_ERRORS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -12,6 +14,8 @@ START_ERRORS = ("CreateContainerError", "CreateContainerConfigError", "RunContai
 NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 # Not just "forbidden": so is a full quota, and everything while a restarted API server reads its RBAC rules.
 ADMISSION_REFUSALS = ("violates PodSecurity", "security context constraint", "denied", '" not found', "failed quota")
+PREEMPTED = "PreemptionByScheduler"
+PREEMPTED_BY_KUBELET = "Preempting"
 SANDBOX_ERROR = "FailedCreatePodSandBox"  # only an event tells of it
 CLAIM_ERROR = "FailedPrepareDynamicResources"  # the same, from a DRA driver
 # A loaded runtime says these of a call that was only slow, and the kubelet tries again.
@@ -51,9 +55,19 @@ def ending(pod: Object) -> PodEnd | None:
     return None
 
 
+def ending_by_deletion(pod: Object) -> PodEnd:
+    """Return the end of a pod that someone else has deleted. Giving way to a more important pod is no fault."""
+    disruption = condition_of(pod, "DisruptionTarget")
+    if disruption.get("reason") == PREEMPTED:
+        return PodEnd("busy", PREEMPTED, disruption.get("message", ""))
+    return PodEnd("refused", "Deleted", "it was deleted or evicted")
+
+
 def _ended_by_kubelet(reason: str, message: str) -> PodEnd:
     if reason == "DeadlineExceeded":
         return PodEnd("timeout", reason, message)
+    if reason == PREEMPTED_BY_KUBELET:
+        return PodEnd("busy", reason, message)
     # A plugin that has no healthy device at all says so in other words.
     if reason.startswith("OutOf") or "requested number of devices unavailable" in message:
         return PodEnd("busy", reason, message)
@@ -91,7 +105,7 @@ def refusal_in(event: Object) -> PodEnd | None:
     elif reason == CLAIM_ERROR:
         lasting = event.get("count", 1) > 2
     elif reason == "FailedCreate":
-        lasting = any(words in message for words in ADMISSION_REFUSALS)
+        lasting = any(words in message for words in ADMISSION_REFUSALS) or is_refused_by_quota(message)
     elif reason == "FailedMount":
         lasting = message.endswith("not found")
     if lasting:

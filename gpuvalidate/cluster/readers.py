@@ -36,6 +36,7 @@ class ClusterNode:
         self.node_name = settings.node_name or ""
         self.kubeconfig = settings.kubeconfig
         self.namespace = settings.namespace
+        self.has_load_test = bool(settings.load_test)
 
     def connect(self) -> Api:
         return Api(self.kubeconfig, RETRY_SECONDS)
@@ -136,6 +137,7 @@ def workload_pod_end(
             resource=resource,
             runtime_class=runtime_class,
             arguments=options,
+            beside_load_test=cluster.has_load_test,
             metadata={"ownerReferences": owners},
         )
         return run_workload(api, workload)

@@ -40,6 +40,7 @@ class Resource(NamedTuple):
 NODES = Resource("nodes")
 PODS = Resource("pods")
 EVENTS = Resource("events")
+CONFIG_MAPS = Resource("configmaps")
 JOBS = Resource("jobs", api="batch/v1")
 DAEMON_SETS = Resource("daemonsets", api="apps/v1")
 RUNTIME_CLASSES = Resource("runtimeclasses", api="node.k8s.io/v1")

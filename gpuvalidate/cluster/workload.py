@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from gpuvalidate.cluster import claims
 from gpuvalidate.cluster.api import EVENTS, PODS, Api, ApiError, Object, Resource
+from gpuvalidate.cluster.exclusion import WELCOME_LABEL
 from gpuvalidate.cluster.nodes import condition_of
 from gpuvalidate.cluster.pods import CLAIM_ERROR, SANDBOX_ERROR, PodEnd, ending, refusal_in, state_of
 from gpuvalidate.node.facts import Unreadable
@@ -38,6 +39,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     arguments: tuple[str, ...] = ()  # after --scope=container
     runtime_class: str | None = None
     seconds: float = 300
+    beside_load_test: bool = False  # its own run has one, and would keep it off the node
     # Keys that replace ours in the pod's metadata, its spec and its one container.
     metadata: Object = {}
     spec: Object = {}
@@ -76,10 +78,13 @@ def manifest(workload: Workload, name: str) -> Object:
         spec["nodeName"] = workload.node
     if workload.runtime_class:
         spec["runtimeClassName"] = workload.runtime_class
+    labels = {"app": workload.app}
+    if workload.beside_load_test:
+        labels[WELCOME_LABEL] = "true"
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {"app": workload.app}, **workload.metadata},
+        "metadata": {"name": name, "labels": labels, **workload.metadata},
         "spec": {**spec, "containers": [container | workload.container], **workload.spec},
     }
 

@@ -14,6 +14,7 @@ from gpuvalidate.commands.baseline import read_baseline
 from gpuvalidate.commands.fleet_options import report_on_fleet
 from gpuvalidate.commands.fleet_progress import FleetProgress
 from gpuvalidate.commands.gating_options import GatingSettings
+from gpuvalidate.commands.node_config import load_test_in
 from gpuvalidate.node.load.results import LOAD_TEST_MARGIN
 from gpuvalidate.options import table
 from gpuvalidate.options.option import flag_of, flatten
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 NODE_TIMEOUT = 900
 RETRY_SECONDS = 180
 PARALLEL = 50
+FORBIDDEN = 403
 NOT_FOR_NODES = ("json", "junit_xml", "html", "format", "termination_log", "replay")
 # They go to each node. --strict does not: it is applied to the reports, so that an older image works too.
 PASSED_ON = ("load_test", "nccl_library", "expect_ports")
@@ -44,7 +46,7 @@ class ClusterSettings(GatingSettings, frozen=True, kw_only=True):
     service_account: str | None = None
     config_map: str | None = None
     parallel: int = PARALLEL
-    node_timeout: float  # default: NODE_TIMEOUT plus the nodes' --wait and load test
+    node_timeout: float = 0.0  # default: NODE_TIMEOUT plus the nodes' --wait and load test
     load_test: float = 0.0
     nccl_library: str | None = None
     expect_ports: int | None = None
@@ -98,7 +100,7 @@ def _cluster_settings(sources: Sources, given: dict[str, Any], node_arguments: l
         raise UsageError("--workload-image needs --service-account: without one, no node could start the pod")
     if "config_map" not in given:
         _warn_of_keys_for_nodes(sources)
-    given["node_timeout"] = _node_timeout(given.get("node_timeout"), on_nodes)
+    _verify_time_limits(given.get("node_timeout"), on_nodes)
     return ClusterSettings(**given)
 
 
@@ -113,15 +115,18 @@ def _verify(given: dict[str, Any]) -> None:
             raise UsageError(f"--{name} must not be empty")
 
 
-def _node_timeout(given: float | None, on_nodes: dict[str, Any]) -> float:
-    """Return the limit for one node. Raises UsageError for a limit that would cut the load test short."""
-    load_test = 0.0
-    if on_nodes.get("load_test"):
-        load_test = on_nodes["load_test"] + LOAD_TEST_MARGIN
-    for flag, limit in {"--node-timeout": given, "--timeout": on_nodes.get("timeout")}.items():
-        if limit and limit < load_test:
-            raise UsageError(f"{flag} is too short for --load-test, which needs {load_test:g} s")
-    return given or float(NODE_TIMEOUT + on_nodes.get("wait", 0) + load_test)
+def _verify_time_limits(node_timeout: float | None, on_nodes: dict[str, Any]) -> None:
+    """Raise UsageError for a limit that would cut the load test short."""
+    needed = _time_for(on_nodes.get("load_test", 0))
+    for flag, limit in {"--node-timeout": node_timeout, "--timeout": on_nodes.get("timeout")}.items():
+        if limit and limit < needed:
+            raise UsageError(f"{flag} is too short for --load-test, which needs {needed:g} s")
+
+
+def _time_for(load_test: float) -> float:
+    if not load_test:
+        return 0.0
+    return load_test + LOAD_TEST_MARGIN
 
 
 def _node_options(node_arguments: list[str]) -> dict[str, Any]:
@@ -149,6 +154,32 @@ def _warn_of_keys_for_nodes(sources: Sources) -> None:
         )
 
 
+def _job_settings(api: Api, settings: ClusterSettings, node_arguments: list[str]) -> tuple[JobSettings, str]:
+    """Return each node's Job, and why --config-map could not be read, if so. Raises UsageError and ApiError."""
+    namespace = settings.namespace or api.namespace or "default"
+    on_nodes = _node_options(node_arguments)
+    refusal = ""
+    if settings.config_map and "load_test" not in on_nodes:
+        try:
+            on_nodes["load_test"] = load_test_in(api, namespace, settings.config_map)
+        except ApiError as error:
+            if error.status != FORBIDDEN:
+                raise
+            refusal = str(error)
+        _verify_time_limits(settings.node_timeout, on_nodes)
+    load_test = on_nodes.get("load_test", 0)
+    job = JobSettings(
+        image=settings.image,
+        namespace=namespace,
+        service_account=settings.service_account,
+        config_map=settings.config_map,
+        seconds=settings.node_timeout or NODE_TIMEOUT + on_nodes.get("wait", 0) + _time_for(load_test),
+        options=tuple(node_arguments),
+        has_load_test=bool(load_test),
+    )
+    return job, refusal
+
+
 def _run_jobs(api: Api, settings: ClusterSettings, node_arguments: list[str]) -> Fleet:
     baseline = read_baseline(settings.baseline)
     gate = settings.gate(api)
@@ -164,21 +195,15 @@ def _run_jobs(api: Api, settings: ClusterSettings, node_arguments: list[str]) ->
         max_failed=settings.max_failed,
         leave_out=settings.leave_out,
     )
-    job = JobSettings(
-        image=settings.image,
-        namespace=settings.namespace or api.namespace or "default",
-        service_account=settings.service_account,
-        config_map=settings.config_map,
-        seconds=settings.node_timeout,
-        options=tuple(node_arguments),
-        has_load_test=bool(_node_options(node_arguments).get("load_test")),
-    )
+    job, refusal_of_config = _job_settings(api, settings, node_arguments)
     run = FleetRun(api, Schedule(selection), job, settings.parallel, gate)
     progress = FleetProgress()
     try:
         reports = run.run(progress.show, progress.announce)
     finally:
         progress.clear()
+    if refusal_of_config and any("load_test" in report.inventory for report in reports):
+        log.warning("new pods were not kept off the load test that --config-map asks for: %s", refusal_of_config)
     left_out = run.schedule.left_out
     if left_out and not reports:
         run.problems.append("Every node was left out")

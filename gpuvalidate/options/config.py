@@ -19,7 +19,8 @@ class Config:
     A mistake in it is kept in `error`, not raised: the report files that it names must still be found.
     """
 
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: str | None, text: str | None = None) -> None:
+        """With `text`, the path only names it."""
         self.path = path
         self.values: dict[str, Any] = {}  # by option name, not yet parsed
         self.error: UsageError | None = None
@@ -27,7 +28,7 @@ class Config:
         self._keys: dict[str, str] = {}  # an option's name -> how the file spells it
         if path:
             try:
-                self._load(path)
+                self._load(path, text)
             except UsageError as error:
                 self.error = error
 
@@ -35,8 +36,10 @@ class Config:
         """Return where an option is set, such as "config.yaml:3: wait"."""
         return f"{self._position(self._keys[name])}: {name}"
 
-    def _load(self, path: str) -> None:
-        self._text = _read(path)
+    def _load(self, path: str, text: str | None) -> None:
+        if text is None:
+            text = _read(path)
+        self._text = text
         content = _parse(self._text, path)
         names = {key: key.strip().lower().replace("_", "-").lstrip("-") for key in content}
         with_value = [key for key in content if content[key] not in NO_VALUE]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gpuvalidate.cluster.exclusion import affinity_against_new_pods
 from gpuvalidate.options import Parser, Sources, table
 from tests.shipping.test_manifests import EVERYTHING, K8S, chart, objects, pod, rights, tool
 
@@ -135,6 +136,28 @@ def test_a_taint_comes_with_events_and_a_workload_pod_with_claims():
     rendered = chart(*ALL, "watch.taint=true", "workloadPod.enabled=true")
     assert "create events" in rights(rendered, "watch-events")
     assert "create resourceclaims" in rights(rendered, "node")
+
+
+@pytest.mark.parametrize(
+    ("values", "in_config", "in_node_job"),
+    [
+        ("config.expect-gpus=8", False, False),
+        ("config.load-test=30s", True, True),
+        ("config.load_test=60", True, True),
+        ("config.load-test=0s", False, False),
+        ("nodeJob.args={--load-test,2m}", False, True),
+        ("config.load-test=30s,nodeJob.args={--load-test=0,--expect-gpus=8}", True, False),
+    ],
+)
+def test_only_a_load_test_keeps_pods_off_and_lets_the_fleet_read_the_config(values, in_config, in_node_job):
+    rendered = chart(*ALL, "nodeJob.nodeName=gpu-7", values)
+    assert (pod(rendered[WORKLOADS["nodeJob"]]).get("affinity") == affinity_against_new_pods()) == in_node_job
+    assert ("get configmaps" in rights(rendered, "fleet")) == in_config
+
+
+def test_a_node_job_that_the_scheduler_places_has_no_rule_that_would_keep_itself_off():
+    affinity = pod(chart(*ALL, "config.load-test=30s")[WORKLOADS["nodeJob"]])["affinity"]
+    assert list(affinity) == ["nodeAffinity"]
 
 
 def test_an_upgrade_that_reuses_the_released_values_renders():

@@ -81,6 +81,9 @@ labels:
 - {apiGroups: [batch], resources: [jobs], verbs: [create, delete]}
 - {apiGroups: [""], resources: [pods, events], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- if include "gpuvalidate.hasLoadTest" (list .Values.config list) }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "gpuvalidate.name" . }}-config], verbs: [get]}
+{{- end }}
 {{- end }}
 
 {{- define "gpuvalidate.rules.gating" }}

@@ -1,5 +1,10 @@
 {{- with .Values.nodeJob }}
 {{- if .enabled }}
+{{- $hasLoadTest := include "gpuvalidate.hasLoadTest" (list $.Values.config .args) }}
+{{- $nodeName := .nodeName }}
+{{- if and $hasLoadTest (not $nodeName) }}
+{{- $nodeName = include "gpuvalidate.anyNodeForJob" $ }}
+{{- end }}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -15,8 +20,11 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: {{ include "gpuvalidate.name" $ }}-node
-      {{- if .nodeName }}
-      nodeName: {{ .nodeName | quote }}
+      {{- if $nodeName }}
+      nodeName: {{ $nodeName | quote }}
+      {{- if $hasLoadTest }}
+      {{- include "gpuvalidate.againstNewPods" $ | nindent 6 }}
+      {{- end }}
       {{- else }}
       {{- include "gpuvalidate.onGpuNodes" $ | nindent 6 }}
       {{- end }}

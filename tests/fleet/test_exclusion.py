@@ -1,0 +1,139 @@
+"""The pod of a load test keeps new pods off its node. tests/e2e shows that the real scheduler obeys."""
+
+import json
+
+import pytest
+
+from gpuvalidate.cluster.exclusion import affinity_against_new_pods
+from gpuvalidate.cluster.nodes import CONDITION, HOSTNAME_LABEL, condition_of
+from gpuvalidate.cluster.pods import ending
+from gpuvalidate.node.allocations import gpus_of_pods
+from gpuvalidate.node.facts import Facts
+from gpuvalidate.node.root import Root
+from tests.fleet.reports import report_of
+from tests.fleet.test_cluster import Cluster
+from tests.support.kubelet import CHECKPOINT, kubelet
+
+RELEASED_RIGHTS = {"create jobs", "delete jobs", "get pods/log"}
+RELEASED_RIGHTS |= {f"{verb} {kind}" for verb in ("list", "watch") for kind in ("nodes", "pods", "events")}
+
+
+@pytest.fixture
+def cluster(server, tmp_path):
+    running = Cluster(server, tmp_path)
+    running.add("a", labels={HOSTNAME_LABEL: "a"})
+    return running
+
+
+def configure(server, text):
+    server.add("configmaps", {"metadata": {"name": "config"}, "data": {"config.yaml": text}}, "gpuvalidate")
+
+
+def keeps_pods_off(cluster):
+    return cluster.last_job["spec"]["template"]["spec"].get("affinity") == affinity_against_new_pods()
+
+
+@pytest.mark.parametrize("options", [["--load-test=30s"], ["--", "--load-test=30s"], []])
+def test_a_load_test_keeps_pods_off_with_no_further_right(cluster, server, options):
+    server.allow = RELEASED_RIGHTS
+    outcome = cluster.run(*options)
+    assert (outcome.status, keeps_pods_off(cluster)) == (0, bool(options)), outcome
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "seconds"),
+    [
+        ("load-test: 2h", [], 7200),
+        ("load_test: 60", [], 60),
+        ("load-test: 2h", ["--load-test=1m"], 60),
+        ("load-test: 2h", ["--", "--load-test=0"], 0),
+        ("load-test: 0", [], 0),
+        ("load-test: long", [], 0),
+        ("load-test: [1, 2]", [], 0),
+        ("expect-gpus: 8", [], 0),
+        ("{", [], 0),
+    ],
+)
+def test_a_load_test_in_the_config_map_keeps_pods_off_and_gets_its_time(cluster, server, config, options, seconds):
+    cluster.run()
+    usual = cluster.last_job["spec"]["activeDeadlineSeconds"]
+    configure(server, config)
+    outcome = cluster.run("--config-map=config", *options)
+    assert (outcome.status, keeps_pods_off(cluster)) == (0, bool(seconds)), outcome
+    assert seconds <= cluster.last_job["spec"]["activeDeadlineSeconds"] - usual <= seconds + 10
+
+
+@pytest.mark.parametrize("had_load_test", [True, False])
+def test_the_right_to_read_the_config_is_named_where_a_load_test_went_without_it(cluster, server, had_load_test):
+    server.allow = RELEASED_RIGHTS
+    cluster.answers["a"] = report_of("a")
+    if had_load_test:
+        cluster.answers["a"].inventory["load_test"] = {"calibrated": False}
+    outcome = cluster.run("--config-map=config")
+    assert (outcome.status, "may not get configmaps" in outcome.log) == (0, had_load_test), outcome
+
+
+@pytest.mark.parametrize(
+    ("reason", "status", "codes"),
+    [("PreemptionByScheduler", 3, []), ("EvictionByEvictionAPI", 1, ["cluster.pod-cannot-start"])],
+)
+def test_a_node_is_not_blamed_when_its_test_gives_way_to_a_more_important_pod(cluster, server, reason, status, codes):
+    start = server.on_create["jobs"]
+
+    def start_and_delete(job):
+        job["spec"]["template"]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+        start(job)
+
+    server.on_create["jobs"] = start_and_delete
+    cluster.answers["a"] = {"phase": "Running", "conditions": [{"type": "DisruptionTarget", "reason": reason}]}
+    outcome = cluster.run("--load-test=30s", "--publish", "--taint")
+    assert (outcome.status, outcome.codes) == (status, codes), outcome
+    assert bool(condition_of(server.node("a"), CONDITION)) == bool(codes)
+
+
+def test_a_pod_that_the_kubelet_ends_for_a_critical_one_found_the_node_busy():
+    assert ending({"status": {"phase": "Failed", "reason": "Preempting"}}).kind == "busy"
+
+
+def test_a_limit_that_would_cut_the_config_maps_test_short_starts_no_job(cluster, server):
+    configure(server, "load-test: 2h")
+    outcome = cluster.run("--config-map=config", "--node-timeout=1h")
+    assert (outcome.status, cluster.visited) == (2, []), outcome
+    assert "--node-timeout is too short" in outcome.log
+
+
+@pytest.mark.parametrize(
+    "why",
+    [
+        "insufficient quota to match these scopes: [{CrossNamespacePodAffinity Exists []}]",
+        "exceeded quota: no-affinity, requested: pods=1, used: pods=0, limited: pods=0",
+    ],
+)
+def test_a_quota_that_forbids_the_rule_is_named_at_once_and_taints_nothing(cluster, server, why):
+    def refuse(job):
+        event = {"type": "Warning", "reason": "FailedCreate", "message": f"Error creating: {why}"}
+        server.add("events", {"metadata": {"name": "e"}, "involvedObject": job["metadata"], **event}, "gpuvalidate")
+
+    server.on_create["jobs"] = refuse
+    outcome = cluster.run("--load-test=1s", "--node-timeout=2m", "--taint")
+    assert outcome.codes == ["cluster.pod-cannot-start"], outcome
+    assert "in the scope CrossNamespacePodAffinity" in outcome.causes[0]["fix"]
+    assert not server.node("a")["spec"]["taints"]
+
+
+def test_a_node_that_the_rule_cannot_close_is_named(cluster):
+    cluster.add("unlabelled")
+    warnings = [line for line in cluster.run("--load-test=30s").log.splitlines() if HOSTNAME_LABEL in line]
+    assert ["unlabelled lacks" in line for line in warnings] == [True]
+    assert HOSTNAME_LABEL not in cluster.run().log
+
+
+def test_a_pod_that_came_just_before_and_waits_for_its_volumes_holds_its_gpu(node):
+    pod, other = "7d9f0000-1111-2222-3333-444455556666", "0a0a0000-1111-2222-3333-444455556666"
+    kubelet(node.healthy()).process(3000, "/pause", host=False, cgroup=f"/kubepods/pod{other}/a")
+    entry = {"PodUID": pod, "ResourceName": "nvidia.com/gpu", "DeviceIDs": [node.uuid(1)]}
+    node.write(CHECKPOINT, json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+    node.write(f"/var/lib/kubelet/pods/{pod}/volumes/data")
+    assert gpus_of_pods(Root(str(node.root), Facts())) == {node.uuid(1): f"pod {pod}"}
+    node.write(f"/var/lib/kubelet/pods/{pod}/containers/main/1a2b")  # it has run, and ended
+    assert gpus_of_pods(Root(str(node.root), Facts())) == {}
