@@ -72,7 +72,7 @@ def plan_devices(node: Root, settings: Settings, cuda: Cuda, nvml: Nvml | None) 
     plan = DevicePlan(free=[], busy=[], reserved=[], unknown=[])
     for device in devices:
         try:
-            if is_in_use(node, settings, device.gpu, device.instance):
+            if is_in_use(node, settings, device.gpu, device.instance, for_a_moment=True):
                 plan.busy.append(device)
             elif holder := _would_shut_out(node, settings, device.gpu, nvml):
                 plan.reserved.append((device, f"allocated to {holder}"))

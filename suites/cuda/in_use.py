@@ -16,10 +16,11 @@ COHERENT_IDLE_MIB = 384  # a GH200 keeps pages after a process ends, and a conte
 DESKTOP_MIB = 2048
 
 
-def is_in_use(node: Root, settings: Settings, gpu: Gpu, instance: Instance) -> bool:
+def is_in_use(node: Root, settings: Settings, gpu: Gpu, instance: Instance, *, for_a_moment: bool = False) -> bool:
     """Any process is work, apart from a display server. Where one could be hidden, so is unexplained memory.
 
-    A display server does not count, since many servers start one on every GPU. Raises Unreadable if nothing is known.
+    A display server does not count, since many servers start one on every GPU. To a user that needs the GPU only
+    `for_a_moment`, neither do a desktop's programs. Raises Unreadable if nothing is known.
     """
     if instance.processes:
         return True
@@ -33,11 +34,11 @@ def is_in_use(node: Root, settings: Settings, gpu: Gpu, instance: Instance) -> b
     holds_more_than_a_desktop = (instance.used_mib or 0) - use.page_cache_mib > DESKTOP_MIB
     if platform(node) != "linux":  # on WSL2, the desktop is Windows' and is never listed
         return holds_more_than_a_desktop
-    if (instance.graphics_processes or 0) > use.display_servers:
+    if (instance.graphics_processes or 0) > use.display_servers and not for_a_moment:
         return True
     if instance.processes is None or not lists_every_user(node, settings, gpu):
         return shows_unlisted_work(node, gpu, instance)
-    return bool(use.display_servers) and holds_more_than_a_desktop
+    return bool(instance.graphics_processes) and holds_more_than_a_desktop
 
 
 def lists_every_user(node: Root, settings: Settings, gpu: Gpu) -> bool:

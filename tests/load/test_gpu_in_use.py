@@ -52,6 +52,7 @@ AT_WORK = {
     "a GH200 whose page cache is not known": (POD, {"model": GH200, "used_mib": 9000, "numa_node": 1}),
     "what an idle GH200 holds, on another GPU": (POD, {"used_mib": 300}),
 }
+LIKE_A_DESKTOP = ("a small graphics job", "a graphics job beside Xorg")
 IDLE = {
     "Xorg on a server": (HOST, {"drawing": ["Xorg"], "used_mib": 4}),
     "an empty desktop": (HOST, {"drawing": ["Xorg", "gnome-shell"], "used_mib": 400}),
@@ -68,9 +69,11 @@ IDLE = {
 def test_a_gpu_that_someone_works_on_gets_no_context(node, state):
     namespace, seen = AT_WORK[state]
     gpu(node, namespace, **seen)
-    outcome = validate(node, *KERNEL_AND_LOAD)
+    outcome = validate(node, "--only", "load", *ONE_ROUND)
     assert not took_a_context(node)
     assert re.search(r"no GPU is free: GPU 0 .*: busy", outcome.check("load.run")["reason"]), outcome
+    validate(node, "--only", "cuda.kernel")
+    assert took_a_context(node) == (state in LIKE_A_DESKTOP)
 
 
 @pytest.mark.parametrize("state", IDLE)
