@@ -40,7 +40,8 @@ def pytest_configure(config: pytest.Config) -> None:
             raise pytest.UsageError(f"--gpuvalidate: {error}") from None
     else:
         return
-    config.pluginmanager.register(Checks(plan, catalog, open_node(plan.settings, plan.replayed_facts)))
+    node = open_node(plan.settings, plan.replayed_facts, plan.deadline)
+    config.pluginmanager.register(Checks(plan, catalog, node))
 
 
 def _plan_for_a_team(arguments: list[str]) -> Plan:

@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ GRACE_SECONDS = 0.5
 
 libc = ctypes.CDLL(None, use_errno=True)
 _unreaped: list[int] = []
+_to_parent: TextIO | None = None  # in a child
 
 
 class NoAnswer(Exception):
@@ -38,7 +39,9 @@ class Child:
     def __init__(self, function: Callable[[], Any], seconds: float, name: str = "gpuval-child") -> None:
         self._seconds = seconds
         self._deadline = time.monotonic() + seconds
-        self._received = b""
+        self._unfinished_line = b""
+        self._so_far: Any = None
+        self._answer: dict[str, Any] | None = None
         self._complete = False
         self._status: int | None = None
         self._pipe, out = os.pipe()
@@ -51,8 +54,7 @@ class Child:
             try:
                 detach(parent, keep=out)
                 libc.prctl(PR_SET_NAME, name.encode())
-                with open(out, "w") as pipe:
-                    print(json.dumps(_answer(function)), file=pipe)
+                _serve(function, out)
             finally:
                 os._exit(0)
         os.close(out)
@@ -64,8 +66,13 @@ class Child:
         poll.register(self._pipe, select.POLLIN)
         while not self._complete and poll.poll(max(0.0, until - time.monotonic()) * 1000):
             piece = os.read(self._pipe, 1 << 16)
-            self._received += piece
-            self._complete = not piece or piece.endswith(b"\n") or len(self._received) > ANSWER_LIMIT
+            *lines, self._unfinished_line = (self._unfinished_line + piece).split(b"\n")
+            for message in map(json.loads, lines):
+                if "so_far" in message:
+                    self._so_far = message["so_far"]
+                else:
+                    self._answer = message
+            self._complete = not piece or bool(self._answer) or len(self._unfinished_line) > ANSWER_LIMIT
         return self._complete or time.monotonic() >= self._deadline
 
     def result(self, kind: type[T]) -> T:
@@ -74,20 +81,44 @@ class Child:
         self.kill()
         if not self._complete:
             raise NoAnswer(f"no answer in {self._seconds:g} s", hung=True)
-        if not self._received.endswith(b"\n"):
+        if not self._answer:
             raise NoAnswer(describe_exit(self._status), hung=False)
-        answer = json.loads(self._received)
-        if "error" in answer:
-            raise Unreadable(answer["error"])
-        return msgspec.convert(answer["value"], kind, str_keys=True)
+        if "error" in self._answer:
+            raise Unreadable(self._answer["error"])
+        return msgspec.convert(self._answer["value"], kind, str_keys=True)
+
+    def so_far(self, kind: type[T]) -> T:
+        """Return the struct that the function last gave to `tell_parent`, or an empty one."""
+        return msgspec.convert(self._so_far or {}, kind, str_keys=True)
+
+    def interrupt(self) -> None:
+        """Send the child SIGKILL, and do not wait for it to die. `kill` must still follow."""
+        if self._pipe >= 0:
+            os.kill(self.pid, signal.SIGKILL)
 
     def kill(self) -> None:
         """End the child. One that is stuck in the kernel is left behind."""
         if self._pipe >= 0:
+            self.interrupt()
             os.close(self._pipe)
             self._pipe = -1
-            os.kill(self.pid, signal.SIGKILL)
             self._status = reap(self.pid)
+
+
+def tell_parent(so_far: msgspec.Struct) -> None:
+    """In a child: hand over what is known so far, which a later hang or crash then cannot take away."""
+    _send({"so_far": msgspec.to_builtins(so_far, str_keys=True)})
+
+
+def _serve(function: Callable[[], Any], pipe: int) -> None:
+    """In a child: call the function, and send its answer."""
+    global _to_parent
+    with open(pipe, "w") as _to_parent:
+        _send(_answer(function))
+
+
+def _send(message: dict[str, Any]) -> None:
+    print(json.dumps(message), file=_to_parent, flush=True)
 
 
 def _answer(function: Callable[[], Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ A reader marked `@fact` takes a Root and plain, hashable arguments, and returns 
 Only the outermost fact is recorded: whatever a reader reads on its way, such as a config with passwords, is not.
 """
 
+import copy
 import functools
 import inspect
 import json
@@ -19,6 +20,7 @@ from gpuvalidate.process.secrets import without_secrets, without_site_values
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 Value = TypeVar("Value")
 Default = TypeVar("Default")
+LATER = "later:"
 JSON_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
@@ -74,14 +76,21 @@ class Facts:
         self._outermost: dict[_Call, None] = {}  # the calls to record, in order
         self._handed_over = 0
         self._depth = 0
+        self._moment = ""  # what goes before a root's name in a label
 
     @property
     def replaying(self) -> bool:
         return self._replayed is not None
 
+    def later(self) -> "Facts":
+        """Return a view that reads each fact once more. What it reads is recorded with these facts."""
+        view = copy.copy(self)
+        view._moment = LATER
+        return view
+
     def get(self, reader: Callable[..., Any], root: FactSource, arguments: tuple[Any, ...]) -> Any:
         """Return what the reader gives, or raise what it raises. It is called only the first time."""
-        call = _Call(reader, root.name, arguments)
+        call = _Call(reader, self._moment + root.name, arguments)
         if call not in self._known:
             self._known[call] = self._read(call, root)
         if self._depth == 0:

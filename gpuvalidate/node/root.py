@@ -1,6 +1,7 @@
 """Every read of a node's files goes through Root. Paths are as that root sees them; links resolve as in a chroot."""
 
 import contextlib
+import copy
 import fnmatch
 import itertools
 import logging
@@ -64,10 +65,12 @@ class Root:
         mounts: Mapping[str, str] | None = None,
         time_limit: float = 60,
         trusted: bool = True,
+        deadline: float | None = None,
     ) -> None:
         self.facts = facts
         self.name = name  # what goes before this root's paths in a report; empty for the node
         self.time_limit = time_limit  # for one program run or probe
+        self.deadline = deadline  # the monotonic time at which the whole run is ended
         self.trusted = trusted  # nothing in an untrusted root is ever run or loaded
         self._paths = Resolver(directory, mounts or {}, name)
 
@@ -92,6 +95,12 @@ class Root:
             time_limit=self.time_limit,
             trusted=self.trusted,
         )
+
+    def with_facts(self, facts: Facts) -> "Root":
+        """Return this root with other facts, to read again what may have changed."""
+        root = copy.copy(self)
+        root.facts = facts
+        return root
 
     def show(self, path: str) -> str:
         """Return the path as the node sees it."""

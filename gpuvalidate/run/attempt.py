@@ -66,7 +66,8 @@ class Attempt:
         """Fork one pytest run for the checks that have no answer yet, and follow it to its end."""
         self._ended = None
         self._running = {START: time.monotonic() + self._step_limit}
-        run = ForkedRun(replace(self.plan, done=tuple(self._answers), broken=self._broken), self._stalls)
+        plan = replace(self.plan, done=tuple(self._answers), broken=self._broken, deadline=self.deadline)
+        run = ForkedRun(plan, self._stalls)
         try:
             self._follow(run)
             if self.problem and self._in_workload and self._running:

@@ -71,7 +71,7 @@ def _run(plan: Plan, send: Send) -> Ended:
     repairs = _repair(plan, catalog, send)
     announce(START)
 
-    node = open_node(settings, plan.replayed_facts)
+    node = open_node(settings, plan.replayed_facts, plan.deadline)
     name = host_name(node)  # even when another was given: a capture must know it to anonymize it
     checks = Checks(plan, catalog, node, announce)
     for_a_site = any(validator_selected(settings, validator.name) for validator in catalog.site_validators)

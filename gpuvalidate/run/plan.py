@@ -20,6 +20,7 @@ class Plan(Struct, frozen=True):
     settings: Settings
     supervised: bool = False  # False in a team's own pytest
     record: bool = False
+    deadline: float | None = None  # the monotonic time at which the supervisor ends the run
     # A run that hung or crashed is forked again, without what already has an answer.
     done: tuple[str, ...] = ()
     broken: dict[str, str] = {}  # a validator that must not be loaded -> why
@@ -77,6 +78,7 @@ class Ended(Struct, tag=True):
 Event = Began | Ready | Collected | Answered | Ended
 
 
-def open_node(settings: Settings, replayed_facts: dict[str, Any] | None = None) -> Root:
+def open_node(settings: Settings, replayed_facts: dict[str, Any] | None = None, deadline: float | None = None) -> Root:
     """Return a fresh view of the node, or of the replayed facts that stand for it."""
-    return Root(settings.host_root, Facts(replayed_facts), mounts=settings.mounts, time_limit=settings.probe_timeout)
+    facts = Facts(replayed_facts)
+    return Root(settings.host_root, facts, mounts=settings.mounts, time_limit=settings.probe_timeout, deadline=deadline)

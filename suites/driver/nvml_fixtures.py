@@ -44,16 +44,21 @@ def probed_driver(request: pytest.FixtureRequest, node: Root) -> Driver | None:
 @pytest.fixture(scope="session")
 def nvml_answer(request: pytest.FixtureRequest, node: Root, settings: Settings, probed_driver: Driver | None) -> Nvml:
     """What NVML said, even if that is a failure."""
-    answer = survey_from_file(node)
-    if not answer:
-        assert probed_driver
-        answer = _survey(node, settings, probed_driver)
-        if not request.getfixturevalue("module"):
-            # WSL2 and sandboxes pass on only some of the driver's calls, and the others fail with any code.
-            answer = replace(answer, gpus=[replace(gpu, declined={}, unanswered=[]) for gpu in answer.gpus])
-    if not all(gpu.address for gpu in answer.gpus):
-        answer = replace(answer, gpus=identified(answer.gpus, recorded_or([], driver_gpus, node)))
-    return without_hidden_gpus(node, settings, answer)
+    if printed := survey_from_file(node):
+        return completed_survey(node, settings, printed, has_module=True)
+    assert probed_driver
+    survey = _survey(node, settings, probed_driver)
+    return completed_survey(node, settings, survey, has_module=bool(request.getfixturevalue("module")))
+
+
+def completed_survey(node: Root, settings: Settings, survey: Nvml, has_module: bool) -> Nvml:
+    """Return a survey with what the node adds to it, and without the failures that mean nothing here."""
+    if not has_module:
+        # WSL2 and sandboxes pass on only some of the driver's calls, and the others fail with any code.
+        survey = replace(survey, gpus=[replace(gpu, declined={}, unanswered=[]) for gpu in survey.gpus])
+    if not all(gpu.address for gpu in survey.gpus):
+        survey = replace(survey, gpus=identified(survey.gpus, recorded_or([], driver_gpus, node)))
+    return without_hidden_gpus(node, settings, survey)
 
 
 @pytest.fixture(scope="session")
@@ -78,14 +83,19 @@ def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
 @pytest.fixture(scope="session")
 def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml_answer: Nvml) -> Nvml:
     """NVML's view of every GPU that we may use. It has started, but a single GPU may have a `failure`."""
-    if nvml_answer.failure:
-        raise Missing(start_fault(NVML_API, nvml_answer.failure, node, settings, probed_driver))
-    usable = [gpu for gpu in nvml_answer.gpus if not is_forbidden(gpu)]
-    if settings.scope == "node" and len(usable) < len(nvml_answer.gpus):
+    return usable_survey(node, settings, probed_driver, nvml_answer)
+
+
+def usable_survey(node: Root, settings: Settings, driver: Driver | None, survey: Nvml) -> Nvml:
+    """Return a survey with only the GPUs that we may use. Raises Missing if NVML did not start."""
+    if survey.failure:
+        raise Missing(start_fault(NVML_API, survey.failure, node, settings, driver))
+    usable = [gpu for gpu in survey.gpus if not is_forbidden(gpu)]
+    if settings.scope == "node" and len(usable) < len(survey.gpus):
         raise Unreadable(f"NVML may not open every GPU from here: {WHEN_KEPT_OUT}")
-    if settings.scope == "node" and not usable and nvml_answer.refused:
-        raise Unreadable(kept_out(nvml_answer.refused))
-    return replace(nvml_answer, gpus=usable)
+    if settings.scope == "node" and not usable and survey.refused:
+        raise Unreadable(kept_out(survey.refused))
+    return replace(survey, gpus=usable)
 
 
 @pytest.fixture(scope="session")

@@ -62,9 +62,13 @@ def corrected_ecc(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gp
         evidence, remember = judge_counter(node, settings, counter)
         yield from remember
         if evidence:
-            summary = f"{gpu.label} has a flood of corrected ECC errors"
-            yield Caution(summary, evidence=evidence, fix=fix_for_wear(gpu), code=CORRECTED, subject=gpu.subject)
+            yield flood_of_corrections(gpu, evidence)
     yield from examined_gpus(nvml, nvml_gpus, "corrected ECC errors", "ecc_corrected")
+
+
+def flood_of_corrections(gpu: Gpu, evidence: list[str]) -> Caution:
+    summary = f"{gpu.label} has a flood of corrected ECC errors"
+    return Caution(summary, evidence=evidence, fix=fix_for_wear(gpu), code=CORRECTED, subject=gpu.subject)
 
 
 @check(required=False)

@@ -10,8 +10,8 @@ from .answers import examined_gpus
 
 GROWING = Code(
     "health.nvlink-errors",
-    "The error counters of a GPU's NVLinks grew since an earlier run. It stays reported for 24 hours. Needs"
-    " --state-dir.",
+    "The error counters of a GPU's NVLinks grew during a load test or, with --state-dir, since an earlier run. That"
+    " stays reported for 24 hours.",
     action="inspect-hardware",
 )
 # docs/gpus.md gives the source of each. A recovery stalls the link, and the other kinds cost one packet.
@@ -29,17 +29,25 @@ def nvlink_errors(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gp
         for kind, count in (gpu.nvlink_errors or {}).items():
             # The counts are sums over the links that are up, so a link that comes up starts another series.
             key = f"nvlink {kind} {gpu.uuid} {sum(gpu.nvlinks)}"
-            growth, remember = follow(past, key, count, LIMITS.get(kind, USUAL_LIMIT), restart=is_starting(node))
+            growth, remember = follow(past, key, count, limit_for(kind), restart=is_starting(node))
             yield remember
             if growth:
                 evidence.append(f"NVLink {kind} {growth.in_words(past)}")
         if evidence:
-            yield Caution(
-                f"The NVLinks of {gpu.label} have growing error counters",
-                evidence=evidence,
-                fix=f"See which link with: nvidia-smi nvlink -e -i {gpu.selector}. If they go on growing, drain the"
-                " node and have the GPU and its board or bridge checked",
-                code=GROWING,
-                subject=gpu.subject,
-            )
+            yield growing_counters(gpu, evidence)
     yield from examined_gpus(nvml, nvml_gpus, "NVLink error counters", "nvlink_errors")
+
+
+def limit_for(kind: str) -> Limit:
+    return LIMITS.get(kind, USUAL_LIMIT)
+
+
+def growing_counters(gpu: Gpu, evidence: list[str]) -> Caution:
+    return Caution(
+        f"The NVLinks of {gpu.label} have growing error counters",
+        evidence=evidence,
+        fix=f"See which link with: nvidia-smi nvlink -e -i {gpu.selector}. If they go on growing, drain the"
+        " node and have the GPU and its board or bridge checked",
+        code=GROWING,
+        subject=gpu.subject,
+    )

@@ -47,11 +47,15 @@ def _is_enough(test: MemoryTest, specs: Specs) -> bool:
         return False
     if specs.integrated:
         return True
-    return test.tested_bytes >= LEAST_TESTED * test.free_bytes and test.free_bytes >= LEAST_FREE * specs.total_bytes
+    has_its_part = test.tested_bytes >= LEAST_TESTED * test.free_bytes / test.sharing
+    return has_its_part and test.free_bytes >= LEAST_FREE * specs.total_bytes
 
 
 def _coverage(test: MemoryTest) -> str:
-    return f"{test.tested_bytes / MIB:.0f} MiB tested, of {test.free_bytes / MIB:.0f} free"
+    text = f"{test.tested_bytes / MIB:.0f} MiB tested, of {test.free_bytes / MIB:.0f} free"
+    if test.sharing > 1:
+        text += f" for {test.sharing} compute instances"
+    return text
 
 
 def _corrupt(device: Device, test: MemoryTest) -> Fault:
@@ -65,7 +69,7 @@ def _corrupt(device: Device, test: MemoryTest) -> Fault:
 
 
 def _speed(device: Device, run: DeviceRun, test: MemoryTest, specs: Specs) -> Speed:
-    speed = Speed(device, sized_name("memory-bandwidth", device, run), test.bandwidth or 0, "GB/s")
+    speed = Speed(device, sized_name("memory-bandwidth", device, run), test.bandwidth or 0, "GB/s", setup=test.sharing)
     is_vgpu = device.gpu.virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU
     if specs.integrated or device.gpu.mig or is_vgpu:  # these share the memory that they declare
         return speed

@@ -45,7 +45,7 @@ def _risen_counters(load: LoadTest, gpu: Gpu) -> list[str]:
     return [f"{what}: {rise}" for what, rise in rises.items() if rise > 0]
 
 
-@check(breaks=GPU, workload=True, required=False)
+@check(needs=GPU, breaks=GPU, workload=True, required=False)
 def xids(load: LoadTest) -> Findings:
     """The kernel log gets no Xid about a GPU under load, and no fatal error of an NVSwitch."""
     if load.result.xids is None:

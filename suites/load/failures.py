@@ -10,6 +10,8 @@ from ..cuda.devices import Device
 
 HANG = Code("load.hang", "Work that should take a moment did not end under load.", action="reset-gpu")
 FAILED = Code("load.failed", "CUDA or NCCL gave an error, or crashed, under load.", action="reset-gpu")
+# A fault of wrong data needs less than these two, so it is the cause that stands where the GPU then hung or failed.
+WRONG_DATA_NEEDS = GPU
 
 NO_PEER_ACCESS, OPERATING_SYSTEM, LAUNCH_TIMEOUT, TOO_MANY_PEERS = 217, 304, 702, 711
 NOT_PERMITTED, NOT_SUPPORTED = 800, 801
@@ -29,6 +31,7 @@ INVALID_VALUE, INVALID_IMAGE, NO_BINARY_FOR_GPU, INVALID_PTX, LAUNCH_OUT_OF_RESO
 REFUSED = (INVALID_VALUE, INVALID_IMAGE, NO_BINARY_FOR_GPU, INVALID_PTX, LAUNCH_OUT_OF_RESOURCES)
 # These can take minutes on a sound node, as when the driver must compile an NCCL that is older than the GPU.
 NCCL_STARTING = ("dlopen(libnccl)", "ncclGetVersion", "ncclCommInitAll")
+NCCL_CLOSING = "ncclCommDestroy"  # all work is done by then, so trouble here may be the library's own
 NCCL_CUDA_ERROR = 1
 TOGETHER_FIX = (
     f"Over PCIe, an IOMMU that translates or ACS can cause this: turn them off. Otherwise: {RESET_ALL}. {REPORT_IT}"
@@ -73,6 +76,8 @@ def why_undecided(part: Part, device: Device | None) -> str:
         return f"the time ran out on {where} ({part.cut_short}): give --load-test a longer duration"
     if part.failure and part.failure.detail == "killed by SIGKILL":
         return f"the load test was killed on {where}, as when its memory limit is too low: {part.failure}"
+    if part.failure and part.failure.call == NCCL_CLOSING:
+        return f"NCCL did its work, but does not close: {part.failure}"
     return f"the load test could not run on {where}: {part.failure}"
 
 
@@ -95,7 +100,7 @@ def is_network_trouble(part: AllReduce) -> bool:
 
 
 def _is_no_fault(part: Part, failure: Failure) -> bool:
-    if nccl_did_not_start(part) or failure.call == "dlopen" or failure.detail in KILLED_FROM_OUTSIDE:
+    if nccl_did_not_start(part) or failure.call in ("dlopen", NCCL_CLOSING) or failure.detail in KILLED_FROM_OUTSIDE:
         return True
     return _is_cuda(failure) and failure.code in (*KEPT_OUT, *REFUSED)
 

@@ -3,15 +3,17 @@
 PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads it as a plugin.
 """
 
+import functools
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import pytest
 from msgspec.structs import replace
 
-from gpuvalidate import Caution, Missing, NotApplicable, Root, Settings, Unreadable
+from gpuvalidate import Caution, Missing, NotApplicable, Root, Settings, Unreadable, fact
 from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.facts import Facts, recorded_or
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.libraries import NVML, Libraries
 from gpuvalidate.node.load.results import LOAD_TEST_MARGIN, NCCL, LoadResult, Order, Target
@@ -19,6 +21,7 @@ from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import library_to_probe
 
+from ..cuda.allocation import given_to
 from ..cuda.devices import Device
 from .choice import choose_devices, in_words
 from .outcome import LoadTest
@@ -45,7 +48,8 @@ def load(request: pytest.FixtureRequest, node: Root, settings: Settings) -> Load
     if left:
         log.warning("load test: left out %s", in_words(left))
     order = _order(request, node, settings, devices, nvml)
-    return LoadTest(devices, left, nvml, _result(request, node, order))
+    taken = functools.partial(_taken, node, settings, devices, nvml)
+    return LoadTest(devices, left, nvml, _result(request, node, order, taken))
 
 
 @pytest.fixture(scope="session")
@@ -96,7 +100,23 @@ def _order(
 
 
 def _target(device: Device) -> Target:
-    return Target(device.instance.uuid, device.gpu.index or 0, device.gpu.address, mig=bool(device.gpu.mig))
+    gpu, gpu_instance = device.gpu, device.instance.gpu_instance
+    sharing = 1
+    if gpu_instance is not None:
+        sharing = sum(each.gpu_instance == gpu_instance for each in gpu.instances)
+    return Target(device.instance.uuid, gpu.index or 0, gpu.address, mig=bool(gpu.mig), sharing=sharing)
+
+
+def _taken(node: Root, settings: Settings, devices: list[Device], nvml: Nvml | None) -> str | None:
+    """Return in words that a scheduler has by now given one of these GPUs to a pod or a job, or None."""
+    if settings.scope != "node":
+        return None
+    now = node.with_facts(Facts())
+    for device in devices:
+        # A checkpoint that is being written, say, is read again in a moment.
+        if holder := known_or(None, given_to, now, settings, device.gpu, nvml):
+            return f"{device.gpu.label} was allocated to {holder}"
+    return None
 
 
 def _nodes_nccl(node: Root, driver: Driver) -> str | None:
@@ -111,9 +131,13 @@ def _nodes_nccl(node: Root, driver: Driver) -> str | None:
     return None
 
 
-def _result(request: pytest.FixtureRequest, node: Root, order: Order) -> LoadResult:
+def _result(request: pytest.FixtureRequest, node: Root, order: Order, taken: Callable[[], str | None]) -> LoadResult:
     """Run the load test without the parts that no selected check needs, or take its result from the capture."""
-    from gpuvalidate.node.load.rounds import load_result  # late, so that a plain run does not pay for it
+    from gpuvalidate.node.load.rounds import run_load_test  # late, so that a plain run does not pay for it
+
+    @fact
+    def load_result(node: Root, order: Order) -> LoadResult:
+        return run_load_test(node, order, taken)
 
     items: list[Any] = request.session.items
     asked = {name for item in items for name in getattr(item, "fixturenames", ())}

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from gpuvalidate import Caution, Code, Examined, Fault, Findings, Gpu, NotApplicable, Root, check
+from gpuvalidate import GPU, Caution, Code, Examined, Fault, Findings, Gpu, NotApplicable, Root, check
 from gpuvalidate.advice.return_codes import EVERYTHING
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.error_counts import GENERATIONS
@@ -10,6 +10,7 @@ from gpuvalidate.node.kernel.pci import DEVICES
 from gpuvalidate.node.load.results import HostCopies, Link
 
 from ..cuda.devices import Device
+from .failures import WRONG_DATA_NEEDS
 from .outcome import LoadTest
 from .speeds import SLOWER_COPIES, Speed, judge_speeds, rounded
 
@@ -46,6 +47,8 @@ def host_copies(load: LoadTest) -> Findings:
                 fix="Drain the node. Test the host's memory, and reseat the GPU and its riser",
                 code=CORRUPT,
                 subject=device.gpu.subject,
+                needs=WRONG_DATA_NEEDS,
+                breaks=GPU,
             )
     fix = f"Look for other traffic on its PCIe switch, and for an IOMMU that translates. If there is none: {RESEAT}"
     yield from judge_speeds(speeds, fix=fix, tolerance=SLOWER_COPIES)

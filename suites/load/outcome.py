@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, NoReturn
 
-from gpuvalidate import Gpu, Missing, NotApplicable, Unreadable
-from gpuvalidate.node.load.results import DeviceRun, LoadResult, Part
+from gpuvalidate import Gpu, Missing, NotApplicable, Settings, Unreadable
+from gpuvalidate.node.load.results import DeviceRun, LoadResult, Part, Reading
 from gpuvalidate.node.probes.nvml import Nvml
 
 from ..cuda.devices import Device
@@ -28,12 +28,16 @@ class LoadTest(NamedTuple):
         """What each device did in each round."""
         return [(self.device(name), run) for each in self.result.rounds for name, run in each.devices.items()]
 
-    def rise(self, gpu: Gpu, counter: str) -> int | None:
-        """By how much a field of Reading rose during the test. None if the GPU does not tell."""
+    def readings(self, gpu: Gpu) -> tuple[Reading, Reading]:
+        """The GPU's state before and after the test, as far as it is known."""
         readings = self.result.readings
         if not readings or gpu.index not in readings.after:
-            return None
-        before, after = getattr(readings.before[gpu.index], counter), getattr(readings.after[gpu.index], counter)
+            return Reading(), Reading()
+        return readings.before[gpu.index], readings.after[gpu.index]
+
+    def rise(self, gpu: Gpu, counter: str) -> int | None:
+        """By how much a field of Reading rose during the test. None if the GPU does not tell."""
+        before, after = (getattr(reading, counter) for reading in self.readings(gpu))
         if before is None or after is None:
             return None
         return int(after - before)
@@ -42,6 +46,10 @@ class LoadTest(NamedTuple):
         """Raise Missing or Unreadable unless every device came to the end of every round."""
         for device, run in self.runs():
             require_finished(run, device)
+
+    def require_not_stopped(self) -> None:
+        if self.result.stopped:
+            raise Unreadable(f"the load test did not come to its end: {self.result.stopped}")
 
     def require_applicable(self, part: str) -> None:
         if reason := self.result.not_applicable.get(part):
@@ -53,6 +61,7 @@ class LoadTest(NamedTuple):
         for each in self.result.rounds:
             for part in each.parts:
                 require_finished(part, None)
+        self.require_not_stopped()
         raise Unreadable("this part of the load test did not run")
 
 
@@ -62,3 +71,8 @@ def require_finished(part: Part, device: Device | None) -> None:
         raise Missing(fault)
     if not part.is_whole:
         raise Unreadable(why_undecided(part, device))
+
+
+def is_skipped(settings: Settings, check_id: str) -> bool:
+    """Whether --skip names this check of another validator, so that the load test must not speak for it either."""
+    return check_id in settings.skip or check_id.partition(".")[0] in settings.skip

@@ -6,6 +6,7 @@ from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings,
 from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT
 from gpuvalidate.node.load.results import PeerCopies, PeerCopy
 
+from .failures import WRONG_DATA_NEEDS
 from .outcome import LoadTest, require_finished
 from .speeds import FEWEST_PEERS, SLOW, SLOWER_COPIES, Speed, best_of, judge_speeds, rounded
 
@@ -55,6 +56,7 @@ def _corrupt(load: LoadTest, copies: list[PeerCopy]) -> Fault:
         fix=fix,
         code=CORRUPT,
         subject=subject,
+        needs=WRONG_DATA_NEEDS,
     )
 
 

@@ -41,6 +41,18 @@ def test_one_bad_sm(node, broken, unit):
     return ONLY_LOAD
 
 
+@twins("load.wrong-result", clues=["on SM 3$|on SM 3\n", "fp32: in 3 of its warps, SM 3 disagrees"], workload=True)
+def test_an_sm_that_loses_the_last_bit_of_a_factor(node, broken):
+    node.healthy(gpus=1).cuda(sm=60, sms=3, **planted(broken, stuck_operand_sm=3, stuck_operand="0 0 0"))
+    return ONLY_LOAD
+
+
+@twins("load.memory-corrupt", clues=["bits that differ: 0x0000000000000001"], workload=True)
+def test_memory_that_errs_only_while_the_sms_compute(node, broken):
+    node.healthy(gpus=1).cuda(**planted(broken, wrong_while_computing=1))
+    return ONLY_LOAD
+
+
 @pytest.mark.parametrize("fault", ["corrupt_download", "lost_upload"])
 @twins("load.copy-corrupt", clues=["between the host and GPU 0"], workload=True)
 def test_a_corrupt_host_copy(node, broken, fault):

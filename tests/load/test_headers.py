@@ -44,7 +44,7 @@ NUMBERS = {
     "CUDA_ERROR_NO_BINARY_FOR_GPU": failures.NO_BINARY_FOR_GPU,
     "CUDA_ERROR_INVALID_PTX": failures.INVALID_PTX,
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": failures.LAUNCH_OUT_OF_RESOURCES,
-    "ncclUint64": nccl.UINT64,
+    "ncclFloat32": nccl.FLOAT32,
     "ncclSum": nccl.SUM,
     "ncclUnhandledCudaError": failures.NCCL_CUDA_ERROR,
 }

@@ -72,8 +72,8 @@ def test_every_nvml_symbol_that_the_load_test_calls_exists(node, tmp_path, branc
     trace = tmp_path / "trace"
     node.healthy(model=H100, gpus=1).nvml(trace=trace, without=["nvmlDeviceGetCurrentClocksEventReasons"])
     assert load_test(node).status == 0
-    after_the_survey = trace.read_text().split("nvmlInitWithFlags", 2)[2]
-    called = set(re.findall(r"nvml\w+", after_the_survey))
+    between_the_surveys = trace.read_text().split("nvmlInitWithFlags")[2:-1]
+    called = set(re.findall(r"nvml\w+", "".join(between_the_surveys)))
     assert {"nvmlDeviceGetPcieReplayCounter", "nvmlDeviceGetMaxClockInfo"} <= called
     assert called <= exported(parts.nvidia(branch) / "libnvidia-ml.so.1")
 

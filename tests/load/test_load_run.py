@@ -6,30 +6,33 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from gpuvalidate.node.load import nccl, probing, rounds
+from gpuvalidate.node.load import clock, probing, rounds
 from gpuvalidate.node.load.context import Context
 from gpuvalidate.node.load.nccl_setup import nccl_variables
 from gpuvalidate.node.load.results import AllReduce, Conditions, Readings
 from gpuvalidate.node.probes.answers import CallFailed, Failure
-from gpuvalidate.suites.load.computing import _slowdowns
+from gpuvalidate.suites.load.conditions import _slowdowns
 from tests.support.captures import capture, findings, replay
 from tests.support.command import COMMAND, validate
 from tests.support.daemons import eventually
-from tests.support.load import ONE_ROUND, ONLY_LOAD, add_rdma_adapter, install_nccl, load_test, log_under_load, measured
+from tests.support.load import (
+    ONE_ROUND,
+    ONLY_LOAD,
+    add_rdma_adapter,
+    assert_undecided,
+    install_nccl,
+    load_test,
+    log_under_load,
+    measured,
+)
 from tests.support.node import A100, K80, P4
 
 FIRST, SECOND = "gpu 0000:1a:00.0", "gpu 0000:28:00.0"
-
-
-def assert_undecided(outcome, check, reason):
-    assert (outcome.status, outcome.codes) == (3, []), outcome
-    assert re.search(reason, outcome.check(check)["reason"]), outcome
 
 
 def test_a_plain_run_shows_nothing_of_it(node):
@@ -97,6 +100,31 @@ def test_each_mig_instance_is_tested_and_measured_by_its_size(node, tmp_path):
     calls = (tmp_path / "trace").read_text()
     assert (calls.count("cuDevicePrimaryCtxRetain"), calls.count("cuMemHostAlloc")) == (2, 1)
     assert "not in MIG mode" in outcome.check("load.peer-copies")["reason"]
+
+
+@pytest.mark.parametrize("compute_instances", [1, 3])
+def test_the_compute_instances_of_one_gpu_instance_share_out_its_memory(node, tmp_path, compute_instances):
+    """Where NVML calls them apart, each takes all, and so the test can tell."""
+    node.healthy(model=A100, gpus=1).nvml(mig_instances=3, compute_instances=compute_instances)
+    node.cuda(mig_instances=3, sm=60, memory_kib=4096, shared_memory=tmp_path / "pool")
+    outcome = load_test(node)
+    assert outcome.status == {1: 3, 3: 0}[compute_instances], outcome
+    taken = sum(map(int, (tmp_path / "pool").read_text().split()))
+    assert taken > 0.9 * (4096 << 10)
+
+
+def test_the_watts_stand_beside_the_limit(node):
+    node.healthy(model=P4).nvml(watts={0: 210, 1: 255})
+    outcome = load_test(node, "--skip", "load.peer-copies")
+    assert "drew 210 to 255 W of 300 W" in outcome.check("load.conditions")["notes"]
+    during = outcome.report["inventory"]["load_conditions"][FIRST]["during"]
+    assert (during["median_watts"], during["power_limit"]) == (210, 300)
+
+
+def test_launch_blocking_is_not_inherited(node, monkeypatch):
+    monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
+    node.healthy(model=P4, gpus=1).cuda(refuses_launch_blocking=1)
+    assert validate(node, *ONE_ROUND).status == 0
 
 
 @pytest.mark.parametrize("lack", [{"unusable_kib": 200}, {"taken_kib": 4096}], ids=["refused", "taken"])
@@ -180,22 +208,9 @@ def test_an_rdma_run_that_did_not_fit_is_undecided_where_everything_is_required(
     [("cuLaunchKernel in the memory test", 8, True), ("cuLaunchKernel", 1, False), ("cuModuleLoadData", 30, False)],
 )
 def test_a_launch_that_has_long_been_silent_when_the_time_runs_out_is_a_hang(call, seconds, hung):
-    part = probing._stopped(SimpleNamespace(current_call=call, seconds_in_call=seconds), AllReduce)
+    child = SimpleNamespace(so_far=lambda kind: kind())
+    part = probing._stopped(SimpleNamespace(current_call=call, seconds_in_call=seconds, child=child), AllReduce)
     assert (bool(part.failure and part.failure.hung), bool(part.cut_short)) == (hung, not hung)
-
-
-def test_a_first_all_reduce_that_never_ends_is_a_hang_although_the_time_runs_out_first(node, monkeypatch):
-    monkeypatch.setattr(probing, "GRACE_SECONDS", 120)
-    monkeypatch.setattr(nccl, "HANG_SECONDS", 1)
-    real = probing.Prober.all_reduce
-
-    def near_the_end(prober, rdma):
-        prober._clock.end = time.monotonic() + 12 - probing.GRACE_SECONDS
-        return real(prober, rdma)
-
-    monkeypatch.setattr(probing.Prober, "all_reduce", near_the_end)
-    install_nccl(node.healthy(model=P4), stalls=1)
-    assert load_test(node, "--skip", "load.peer-copies").codes == ["load.hang"]
 
 
 @pytest.mark.parametrize(
@@ -299,7 +314,7 @@ def test_an_nccl_that_is_slow_to_start_is_no_hang_of_the_gpus(node):
 def test_adapters_that_never_connect_only_warn_and_a_burn_in_goes_on(node, monkeypatch, trouble):
     answers = [True, False]
     monkeypatch.setattr(rounds.RoundRunner, "has_time", lambda _: answers.pop(0))
-    monkeypatch.setattr(probing, "GRACE_SECONDS", 120)
+    monkeypatch.setattr(clock, "GRACE_SECONDS", 120)
     install_nccl(node.healthy(model=P4), **trouble)
     add_rdma_adapter(node)
     outcome = load_test(node, "--probe-timeout", "3s", "--skip", "load.peer-copies,load.nccl")
@@ -323,7 +338,7 @@ def test_the_operators_nccl_variables_cannot_reopen_the_short_ways(monkeypatch):
 
 
 def test_what_does_not_fit_is_cut_short_and_named(node, monkeypatch):
-    monkeypatch.setattr(probing, "GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(clock, "GRACE_SECONDS", 0.5)
     node.healthy(model=P4, gpus=1).cuda(cuMemHostAlloc="sleep 50000")
     assert_undecided(load_test(node), "load.run", "time ran out on GPU 0.*longer duration")
 

@@ -2,21 +2,24 @@
 
 import pytest
 
-from gpuvalidate.node.load import probing, rounds
+from gpuvalidate.node.load import clock, device_run, rounds
 from gpuvalidate.node.load.results import AllReduce, DeviceRun, Order, PeerCopies, Target
 
 
 class SlowNode:
-    """Stands for the time and for the probes, which take the seconds that they are told to."""
+    """Stands for the time, the guard and the probes, which take the seconds that they are told to."""
 
-    def __init__(self, gpus, part_seconds, start_seconds):
-        self.gpus, self.part_seconds, self.start_seconds = gpus, part_seconds, start_seconds
+    stopped = ""
+
+    def __init__(self, gpus, part_seconds, cuda_start, nccl_start):
+        self.gpus, self.part_seconds, self.cuda_start, self.nccl_start = gpus, part_seconds, cuda_start, nccl_start
         self.now = self.own_work = 0.0
+        self.starts = []  # the seconds of each round's
 
     def monotonic(self):
         return self.now
 
-    def as_prober(self, node, order, clock):
+    def as_prober(self, node, order, clock, guard):
         self.clock = clock
         return self
 
@@ -25,40 +28,58 @@ class SlowNode:
             return dict.fromkeys(rounds.SHARED_PARTS, "one GPU")
         return {}
 
-    def devices(self, seconds):
-        self.now += self.start_seconds  # CUDA starts again in each round
-        self.clock.start()
+    def work(self, start, seconds):
+        self.now += start
+        self.starts[-1] += start
+        self.clock.tick(at_work=True)
         self.now += seconds
+        self.clock.tick(at_work=True)
+        assert not self.clock.is_over, "a part was cut short"
+        self.clock.tick(at_work=False)
+
+    def devices(self, seconds):
+        self.starts.append(0)
+        self.work(self.cuda_start, seconds)
         self.own_work += seconds
         return {"gpu": DeviceRun()}
 
     def peer_copies(self):
-        self.now += self.part_seconds
+        self.work(self.cuda_start, self.part_seconds)
         return PeerCopies()
 
     def all_reduce(self, rdma):
-        self.now += self.part_seconds
+        self.work(self.cuda_start + self.nccl_start, self.part_seconds)
         return AllReduce()
 
 
-@pytest.mark.parametrize(
-    ("gpus", "part_seconds", "start_seconds"), [(1, 0, 2), (1, 0, 9), (2, 1, 2), (8, 4, 2), (8, 4, 9), (8, 9, 2)]
-)
-@pytest.mark.parametrize("duration", [30, 60, 120, 600, 86400])
-def test_the_rounds_take_about_the_duration(monkeypatch, duration, gpus, part_seconds, start_seconds):
-    slow = SlowNode(gpus, part_seconds, start_seconds)
-    for module in (rounds, probing):
-        monkeypatch.setattr(module, "time", slow)
+def run_rounds(monkeypatch, slow, duration):
+    monkeypatch.setattr(clock, "time", slow)
     monkeypatch.setattr(rounds, "Prober", slow.as_prober)
-    targets = tuple(Target(str(index), index, None, mig=False) for index in range(gpus))
+    targets = tuple(Target(str(index), index, None, mig=False) for index in range(slow.gpus))
     order = Order(seconds=duration, targets=targets, cuda=None, nvml=None, named_nccl=None, nodes_nccl=None)
-
-    schedule = rounds.RoundRunner(None, order)
+    schedule = rounds.RoundRunner(None, order, slow)
     done = [schedule.run_round()]
     while schedule.has_time():
         done.append(schedule.run_round())
+    return done
 
-    assert slow.now <= schedule.clock.cutoff
-    assert slow.now >= 0.7 * duration
+
+@pytest.mark.parametrize(
+    "speeds", [(1, 0, 2, 0), (1, 0, 9, 0), (2, 1, 2, 3), (8, 4, 2, 0), (8, 4, 9, 0), (8, 1, 2, 15), (8, 4, 9, 18)]
+)
+@pytest.mark.parametrize("duration", [30, 60, 120, 600, 86400])
+def test_the_rounds_take_the_duration_besides_their_starts(monkeypatch, duration, speeds):
+    slow = SlowNode(*speeds)
+    done = run_rounds(monkeypatch, slow, duration)
+    excused = min(sum(slow.starts), clock.MOST_EXTENSION)
+    assert 0.7 * duration <= slow.now - excused <= duration + clock.GRACE_SECONDS + slow.starts[-1]
     assert slow.own_work >= 0.3 * duration
     assert len(done) > 1 or duration < 120
+
+
+def test_half_a_minute_loads_the_tensor_cores_of_eight_gpus_for_over_ten_seconds(monkeypatch):
+    slow = SlowNode(gpus=8, part_seconds=1, cuda_start=2, nccl_start=15)
+    [only] = run_rounds(monkeypatch, slow, 30)
+    host_copies = 8 * 0.5
+    assert (slow.own_work - host_copies) * (1 - device_run.FP32_ENDS) > 10
+    assert only.rdma_all_reduce.is_whole

@@ -8,7 +8,6 @@ from pathlib import Path
 from tests.support import load_parts
 
 KERNELS = Path(__file__).parents[2] / "gpuvalidate/node/load/kernels"
-HEADER = "arithmetic.cuh"
 GLOBAL_LOCALE = c_void_p(-1)
 # Each kernel's oldest GPU, and the PTX version that it needs. Driver 410 knows 6.3.
 TARGETS = {"memory": (35, "6.0"), "fp32": (35, "6.0"), "tensor": (70, "6.3")}
@@ -28,10 +27,10 @@ def _nvrtc(name, option):
     ctypes.CDLL(load_parts.nvrtc() / "libnvrtc-builtins.so.11.8")
     nvrtc = ctypes.CDLL(load_parts.nvrtc() / "libnvrtc.so.11.2")
     program = c_void_p()
-    source, header = (KERNELS / f"{name}.cu").read_bytes(), (KERNELS / HEADER).read_bytes()
-    headers, header_names = byref(c_char_p(header)), byref(c_char_p(HEADER.encode()))
-    assert not nvrtc.nvrtcCreateProgram(byref(program), source, f"{name}.cu".encode(), 1, headers, header_names)
-    failed = nvrtc.nvrtcCompileProgram(program, 2, (c_char_p * 2)(b"--std=c++17", option.encode()))
+    source = (KERNELS / f"{name}.cu").read_bytes()
+    assert not nvrtc.nvrtcCreateProgram(byref(program), source, f"{name}.cu".encode(), 0, None, None)
+    options = (b"--std=c++17", f"--include-path={KERNELS}".encode(), option.encode())
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), (c_char_p * len(options))(*options))
     ctypes.CDLL(None).uselocale(GLOBAL_LOCALE)  # NVRTC leaves this thread in the C locale, which reads files as ASCII
     assert not failed, _text(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
     return _text(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)

@@ -1,5 +1,7 @@
 """Run the load test on a simulated node, whose GPUs have 1 MiB of memory and two SMs."""
 
+import re
+
 from tests.support import elf
 from tests.support.command import validate
 
@@ -12,6 +14,11 @@ def load_test(node, *args):
     return validate(node, *ONLY_LOAD, *args)
 
 
+def assert_undecided(outcome, check, reason):
+    assert (outcome.status, outcome.codes) == (3, []), outcome
+    assert re.search(reason, outcome.check(check)["reason"]), outcome
+
+
 def measured(outcome, name):
     """The values of this name, by subject."""
     return {each["subject"]: each["value"] for each in outcome.report["measurements"] if each["name"] == name}
@@ -20,7 +27,7 @@ def measured(outcome, name):
 def install_nccl(node, path=None, **behaviour):
     """Install a stand-in for libnccl, by default where the node's loader finds it. standins/nccl.c has the keys."""
     source = elf.source_of("nccl.c")
-    assert all(key in source for key in behaviour)
+    assert all(key in source + elf.source_of("behaviour.h") for key in behaviour)
     library = elf.library("libnccl.so.2", source)
     node.write(path or f"{node.libs}/libnccl.so.2", elf.behaving(library, behaviour), 0o755)
     node.ldconfig()

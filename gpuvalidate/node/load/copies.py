@@ -2,15 +2,15 @@
 
 import functools
 import itertools
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_int, c_void_p
 
 from gpuvalidate.node.load.context import DEFAULT_STREAM, GIGA, Context, steady_rate
+from gpuvalidate.node.load.found import Found
 from gpuvalidate.node.load.patterns import COMPLEMENT, Buffer, Patterns, new_seed
-from gpuvalidate.node.load.results import HostCopies, PeerCopies, PeerCopy, Target
+from gpuvalidate.node.load.results import DeviceRun, HostCopies, PeerCopies, PeerCopy, Target
 from gpuvalidate.node.load.sensors import Sensors
-from gpuvalidate.node.probes.answers import CallFailed
+from gpuvalidate.node.load.steps import DONE, READY, Steps
 from gpuvalidate.node.probes.cuda_calls import Caller
 from gpuvalidate.node.probes.probe import Probe
 
@@ -20,7 +20,7 @@ MOST_COPIES = 32  # in one sample
 PERFORMANCE_RANK, NATIVE_ATOMICS = 1, 3  # attributes of a pair; only NVLink carries atomics
 
 
-def host_copies(patterns: Patterns, sensors: Sensors) -> HostCopies:
+def host_copies(patterns: Patterns, sensors: Sensors, found: Found[DeviceRun]) -> None:
     """Copy a pattern to pinned host memory, overwrite it on the device, copy it back and check it."""
     context, cuda = patterns.context, patterns.context.cuda
     buffer, seed = patterns.buffer(COPY_BYTES), new_seed()
@@ -34,11 +34,10 @@ def host_copies(patterns: Patterns, sensors: Sensors) -> HostCopies:
     to_device = _bandwidth(context, upload, buffer.size, HOST_SAMPLE_SECONDS)
     context.timed(upload, meanwhile=sensors.read_link)
     patterns.verify(buffer, seed)
-    mismatch = patterns.mismatch()
+    found.add(host_copies=HostCopies(to_device, to_host, patterns.mismatch(), sensors.link))
 
     cuda("cuMemFreeHost", host)
     cuda("cuMemFree_v2", buffer.address)
-    return HostCopies(to_device, to_host, mismatch, sensors.link)
 
 
 def _bandwidth(context: Context, copy: Callable[[], None], size: int, sample_seconds: float) -> float:
@@ -80,23 +79,20 @@ def buffer_on_each(peers: list[Peer], at_most: int) -> dict[Peer, Buffer]:
     return {peer: buffer._replace(size=size) for peer, buffer in buffers.items()}
 
 
-def peer_copies(probe: Probe, targets: Sequence[Target], until: float) -> PeerCopies:
+def peer_copies(probe: Probe, found: Found[PeerCopies], targets: Sequence[Target], steps: Steps) -> None:
     """Copy each way between every two devices that can reach each other, one copy at a time."""
     cuda = Caller(probe)
-    copies: list[PeerCopy] = []
-    try:
-        peers = open_peers(cuda, targets)
-        buffers = buffer_on_each(peers, COPY_BYTES)
-        pairs = [(one, other) for one, other in itertools.combinations(peers, 2) if _can_reach(cuda, one, other)]
-        for done, (one, other) in enumerate(pairs):
-            if time.monotonic() > until:
-                return PeerCopies(copies=copies, cut_short=f"{len(pairs) - done} of {len(pairs)} pairs were left")
-            copies += _both_ways(cuda, one, other, buffers)
-        for peer in peers:
-            peer.context.release()
-    except CallFailed as failed:
-        return PeerCopies(copies=copies, failure=failed.failure)
-    return PeerCopies(copies=copies)
+    peers = open_peers(cuda, targets)
+    buffers = buffer_on_each(peers, COPY_BYTES)
+    pairs = [(one, other) for one, other in itertools.combinations(peers, 2) if _can_reach(cuda, one, other)]
+    steps.reach(0, READY)
+    for one, other in pairs:
+        for copy in _both_ways(cuda, one, other, buffers):
+            found.add(copies=[*found.so_far.copies, copy])
+    steps.reach(0, DONE)
+    cuda.about = ""
+    for peer in peers:
+        peer.context.release()
 
 
 def _can_reach(cuda: Caller, one: Peer, other: Peer) -> bool:
@@ -104,7 +100,7 @@ def _can_reach(cuda: Caller, one: Peer, other: Peer) -> bool:
     return all(cuda.get(c_int, "cuDeviceCanAccessPeer", *way) for way in ways)
 
 
-def _both_ways(cuda: Caller, one: Peer, other: Peer, buffers: dict[Peer, Buffer]) -> list[PeerCopy]:
+def _both_ways(cuda: Caller, one: Peer, other: Peer, buffers: dict[Peer, Buffer]) -> Iterator[PeerCopy]:
     """Copy between two GPUs in each direction, with peer access on.
 
     Without peer access a copy would go through the host. It is taken back, since a GPU may have only 8 peers.
@@ -114,11 +110,11 @@ def _both_ways(cuda: Caller, one: Peer, other: Peer, buffers: dict[Peer, Buffer]
     for source, destination in ways:
         source.context.enter()
         cuda("cuCtxEnablePeerAccess", destination.context.handle, 0)
-    copies = [_one_way(cuda, source, destination, buffers) for source, destination in ways]
+    for source, destination in ways:
+        yield _one_way(cuda, source, destination, buffers)
     for source, destination in ways:
         source.context.enter()
         cuda("cuCtxDisablePeerAccess", destination.context.handle)
-    return copies
 
 
 def _one_way(cuda: Caller, source: Peer, destination: Peer, buffers: dict[Peer, Buffer]) -> PeerCopy:

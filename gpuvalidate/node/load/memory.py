@@ -1,10 +1,12 @@
 """The memory test: nearly all that is free is written, and only then read back. This runs only in a probe's child."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable
-from ctypes import byref, c_uint64
+from ctypes import byref, c_uint, c_uint64
 
+from gpuvalidate.node.facts import Unreadable
 from gpuvalidate.node.load.context import GIGA
 from gpuvalidate.node.load.patterns import (
     BLOCK_BYTES,
@@ -27,14 +29,19 @@ LARGEST_BUFFER = 2 << 30  # one launch covers one, far within a display's watchd
 class Memory:
     """Takes the memory at once, and holds it until the context is released."""
 
-    def __init__(self, patterns: Patterns, integrated: bool) -> None:
+    def __init__(self, patterns: Patterns, free_bytes: int, sharing: int, integrated: bool) -> None:
+        """`sharing` devices, this one among them, each take their part of `free_bytes`."""
         self._patterns, self._context = patterns, patterns.context
-        self._free_bytes = self._context.free_bytes()
-        wanted = self._free_bytes * SHARE
+        self._free_bytes, self._sharing = free_bytes, sharing
+        wanted = free_bytes * SHARE / sharing
         if integrated:
-            wanted = min(self._free_bytes * INTEGRATED_SHARE, MOST_INTEGRATED)
+            wanted = min(free_bytes * INTEGRATED_SHARE, MOST_INTEGRATED)
         self._buffers = self._take(whole_blocks(wanted))
+        if not self._buffers:
+            raise Unreadable("none of its memory could be had")
         self._size = sum(buffer.size for buffer in self._buffers)
+        # A smaller one may fit in the L2 cache.
+        self._streamed = itertools.cycle(each for each in self._buffers if each.size == self._buffers[0].size)
         self._seed, self._flip = 0, PLAIN
         self._bandwidths: list[float] = []
         self._mismatch: Mismatch | None = None
@@ -54,37 +61,41 @@ class Memory:
 
     def sweep(self, until: float) -> None:
         """Test fresh patterns until this monotonic time, each with its complement so that every bit is 0 and 1."""
-        while self._buffers and not self._mismatch:
+        while not self._bandwidths or time.monotonic() < until:
             self._seed = new_seed()
             for flip in (PLAIN, COMPLEMENT):
                 self._flip = flip
                 seconds = self._timed(self._patterns.fill) + self._timed(self._patterns.verify)
                 self._bandwidths.append(2 * self._size / seconds / GIGA)
-                self._collect()
-            if time.monotonic() >= until:
-                return
+                if mismatch := self._patterns.mismatch():
+                    self._mismatch = mismatch
+                    return
+
+    def next_stream(self) -> tuple[c_uint | c_uint64, ...]:
+        """Return the parameters with which an arithmetic launch checks the last pattern. The buffers take turns."""
+        buffer = next(self._streamed)
+        return self._patterns.stream(buffer, self._seed_of(buffer), self._flip)
 
     def read_again(self) -> None:
         """Check that the last pattern is still there."""
         self._timed(self._patterns.verify)
-        self._collect()
 
     def result(self) -> MemoryTest:
-        if not self._bandwidths:
-            return MemoryTest(self._free_bytes, self._size)
-        return MemoryTest(self._free_bytes, self._size, statistics.median(self._bandwidths), self._mismatch)
+        """Return what the kernels have found until now."""
+        # The latest counts: the arithmetic reads a cell many times, and `read_again` once.
+        self._mismatch = self._patterns.mismatch() or self._mismatch
+        bandwidth = statistics.median(self._bandwidths)
+        return MemoryTest(self._free_bytes, self._size, bandwidth, self._mismatch, self._sharing)
 
-    def _collect(self) -> None:
-        found = self._patterns.mismatch()
-        self._mismatch = self._mismatch or found
+    def _seed_of(self, buffer: Buffer) -> int:
+        """Return a seed with which no two cells of the device hold the same."""
+        return self._seed + buffer.address // CELL_BYTES
 
     def _timed(self, kernel: Callable[[Buffer, int, int], None]) -> float:
         """Run the fill or the verify kernel on every buffer, and return the seconds that it took."""
 
         def on_every_buffer() -> None:
-            seed = self._seed
             for buffer in self._buffers:
-                kernel(buffer, seed, self._flip)
-                seed += buffer.size // CELL_BYTES  # so that no two cells of the device hold the same
+                kernel(buffer, self._seed_of(buffer), self._flip)
 
         return self._context.timed(on_every_buffer)

@@ -2,15 +2,18 @@
 
 import ctypes
 import functools
+import math
 import time
 from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from gpuvalidate.node.load.context import DEFAULT_STREAM, GIGA, HANG_SECONDS, steady_rate
 from gpuvalidate.node.load.copies import Peer, buffer_on_each, open_peers
+from gpuvalidate.node.load.found import Found
 from gpuvalidate.node.load.patterns import new_seed
 from gpuvalidate.node.load.results import AllReduce, Mismatch, Target
+from gpuvalidate.node.load.steps import DONE, READY, Steps
 from gpuvalidate.node.probes.answers import CallFailed, Failure
 from gpuvalidate.node.probes.cuda_calls import Caller
 from gpuvalidate.node.probes.probe import Probe
@@ -18,7 +21,7 @@ from gpuvalidate.node.probes.probe import Probe
 MESSAGE_BYTES = 256 << 20
 SAMPLE_SECONDS, MOST_IN_A_SAMPLE = 0.03, 20
 POLL_SECONDS = 0.001
-UINT64, SUM = 5, 0  # sums of whole numbers are exact in any order
+FLOAT32, SUM = 7, 0  # as in nccl-tests; NVSwitches add whole numbers more slowly
 CUDA_NOT_READY = 600
 
 SIGNATURES: dict[str, list[Any]] = {
@@ -82,7 +85,7 @@ class AllReduceGroup:
         self._seed = new_seed()
         for rank, peer in enumerate(self._peers):
             peer.context.enter()
-            peer.patterns.fill(self._sent[peer], self._seed * (rank + 1))
+            peer.patterns.fill_terms(self._sent[peer], self._seed, rank, len(self._peers))
             peer.context.wait()
 
     def mismatches(self) -> dict[str, Mismatch]:
@@ -95,11 +98,8 @@ class AllReduceGroup:
                 found[peer.target.name] = mismatch
         return found
 
-    def timed(self, count: int, limit: float, until: float = 0) -> float:
-        """The seconds that so many all-reduces take on the first GPU.
-
-        They hang if they have not ended after `limit` seconds, and at the monotonic time `until`.
-        """
+    def timed(self, count: int, limit: float = math.inf) -> float:
+        """The seconds that so many all-reduces take on the first GPU. They hang after `limit` or the probe's limit."""
         first = self._peers[0].context
         first.enter()
         first.mark(first.start_event)
@@ -108,7 +108,7 @@ class AllReduceGroup:
         for peer in self._peers:
             peer.context.enter()
             peer.context.mark(peer.context.end_event)
-        self._await_all(max(limit, int(until - time.monotonic())))
+        self._await_all(limit)
         first.enter()
         return first.elapsed()
 
@@ -119,11 +119,11 @@ class AllReduceGroup:
             peer.context.release()
 
     def _enqueue(self) -> None:
-        count = self.size // ctypes.sizeof(c_uint64)
+        count = self.size // ctypes.sizeof(c_float)
         self._nccl("ncclGroupStart")
         for peer, communicator in self._communicators.items():
             sent, received = self._sent[peer].address, self._received[peer].address
-            self._nccl("ncclAllReduce", sent, received, count, UINT64, SUM, communicator, DEFAULT_STREAM)
+            self._nccl("ncclAllReduce", sent, received, count, FLOAT32, SUM, communicator, DEFAULT_STREAM)
         self._nccl("ncclGroupEnd")
 
     def _await_all(self, limit: float) -> None:
@@ -145,34 +145,28 @@ class AllReduceGroup:
             self._nccl.require_success("ncclAllReduce", code.value)
 
 
-def all_reduce(probe: Probe, targets: Sequence[Target], library: str, until: float) -> AllReduce:
-    """All that was found, also if a call fails on the way. The first sum may take until the monotonic time `until`."""
-    found: dict[str, Any] = {}
-    try:
-        _work(probe, targets, library, until, found)
-    except CallFailed as failed:
-        return AllReduce(**found, failure=failed.failure)
-    return AllReduce(**found)
-
-
-def _work(probe: Probe, targets: Sequence[Target], library: str, until: float, found: dict[str, Any]) -> None:
-    """In the probe's child: run, check and time all-reduces, and put each result into `found` at once."""
+def all_reduce(probe: Probe, found: Found[AllReduce], targets: Sequence[Target], steps: Steps, library: str) -> None:
+    """Run, check and time all-reduces."""
     nccl, cuda, version = Nccl(probe, library), Caller(probe), c_int()
     nccl("ncclGetVersion", byref(version))
-    found["version"] = version.value
+    found.add(version=version.value)
     peers = open_peers(cuda, targets)
     cuda.about = ""
     group = AllReduceGroup(cuda, nccl, peers)
 
     group.fill()
-    first_seconds = group.timed(1, limit=HANG_SECONDS, until=until)  # NCCL connects the GPUs at first use
-    found["connected"] = True
-    found["mismatches"] = group.mismatches()
+    first_seconds = group.timed(1)  # NCCL connects the GPUs at first use, so this belongs to its start
+    steps.reach(0, READY)
+    found.add(connected=True)
+    found.add(mismatches=group.mismatches())
 
     group.fill()
     # Through one slow adapter, a sound all-reduce takes many seconds.
     timed = functools.partial(group.timed, limit=HANG_SECONDS + 2 * first_seconds)
     bytes_a_second = steady_rate(timed, SAMPLE_SECONDS, MOST_IN_A_SAMPLE) * group.size
-    found["mismatches"] |= group.mismatches()
-    found["bus_bandwidth"] = bytes_a_second * 2 * (len(peers) - 1) / len(peers) / GIGA
+    found.add(
+        mismatches=found.so_far.mismatches | group.mismatches(),
+        bus_bandwidth=bytes_a_second * 2 * (len(peers) - 1) / len(peers) / GIGA,
+    )
+    steps.reach(0, DONE)
     group.close()

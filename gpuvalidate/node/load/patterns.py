@@ -1,7 +1,7 @@
 """Fill device memory with a random pattern that depends on the address, and check it. See kernels/memory.cu."""
 
 import secrets
-from ctypes import c_uint64
+from ctypes import c_uint, c_uint64
 from typing import NamedTuple
 
 from gpuvalidate.node.facts import Unreadable
@@ -11,6 +11,7 @@ from gpuvalidate.node.load.results import Mismatch
 
 THREADS, CELL_BYTES = 256, 16
 BLOCK_BYTES = THREADS * 4 * CELL_BYTES
+FLOAT_BITS = 24
 PLAIN, COMPLEMENT = 0, (1 << 64) - 1
 NO_MISMATCHES = bytes((c_uint64 * 3)(0, COMPLEMENT, 0))
 
@@ -31,13 +32,18 @@ def whole_blocks(size: float) -> int:
     return int(size) // BLOCK_BYTES * BLOCK_BYTES
 
 
+def _shift_for(ranks: int) -> int:
+    """Return how many bits a signed word must lose, so that the sum of this many fits a float exactly."""
+    return 31 - FLOAT_BITS + (ranks - 1).bit_length()
+
+
 class Patterns:
     """The pattern kernels of one context, which must be the current one. Only `mismatch` waits for them."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._fill, self._verify, self._verify_sum = context.kernels(
-            kernels.ptx("memory"), "fill", "verify", "verify_sum"
+        self._fill, self._verify, self._fill_terms, self._verify_sum = context.kernels(
+            kernels.ptx("memory"), "fill", "verify", "fill_terms", "verify_sum"
         )
         self._mismatches = context.allocate(len(NO_MISMATCHES))
         context.upload(self._mismatches, NO_MISMATCHES)
@@ -56,9 +62,18 @@ class Patterns:
         """Compare the buffer with what `fill` writes. `mismatch` tells the result."""
         self._launch(self._verify, buffer, seed, flip, self._mismatches)
 
+    def fill_terms(self, buffer: Buffer, seed: int, rank: int, ranks: int) -> None:
+        """Write the floats that GPU number `rank` gives to an all-reduce."""
+        self._launch(self._fill_terms, buffer, seed, rank, _shift_for(ranks))
+
     def verify_sum(self, buffer: Buffer, seed: int, ranks: int) -> None:
-        """Like `verify`, for the sum of the patterns of seed, 2 * seed, and so on up to ranks * seed."""
-        self._launch(self._verify_sum, buffer, seed, ranks, self._mismatches)
+        """Like `verify`, for the sum of all GPUs' terms."""
+        self._launch(self._verify_sum, buffer, seed, ranks, _shift_for(ranks), self._mismatches)
+
+    def stream(self, buffer: Buffer, seed: int, flip: int) -> tuple[c_uint | c_uint64, ...]:
+        """Return the parameters with which an arithmetic kernel verifies the buffer, or its first half or more."""
+        cells = 2 ** ((buffer.size // CELL_BYTES).bit_length() - 1)
+        return c_uint64(buffer.address), c_uint(cells - 1), c_uint64(seed), c_uint64(flip), c_uint64(self._mismatches)
 
     def mismatch(self) -> Mismatch | None:
         """Return the wrong cells that were found since the last call, or None."""

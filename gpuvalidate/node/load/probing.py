@@ -2,29 +2,29 @@
 
 import contextlib
 import functools
-import math
 import re
 import time
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from gpuvalidate.node.facts import Unreadable
 from gpuvalidate.node.kernel.pci import DEVICES
+from gpuvalidate.node.load.clock import GRACE_SECONDS, Clock
 from gpuvalidate.node.load.context import HANG_SECONDS
 from gpuvalidate.node.load.copies import peer_copies
 from gpuvalidate.node.load.device_run import Task, run_device
+from gpuvalidate.node.load.found import Found, P, run_part
+from gpuvalidate.node.load.guard import Guard
 from gpuvalidate.node.load.nccl import all_reduce
 from gpuvalidate.node.load.nccl_setup import nccl_file, nccl_variables, rdma_devices
-from gpuvalidate.node.load.results import NCCL, AllReduce, DeviceRun, Order, Part, PeerCopies, Target
+from gpuvalidate.node.load.results import NCCL, AllReduce, DeviceRun, Order, PeerCopies, Target
 from gpuvalidate.node.load.steps import DONE, POLL_SECONDS, READY, Steps
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.probe import Probe
 from gpuvalidate.node.root import Root
 
-P = TypeVar("P", bound=Part)
-GRACE_SECONDS = 7.5  # the last readings and the report follow, all within 10 s of the duration
+Work = Callable[[Probe, Found[P]], None]
 ONLY_ENQUEUE = ("cuLaunchKernel", "cuEventRecord")  # on a sound GPU, these calls return at once
 HOW_TO_GET_NCCL = (
     f"{NCCL} was not found: install it (pip install nvidia-nccl-cu12, or the libnccl2 package), or name it with"
@@ -32,28 +32,9 @@ HOW_TO_GET_NCCL = (
 )
 
 
-class Clock:
-    """The load test's time. It starts when CUDA has started on every device, however long that takes."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self.end = math.inf
-
-    def start(self) -> None:
-        self.end = min(self.end, time.monotonic() + self._seconds)
-
-    @property
-    def left(self) -> float:
-        return min(self._seconds, self.end - time.monotonic())
-
-    @property
-    def cutoff(self) -> float:
-        return self.end + GRACE_SECONDS
-
-
 class Prober:
-    def __init__(self, node: Root, order: Order, clock: Clock) -> None:
-        self._node, self._order, self._clock = node, order, clock
+    def __init__(self, node: Root, order: Order, clock: Clock, guard: Guard) -> None:
+        self._node, self._order, self._clock, self._guard = node, order, clock, guard
         self._library = order.cuda
         if order.nvml:  # the sensors and NCCL ask for it by name
             self._library = replace(order.cuda, files=order.nvml.files + order.cuda.files)
@@ -77,30 +58,23 @@ class Prober:
         """Work all devices together for this long."""
         targets = self._order.targets
         steps = Steps(len(targets))
-
-        def follow(over: Sequence[int]) -> None:
-            for position in over:
-                steps.reach(position, DONE)
-            if steps.all_reached(READY):
-                self._clock.start()
-
-        with contextlib.ExitStack() as cleanup:
-            probes = []
-            for position, target in enumerate(targets):
-                ask = functools.partial(run_device, task=self._task(position, steps, seconds))
-                probes.append(self._start(cleanup, ask, [target], {}))
-            answers = self._answers(probes, DeviceRun, follow)
+        jobs: list[tuple[Work[DeviceRun], list[Target]]] = [
+            (functools.partial(run_device, task=self._task(position, steps, seconds)), [target])
+            for position, target in enumerate(targets)
+        ]
+        answers = self._run(DeviceRun, jobs, steps, {})
         return {target.name: answer for target, answer in zip(targets, answers, strict=True)}
 
     def peer_copies(self) -> PeerCopies:
-        # It stops by itself a little early, and so keeps what it has found.
-        ask = functools.partial(peer_copies, targets=self._whole_gpus, until=self._clock.cutoff - 1)
-        return self._on_whole_gpus(ask, PeerCopies, {})
+        steps = Steps(1)
+        work = functools.partial(peer_copies, targets=self._whole_gpus, steps=steps)
+        return self._run(PeerCopies, [(work, self._whole_gpus)], steps, {})[0]
 
     def all_reduce(self, rdma: bool) -> AllReduce:
         assert self._nccl
-        ask = functools.partial(all_reduce, targets=self._whole_gpus, library=self._nccl, until=self._clock.cutoff - 1)
-        return self._on_whole_gpus(ask, AllReduce, nccl_variables(rdma))
+        steps = Steps(1)
+        work = functools.partial(all_reduce, targets=self._whole_gpus, steps=steps, library=self._nccl)
+        return self._run(AllReduce, [(work, self._whole_gpus)], steps, nccl_variables(rdma))[0]
 
     def _task(self, position: int, steps: Steps, seconds: float) -> Task:
         target, earlier = self._order.targets[position], self._order.targets[:position]
@@ -108,59 +82,72 @@ class Prober:
         if self._order.nvml:
             nvml_index = target.index
         first_of_its_gpu = all(other.index != target.index for other in earlier)
-        return Task(position, steps, seconds, nvml_index, _local_cpus(self._node, target), copies=first_of_its_gpu)
+        cpus = _local_cpus(self._node, target)
+        return Task(position, steps, seconds, nvml_index, cpus, copies=first_of_its_gpu, sharing=target.sharing)
 
-    def _on_whole_gpus(self, ask: Callable[[Probe], P], kind: type[P], variables: dict[str, str]) -> P:
-        if time.monotonic() >= self._clock.cutoff:
-            return kind(cut_short="it had not begun")
+    def _run(
+        self, kind: type[P], jobs: list[tuple[Work[P], list[Target]]], steps: Steps, variables: dict[str, str]
+    ) -> list[P]:
+        """Run each work in a child that sees only its GPUs, and return what each found."""
+        if reason := self._guard.reason_to_stop():
+            return [kind(unreadable=reason)] * len(jobs)
+        if self._clock.is_over:
+            return [kind(cut_short="it had not begun")] * len(jobs)
         with contextlib.ExitStack() as cleanup:
-            probe = self._start(cleanup, ask, self._whole_gpus, variables)
-            return self._answers([probe], kind, lambda _: None)[0]
+            probes = []
+            for work, targets in jobs:
+                try:
+                    probes.append(self._start(functools.partial(run_part, kind=kind, work=work), targets, variables))
+                except Unreadable as refusal:  # what the parts before this one found still counts
+                    return [kind(unreadable=str(refusal))] * len(jobs)
+                cleanup.callback(probes[-1].child.kill)
+            return self._answers(probes, kind, steps)
 
-    def _start(
-        self,
-        cleanup: contextlib.ExitStack,
-        ask: Callable[[Probe], Part],
-        targets: list[Target],
-        variables: dict[str, str],
-    ) -> Probe:
-        """Start a child that sees only these GPUs and runs `ask`. `cleanup` kills it."""
+    def _start(self, ask: Callable[[Probe], P], targets: list[Target], variables: dict[str, str]) -> Probe:
         environment = variables | {"CUDA_VISIBLE_DEVICES": ",".join(target.name for target in targets)}
         seconds = self._order.seconds + GRACE_SECONDS
-        probe = Probe(self._node, self._library, ask, environment, seconds=seconds, more_devices=self._rdma_devices)
-        cleanup.callback(probe.child.kill)
-        return probe
+        return Probe(self._node, self._library, ask, environment, seconds=seconds, more_devices=self._rdma_devices)
 
-    def _answers(self, probes: list[Probe], kind: type[P], follow: Callable[[Sequence[int]], None]) -> list[P]:
-        """Each probe's answer. `follow` is told again and again which of them are over."""
+    def _answers(self, probes: list[Probe], kind: type[P], steps: Steps) -> list[P]:
+        """Follow the probes until each has answered or been stopped, and keep the clock meanwhile."""
         answers: dict[int, P] = {}
         while len(answers) < len(probes):
             time.sleep(POLL_SECONDS)
+            self._clock.tick(steps.are_at_work)
             for position, probe in enumerate(probes):
-                if position in answers:
-                    continue
-                if probe.is_over():
-                    answers[position] = _answer_of(probe, kind)
-                elif time.monotonic() >= self._clock.cutoff:
-                    answers[position] = _stopped(probe, kind)
-            follow(list(answers))
+                if position not in answers and (answer := self._end_of(probe, kind, steps, position)):
+                    answers[position] = answer
+                    probe.child.interrupt()  # all first: to wait for each to die would leave the others at work
+                    steps.reach(position, DONE)
+        self._clock.tick(at_work=False)
         return [answers[position] for position in range(len(probes))]
+
+    def _end_of(self, probe: Probe, kind: type[P], steps: Steps, position: int) -> P | None:
+        """Return the probe's result if it is over or must be stopped, and None while it may go on."""
+        if probe.is_over():
+            return _answer_of(probe, kind)
+        if reason := self._guard.reason_to_stop():
+            return replace(probe.child.so_far(kind), unreadable=reason)
+        is_at_work = steps.all_reached(READY) and not steps.has_reached(position, DONE)
+        if is_at_work and self._clock.is_over:
+            return _stopped(probe, kind)
+        return None
 
 
 def _answer_of(probe: Probe, kind: type[P]) -> P:
-    """A probe that could not judge must not take the other probes' results with it."""
+    """A probe that could not judge must not take its earlier results, or those of the other probes, with it."""
     try:
         return probe.answer(kind)
     except Unreadable as reason:
-        return kind(unreadable=str(reason))
+        return replace(probe.child.so_far(kind), unreadable=str(reason))
 
 
 def _stopped(probe: Probe, kind: type[P]) -> P:
     """Return the result of a probe that is still at work when the time runs out."""
-    call, seconds = probe.current_call, probe.seconds_in_call
+    so_far, call, seconds = probe.child.so_far(kind), probe.current_call, probe.seconds_in_call
     if call.startswith(ONLY_ENQUEUE) and seconds >= HANG_SECONDS:
-        return kind(failure=Failure(call, None, f"no answer in {seconds:.0f} s", hung=True))
-    return kind(cut_short=f"it was in {call}")
+        return replace(so_far, failure=Failure(call, None, f"no answer in {seconds:.0f} s", hung=True))
+    return replace(so_far, cut_short=f"it was in {call}")
 
 
 def _local_cpus(node: Root, target: Target) -> set[int]:

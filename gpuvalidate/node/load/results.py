@@ -3,19 +3,21 @@
 from msgspec import Struct
 
 from gpuvalidate.node.probes.answers import Answer
+from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import ProbedLibrary
 
 NCCL = "libnccl.so.2"
-LOAD_TEST_MARGIN = 10  # seconds that a load test may take beyond its duration
+LOAD_TEST_MARGIN = 10  # seconds that a load test may take beyond its duration, besides starting CUDA and NCCL
 
 
-class Target(Struct, frozen=True):
+class Target(Struct, frozen=True, omit_defaults=True):
     """A whole GPU or a MIG instance."""
 
     name: str  # for CUDA_VISIBLE_DEVICES
     index: int  # of its GPU
     address: str | None
     mig: bool
+    sharing: int = 1  # how many targets have its memory: the compute instances of its GPU instance
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -57,6 +59,7 @@ class MemoryTest(Struct, frozen=True):
     tested_bytes: int
     bandwidth: float | None = None
     mismatch: Mismatch | None = None
+    sharing: int = 1  # this many devices each tested their part of what was free
 
 
 class Link(Struct, frozen=True):
@@ -81,10 +84,11 @@ class Arithmetic(Struct, frozen=True):
     sms_used: int
     passes_asked: int
     passes_done: int
+    outvoted_by_sm: dict[int, int] = {}  # how many warps of each SM got other sums than those of the other SMs
 
     @property
     def is_wrong(self) -> bool:
-        return bool(self.wrong_by_sm) or self.passes_done != self.passes_asked
+        return bool(self.wrong_by_sm or self.outvoted_by_sm) or self.passes_done != self.passes_asked
 
 
 class Conditions(Struct, frozen=True):
@@ -96,6 +100,7 @@ class Conditions(Struct, frozen=True):
     max_clock: int | None
     most_watts: int | None
     power_limit: int | None
+    median_watts: int | None = None
 
 
 class Part(Answer, frozen=True, kw_only=True):
@@ -178,6 +183,7 @@ class Reading(Struct, frozen=True):
     corrected: int | None = None
     remapped_rows: int | None = None  # for uncorrectable errors
     replays: int | None = None
+    nvlink_errors: dict[str, int] | None = None  # by kind, of all links together
 
 
 class Readings(Answer, frozen=True, kw_only=True):
@@ -198,3 +204,5 @@ class LoadResult(Struct, frozen=True):
     not_applicable: dict[str, str]  # fields of Round, each with why this node has no such part
     readings: Readings | None  # None without NVML
     xids: list[NewXid] | None  # None where the kernel log cannot be read
+    survey: Nvml | None = None  # what NVML said of every GPU afterwards
+    stopped: str = ""  # why the test was ended early, if that was no finding

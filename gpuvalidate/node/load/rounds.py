@@ -1,11 +1,12 @@
-"""The load test as one fact: rounds of the same parts, until the time is used or something is wrong."""
+"""The load test: rounds of the same parts, until the time is used or something is wrong."""
 
 import contextlib
 import logging
-import time
+from collections.abc import Callable
 
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.load.probing import Clock, Prober
+from gpuvalidate.node.load.clock import Clock
+from gpuvalidate.node.load.guard import Guard
+from gpuvalidate.node.load.probing import Prober
 from gpuvalidate.node.load.results import LoadResult, Order, Part, Round
 from gpuvalidate.node.load.witness import Witness
 from gpuvalidate.node.root import Root
@@ -13,24 +14,25 @@ from gpuvalidate.node.root import Root
 log = logging.getLogger(__name__)
 
 SHORTEST_ROUND, LONGEST_ROUND = 30.0, 300.0  # a long round lets the node get hot
-# What follows the devices' own work, with a guess at its seconds for each GPU. Later rounds go by the first.
-SHARED_PARTS = {"peer_copies": 0.8, "all_reduce": 1.2, "rdma_all_reduce": 1.2}
+# What follows the devices' own work, with a guess at its seconds for each GPU once it has started.
+# Later rounds go by the one before.
+SHARED_PARTS = {"peer_copies": 0.4, "all_reduce": 0.1, "rdma_all_reduce": 0.2}
 LEAST_OWN_WORK = 1 / 3  # of a round
 WORDS = {"peer_copies": "copies between GPUs", "all_reduce": "NCCL", "rdma_all_reduce": "NCCL through RDMA"}
 
 
-@fact
-def load_result(node: Root, order: Order) -> LoadResult:
-    """Run the load test. It takes about `order.seconds`."""
+def run_load_test(node: Root, order: Order, taken: Callable[[], str | None]) -> LoadResult:
+    """Run the load test. It takes about `order.seconds`. `taken` is as for Guard."""
     with contextlib.ExitStack() as cleanup:
-        witness = Witness(node, order)
+        witness, guard = Witness(node, order), Guard(node, taken)
         cleanup.callback(witness.end)
-        schedule = RoundRunner(node, order)
+        schedule = RoundRunner(node, order, guard)
         rounds = [schedule.run_round()]
-        while schedule.has_time() and _is_sound(rounds[-1], witness):
+        while schedule.has_time() and not guard.stopped and _is_sound(rounds[-1], witness):
             rounds.append(schedule.run_round())
-        readings = witness.readings(patience=schedule.clock.cutoff - time.monotonic())
-        return LoadResult(rounds, schedule.not_applicable, readings, witness.recorded_xids())
+        survey = witness.survey()
+        readings = witness.readings()
+        return LoadResult(rounds, schedule.not_applicable, readings, witness.recorded_xids(), survey, guard.stopped)
 
 
 def _is_sound(last: Round, witness: Witness) -> bool:
@@ -59,10 +61,10 @@ def _has_failed(found: Round) -> bool:
 class RoundRunner:
     """Shares the time out among the rounds, and among the parts of each."""
 
-    def __init__(self, node: Root, order: Order) -> None:
+    def __init__(self, node: Root, order: Order, guard: Guard) -> None:
         self.clock = Clock(order.seconds)
-        self._order = order
-        self._prober = Prober(node, order, self.clock)
+        self._order, self._guard = order, guard
+        self._prober = Prober(node, order, self.clock, guard)
         self.not_applicable = self._prober.not_applicable()
         self._parts = [name for name in SHARED_PARTS if name not in (*self.not_applicable, *order.left_out)]
         self._round_seconds = min(max(order.seconds / 10, SHORTEST_ROUND), LONGEST_ROUND)
@@ -77,20 +79,21 @@ class RoundRunner:
     def run_round(self) -> Round:
         """Run the next round: each device's own work, then the parts that the GPUs do together."""
         self._number += 1
+        self.clock.begin_round()
         shortest = max(self._round_seconds, 2 * self._overhead)
         length = self.clock.left / max(1, self.clock.left // shortest)
         own_work = max(length - self._overhead, LEAST_OWN_WORK * length)
-        began = time.monotonic()
+        left_before = self.clock.left
 
         self._announce(f"host copies, memory and arithmetic, for {own_work:.0f} s")
         found = Round(self._prober.devices(own_work))
         for name in list(self._parts):
-            if _has_failed(found):
+            if _has_failed(found) or self._guard.stopped:
                 break
             self._announce(WORDS[name])
             if self._run_part(found, name).failure:
                 self._parts.remove(name)  # once is enough to report it
-        self._overhead = max(0.0, time.monotonic() - began - own_work)
+        self._overhead = max(0.0, left_before - self.clock.left - own_work)
         return found
 
     def _run_part(self, found: Round, name: str) -> Part:
@@ -105,5 +108,6 @@ class RoundRunner:
 
     def _announce(self, part: str) -> None:
         """As a warning, which is the level that is shown by default."""
-        done, whole = self._order.seconds - self.clock.left, self._order.seconds
+        whole = self._order.seconds
+        done = max(0.0, whole - self.clock.left)
         log.warning("load test, %.0f s of %g s, round %d: %s", done, whole, self._number, part)

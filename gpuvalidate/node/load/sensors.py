@@ -13,6 +13,7 @@ from gpuvalidate.node.libraries import NVML
 from gpuvalidate.node.load.results import Conditions, Link, Reading
 from gpuvalidate.node.probes.answers import CallFailed
 from gpuvalidate.node.probes.nvml_caller import NvmlCaller
+from gpuvalidate.node.probes.nvml_health import nvlink_fields
 from gpuvalidate.node.probes.probe import Probe
 
 SAMPLE_SECONDS = 0.5
@@ -65,12 +66,14 @@ class Sensors:
     def conditions(self) -> Conditions:
         """The samples in short."""
         clocks = [each.clock for each in self._samples if each.clock]
+        milliwatts = [each for each in self._milliwatts if each]
         return Conditions(
             clock_events=dict(Counter(each.clock_events for each in self._samples if each.clock_events is not None)),
             hottest=max((each.temperature for each in self._samples if each.temperature), default=None),
             median_clock=statistics.median_low(clocks or [0]) or None,
             max_clock=self._ask("nvmlDeviceGetMaxClockInfo", pynvml.NVML_CLOCK_SM),
-            most_watts=_watts(max(filter(None, self._milliwatts), default=None)),
+            median_watts=_watts(statistics.median_low(milliwatts or [0]) or None),
+            most_watts=_watts(max(milliwatts, default=None)),
             power_limit=_watts(self._ask("nvmlDeviceGetEnforcedPowerLimit")),
         )
 
@@ -83,7 +86,14 @@ class Sensors:
             corrected=self._ecc_errors(pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
             remapped_rows=remapped_rows,
             replays=self._ask("nvmlDeviceGetPcieReplayCounter"),
+            nvlink_errors=self._nvlink_errors(),
         )
+
+    def _nvlink_errors(self) -> Any:
+        if self._handle is not None:
+            with contextlib.suppress(CallFailed):
+                return nvlink_fields(self._nvml, self._handle).get("nvlink_errors")
+        return None
 
     def _ecc_errors(self, kind: int) -> Any:
         return self._ask("nvmlDeviceGetTotalEccErrors", kind, pynvml.NVML_VOLATILE_ECC)

@@ -6,7 +6,8 @@ import time
 
 from gpuvalidate.node.probes.probe import Probe
 
-STARTING, READY, DONE = range(3)
+# Only a device's own work has COPIED: its host copies are over. After DONE, a process only closes what it opened.
+STARTING, READY, COPIED, DONE = range(4)
 POLL_SECONDS = 0.01
 
 
@@ -24,9 +25,17 @@ class Steps:
         """Note that process number `position` has reached this step."""
         self._steps[position] = step
 
+    def has_reached(self, position: int, step: int) -> bool:
+        return bool(self._steps[position] >= step)
+
     def all_reached(self, step: int, before: int | None = None) -> bool:
         """Whether all processes, or those with a lower number than `before`, have reached this step."""
         return all(reached >= step for reached in self._steps[:before])
+
+    @property
+    def are_at_work(self) -> bool:
+        """Whether all have started, and not all are closing."""
+        return self.all_reached(READY) and not self.all_reached(DONE)
 
     def wait(self, probe: Probe, step: int, before: int | None = None) -> None:
         """In a probe's child: wait for `all_reached`. The parent marks a child that hangs or dies as DONE."""

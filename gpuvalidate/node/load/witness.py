@@ -1,23 +1,27 @@
-"""Watch the GPUs' error counters and the kernel log for as long as the load test runs."""
+"""Watch the GPUs' error counters and the kernel log while the load test runs, and survey the GPUs after it."""
 
-import copy
+import contextlib
 import functools
+import math
 import time
 
 from msgspec.structs import asdict, replace
 
-from gpuvalidate.node.child import PR_SET_NAME, libc
+from gpuvalidate.node.child import PR_SET_NAME, libc, tell_parent
 from gpuvalidate.node.facts import Facts, Unreadable
 from gpuvalidate.node.kernel.xids import Xid, xids
+from gpuvalidate.node.load.guard import run_ends_within
 from gpuvalidate.node.load.results import NewXid, Order, Reading, Readings
 from gpuvalidate.node.load.sensors import Sensors, start_nvml
 from gpuvalidate.node.load.steps import DONE, POLL_SECONDS, READY, Steps
+from gpuvalidate.node.probes import nvml_calls
 from gpuvalidate.node.probes.answers import Failure
-from gpuvalidate.node.probes.probe import SLOW_CALLS, Probe
+from gpuvalidate.node.probes.nvml import Nvml
+from gpuvalidate.node.probes.probe import Probe
 from gpuvalidate.node.root import Root
 
 READING_SECONDS = 5
-LAST_READING_SECONDS = 2
+REPORT_SECONDS = 2  # that the run needs after the test
 
 
 class Witness:
@@ -27,16 +31,17 @@ class Witness:
     """
 
     def __init__(self, node: Root, order: Order) -> None:
-        self._node = node
+        self._node, self._library = node, order.nvml
         self._addresses = {target.address for target in order.targets}
         self._old_xids = self._xids_now()
         self._steps = Steps(1)
-        self._probe = None
+        self._probe: Probe | None = None
+        self._readings: Readings | None = None
         if not order.nvml:
             return
         indexes = sorted({target.index for target in order.targets})
         ask = functools.partial(_watch, indexes=indexes, steps=self._steps)
-        self._probe = Probe(node, order.nvml, ask, seconds=order.seconds + SLOW_CALLS * node.time_limit)
+        self._probe = Probe(node, order.nvml, ask, seconds=math.inf)
         while not self._steps.all_reached(READY) and not self._probe.is_over():
             time.sleep(POLL_SECONDS)
 
@@ -57,24 +62,54 @@ class Witness:
             first.setdefault((xid.address, xid.number, xid.kind), xid)
         return [NewXid(xid.address, xid.number, xid.seconds, xid.text, xid.switch) for xid in first.values()]
 
-    def readings(self, patience: float) -> Readings | None:
-        """Take the last readings, waiting up to about this many seconds for them."""
-        if not self._probe:
+    def survey(self) -> Nvml | None:
+        """Ask NVML about every GPU, as a plain run does. None without NVML, or without the time.
+
+        It comes before `readings`, which lets go of the GPUs: the driver then forgets much of what it has seen.
+        """
+        if not (self._library and self._probe):
             return None
-        self._steps.reach(0, DONE)
-        if not self._probe.child.settled(max(patience, LAST_READING_SECONDS)):
-            return Readings(failure=Failure(self._probe.current_call, None, "no answer before the time ran out"))
-        return self._probe.answer(Readings)
+        if self._probe.is_over() and (readings := self.readings()) and readings.failure and readings.failure.hung:
+            return Nvml(failure=readings.failure)  # another probe would only get stuck too
+        with contextlib.suppress(Unreadable), contextlib.ExitStack() as cleanup:
+            probe = Probe(self._node, self._library, nvml_calls.survey)
+            cleanup.callback(probe.child.kill)
+            if self._is_over_in_time(probe):
+                return probe.answer(Nvml)
+        return None
+
+    def readings(self) -> Readings | None:
+        """Take the last readings."""
+        if self._probe and not self._readings:
+            self._steps.reach(0, DONE)
+            self._readings = self._last_readings(self._probe)
+        return self._readings
+
+    def _last_readings(self, probe: Probe) -> Readings:
+        """Return the probe's answer or, with a failure, its readings until then."""
+        why = "no answer before the time ran out"
+        try:
+            if self._is_over_in_time(probe):
+                return probe.answer(Readings)
+        except Unreadable as reason:
+            why = str(reason)
+        return replace(probe.child.so_far(Readings), failure=Failure(probe.current_call, None, why))
+
+    def _is_over_in_time(self, probe: Probe) -> bool:
+        """Wait until the probe has answered, died or hung. Return False if the run's timeout comes first."""
+        while not probe.is_over():
+            if run_ends_within(self._node, REPORT_SECONDS):
+                return False
+            time.sleep(POLL_SECONDS)
+        return True
 
     def end(self) -> None:
         if self._probe:
             self._probe.child.kill()
 
     def _xids_now(self) -> list[Xid] | None:
-        afresh = copy.copy(self._node)
-        afresh.facts = Facts()  # a Root reads each fact only once
         try:
-            return xids(afresh)
+            return xids(self._node.with_facts(Facts()))
         except Unreadable:
             return None
 
@@ -91,6 +126,7 @@ def _watch(probe: Probe, indexes: list[int], steps: Steps) -> Readings:
     while not is_last:
         is_last = _pause(probe, steps)
         after = {index: _updated(after[index], each.reading()) for index, each in sensors.items()}
+        tell_parent(Readings(before=before, after=after))
     # To close the GPUs can take a while. Under a probe's name, the next run would take this old process for stuck.
     libc.prctl(PR_SET_NAME, b"gpuval-ending")
     return Readings(before=before, after=after)

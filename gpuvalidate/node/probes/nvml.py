@@ -33,6 +33,7 @@ class Instance(Struct, frozen=True):
     used_mib: int | None = None
     graphics_processes: int | None = None
     running: list[GpuProcess] = []  # it can be shorter than the counts above
+    gpu_instance: int | None = None  # MIG instances with the same number share their memory
 
 
 class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -103,7 +103,8 @@ def _mig_instances(nvml: NvmlCaller, handle: Any) -> list[Instance]:
     for slot in range(nvml.ask("instances", "nvmlDeviceGetMaxMigDeviceCount", handle) or 0):
         part = nvml.ask("instances", "nvmlDeviceGetMigDeviceHandleByIndex", handle, slot)
         if part and (uuid := nvml.ask("instances", "nvmlDeviceGetUUID", part)):
-            instances.append(_instance(nvml, part, uuid))
+            gpu_instance = nvml.ask("gpu_instance", "nvmlDeviceGetGpuInstanceId", part)
+            instances.append(replace(_instance(nvml, part, uuid), gpu_instance=gpu_instance))
     return instances
 
 

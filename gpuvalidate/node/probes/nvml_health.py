@@ -164,9 +164,14 @@ def _recovery_action(nvml: NvmlCaller, handle: Any) -> int | None:
 def _links(nvml: NvmlCaller, handle: Any) -> dict[str, Any]:
     """Return the state of the PCIe link and of each NVLink."""
     fields = {field: nvml.ask(field, call, handle) for field, call in PCIE_QUERIES.items()}
+    return fields | nvlink_fields(nvml, handle)
+
+
+def nvlink_fields(nvml: NvmlCaller, handle: Any) -> dict[str, Any]:
+    """Return which NVLinks are up, and their error counters."""
     numbers = range(pynvml.NVML_NVLINK_MAX_LINKS)
     states = [nvml.ask("nvlinks", "nvmlDeviceGetNvLinkState", handle, link) for link in numbers]
-    fields["nvlinks"] = [bool(state) for state in states if state is not None]
+    fields: dict[str, Any] = {"nvlinks": [bool(state) for state in states if state is not None]}
     if up := [link for link in numbers if states[link]]:
         fields["nvlink_errors"] = _nvlink_error_fields(nvml, handle, up) or _nvlink_error_counters(nvml, handle, up)
     return fields

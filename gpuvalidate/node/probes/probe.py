@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuvalidate.node import heartbeat
 from gpuvalidate.node.child import Child, NoAnswer, libc
@@ -124,12 +125,13 @@ class Probe:
         return time.monotonic() - float(self._progress.began)
 
     def answer(self, kind: type[A]) -> A:
-        """What `ask` returned or, if the child hung or died, an answer whose failure names the call."""
+        """What `ask` returned or, if the child hung or died, what it had told, with a failure that names the call."""
         try:
             self._await_child()
             return self.child.result(kind)
         except NoAnswer as silence:
-            return kind(failure=Failure(self.current_call, None, str(silence), silence.hung))
+            failure = Failure(self.current_call, None, str(silence), silence.hung)
+            return replace(self.child.so_far(kind), failure=failure)
 
     def calling(self, call: str, limit: float = math.inf) -> None:
         """In the child: say which call comes next. Its time limit, the node's or this shorter one, starts now."""
@@ -178,6 +180,7 @@ class Probe:
             os.environ.pop("CUDA_VISIBLE_DEVICES", None)
             # An MPS daemon answers a client of another user by shutting down the server that its users share.
             os.environ["CUDA_MPS_PIPE_DIRECTORY"] = NO_MPS
+        os.environ.pop("CUDA_LAUNCH_BLOCKING", None)  # one thread that drives several GPUs would deadlock
         os.environ.update(environment, CUDA_CACHE_DISABLE="1")
         try:
             self.loaded = self._load()

@@ -9,7 +9,7 @@
 typedef unsigned long long u64;
 static char behaviour[4096] = "@behaviour@";
 
-/* The value is valid until the next call. */
+/* The value is valid until the next call. One such as "0 then 2 FILE" is 0 until that file exists, and then 2. */
 static const char *text(const char *key, int gpu) {
   static char value[sizeof behaviour];
   char wanted[128];
@@ -18,13 +18,14 @@ static const char *text(const char *key, int gpu) {
   if (!found) return gpu < 0 ? NULL : text(key, -1);
   found += strlen(wanted);
   snprintf(value, sizeof value, "%.*s", (int)strcspn(found, "\n"), found);
-  return value;
+  char *later = strstr(value, " then "), *file = strrchr(value, ' ');
+  if (!later) return value;
+  *later = *file = 0;
+  return access(file + 1, F_OK) ? value : later + 6;
 }
 
-/* A value such as "0 then 2 FILE" is 0 until that file exists, and 2 from then on. */
 static long number(const char *key, int gpu, long otherwise) {
-  const char *value = text(key, gpu), *later = value ? strstr(value, " then ") : NULL;
-  if (later && !access(strchr(later + 6, ' ') + 1, F_OK)) return atol(later + 6);
+  const char *value = text(key, gpu);
   return value ? atol(value) : otherwise;
 }
 

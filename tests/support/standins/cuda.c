@@ -18,6 +18,7 @@ int cuInit(unsigned flags) {
   const char *pipes = getenv("CUDA_MPS_PIPE_DIRECTORY");
   while (number("mps_daemon_waits", -1, 0) && (!pipes || !access(pipes, F_OK))) sleep(60);
   if (text("load_marker", -1)) unlink(text("load_marker", -1));
+  if (number("refuses_launch_blocking", -1, 0) && getenv("CUDA_LAUNCH_BLOCKING")) return 999;
   count = 0;
   for (int gpu = 0; !code && gpu < number("gpus", -1, 0); gpu++) {
     int instances = number("mig_instances", gpu, 0);
@@ -69,6 +70,15 @@ static struct { char *memory; u64 used, last, peers; double clock; int error, st
 #define HERE gpus[current]
 #define ADDRESS(gpu, offset) ((u64)(gpu) + 1 << 40 | (offset))
 static u64 capacity(void) { return number("memory_kib", current, 1024) << 10; }
+/* The processes of compute instances that share their memory each add a line to the file "shared_memory". */
+static u64 used_by_all(long change) {
+  FILE *file = text("shared_memory", current) ? fopen(text("shared_memory", current), "a+") : NULL;
+  if (!file) return HERE.used;
+  long sum = 0;
+  fprintf(file, "%ld\n", change), rewind(file);
+  while (fscanf(file, "%ld", &change) == 1) sum += change;
+  return fclose(file), sum;
+}
 
 int cuDevicePrimaryCtxRetain(long *context, int device) { ENTER(GPU); *context = GPU + 1; return 0; }
 int cuDevicePrimaryCtxRelease(int device) { ENTER(GPU); current = -1; return 0; }
@@ -78,20 +88,20 @@ int cuCtxSynchronize(void) { IN_CONTEXT; return HERE.error; }
 
 int cuMemGetInfo_v2(size_t *left, size_t *total) {
   IN_CONTEXT;
-  *left = capacity() - HERE.used, *total = capacity() + (number("taken_kib", current, 0) << 10);
+  *left = capacity() - used_by_all(0), *total = capacity() + (number("taken_kib", current, 0) << 10);
   return 0;
 }
 int cuMemAlloc_v2(u64 *address, size_t size) {
   IN_CONTEXT;
   if (!size) return INVALID_VALUE;
   if (size > number("largest_kib", current, 1 << 30) << 10) return OUT_OF_MEMORY;
-  if (HERE.used + size + (number("unusable_kib", current, 0) << 10) > capacity()) return OUT_OF_MEMORY;
+  if (used_by_all(0) + size + (number("unusable_kib", current, 0) << 10) > capacity()) return OUT_OF_MEMORY;
   if (!HERE.memory) HERE.memory = calloc(1, capacity() + 256);
   *address = ADDRESS(current, HERE.last = HERE.used);
-  HERE.used += (size + 255) / 256 * 256;
+  HERE.used += (size + 255) / 256 * 256, used_by_all((size + 255) / 256 * 256);
   return 0;
 }
-int cuMemFree_v2(u64 address) { IN_CONTEXT; if (address == ADDRESS(current, HERE.last)) HERE.used = HERE.last; return 0; }
+int cuMemFree_v2(u64 address) { IN_CONTEXT; if (address == ADDRESS(current, HERE.last)) used_by_all(HERE.last - HERE.used), HERE.used = HERE.last; return 0; }
 int cuMemHostAlloc(void **memory, size_t size, unsigned flags) {
   IN_CONTEXT;
   u64 cpus[16] = {0};
@@ -185,15 +195,26 @@ int cuModuleGetFunction(struct kernel **function, char *module, const char *name
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, void *function, int threads, size_t shared) { IN_CONTEXT; *blocks = 1; return 0; }
 
 /* Planted faults of the memory, each at an offset: a byte whose lowest bit is "stuck_bit" at 1, or "fading_bit" once
-   the GPU has been loaded, and a 16-byte "shared_cell" that is the same as the one 256 KiB before it. */
+   the GPU has been loaded, and a 16-byte "shared_cell" that is the same as the one 256 KiB before it.
+   With "wrong_while_computing", every cell that an arithmetic kernel reads arrives changed. */
 static u64 stuck_byte, fading_byte, shared_cell;
-static int was_loaded;
+static int was_loaded, wrong_while_computing;
 static char *reach(u64 address, size_t size) { return standin_memory(current, address / 16 * 16 == shared_cell ? address - (256 << 10) : address, size); }
 static void after_read(u64 address, char *data, size_t size) {
   if (stuck_byte - address < size) data[stuck_byte - address] |= 1;
   if (fading_byte - address < size && was_loaded) data[fading_byte - address] ^= 1;
+  if (wrong_while_computing && size == 16 && (work.fp32_operations || work.tensor_operations)) *data ^= 1;
 }
 static u64 planted(const char *key) { return text(key, current) ? ADDRESS(current, number(key, current, 0)) : 0; }
+
+/* One bit of each product's first or second factor is always 0 or 1: "stuck_operand" is FACTOR BIT VALUE.
+   A test that runs many of them in one process sets the variable instead. */
+static void plant_stuck_operand(int is_bad_sm) {
+  unsigned which = 0, bit, value;
+  memset(stuck_at_0, 0, sizeof stuck_at_0), memset(stuck_at_1, 0, sizeof stuck_at_1);
+  const char *order = getenv("STANDIN_STUCK_OPERAND") ?: text("stuck_operand", current);
+  if (is_bad_sm && sscanf(order, "%u %u %u", &which, &bit, &value) == 3) (value ? stuck_at_1 : stuck_at_0)[which] = 1u << bit;
+}
 
 /* The first arithmetic creates the file "load_marker", which cuInit removes, and adds "load_message" to "kernel_log". */
 static void note_the_load(void) {
@@ -210,6 +231,7 @@ int cuLaunchKernel(struct kernel *function, unsigned blocks, unsigned by, unsign
   if (!blocks || !threads || threads % LANES || by * bz * ty * tz != 1) return INVALID_VALUE;
   if (number("skip_launch", current, 0)) return 0;
   stuck_byte = planted("stuck_bit"), fading_byte = planted("fading_bit"), shared_cell = planted("shared_cell");
+  wrong_while_computing = number("wrong_while_computing", current, 0);
   long sms = number("working_sms", current, number("sms", current, 2));
   long bad_fp32 = number("bad_fp32_sm", current, -1), bad_tensor = number("bad_tensor_sm", current, -1);
   memset(&work, 0, sizeof work);
@@ -217,7 +239,8 @@ int cuLaunchKernel(struct kernel *function, unsigned blocks, unsigned by, unsign
   for (unsigned block = 0; block < blocks && !HERE.error; block++) {
     long sm = block % sms * 3;
     fp32_error = sm == bad_fp32, tensor_error = sm == bad_tensor;
-    HERE.error = run_block(function, block, threads, sm);
+    plant_stuck_operand(sm == number("stuck_operand_sm", current, -1));
+    HERE.error = run_block(function, block, blocks, threads, sm);
   }
   double computing = work.fp32_operations / 1e6 / number("fp32_mflops", current, 60)
                    + work.tensor_operations / 1e6 / number("tensor_mflops", current, 1000);

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include "behaviour.h"
 
-enum { SYSTEM_ERROR = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5, UINT64 = 5, SUM = 0 };
-static struct rank { int gpu; u64 *sent, *received; size_t count; } ranks[32];
+enum { SYSTEM_ERROR = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5, FLOAT32 = 7, SUM = 0 };
+static struct rank { int gpu; float *sent, *received; size_t count; } ranks[32];
 static int size, queued, in_group;
 static char *(*memory)(int gpu, u64 address, size_t size);
 static int (*gpu_of)(int device);
@@ -32,9 +32,9 @@ int ncclGroupStart(void) { ENTER(WAY); in_group = 1, queued = 0; return 0; }
 int ncclAllReduce(u64 sent, u64 received, size_t count, int type, int operation, struct rank *rank, void *stream) {
   ENTER(WAY);
   if (!in_group) return INVALID_USAGE; /* the real one would wait for the other ranks for ever */
-  rank->sent = (u64 *)memory(rank->gpu, sent, 8 * count), rank->received = (u64 *)memory(rank->gpu, received, 8 * count);
+  rank->sent = (float *)memory(rank->gpu, sent, 4 * count), rank->received = (float *)memory(rank->gpu, received, 4 * count);
   rank->count = count, queued++;
-  return rank->sent && rank->received && type == UINT64 && operation == SUM && count == ranks->count ? 0 : INVALID_ARGUMENT;
+  return rank->sent && rank->received && type == FLOAT32 && operation == SUM && count == ranks->count ? 0 : INVALID_ARGUMENT;
 }
 
 int ncclGroupEnd(void) {
@@ -42,11 +42,11 @@ int ncclGroupEnd(void) {
   if (in_group = 0, queued != size) return INVALID_USAGE;
   int heard = size - number("lost_ranks", WAY, 0);
   for (size_t i = 0; i < ranks->count; i++) {
-    u64 sum = 0;
-    for (int r = 0; r < heard; r++) sum += ranks[r].sent[i];
+    float sum = 0; /* as in a ring, the order depends on the place */
+    for (int r = 0; r < heard; r++) sum += ranks[(r + i) % heard].sent[i];
     for (int r = 0; r < size; r++) ranks[r].received[i] = sum;
   }
-  double seconds = 8.0 * ranks->count * 2 * (size - 1) / size / 1e9 / number("bus_gbs", WAY, 150);
+  double seconds = 4.0 * ranks->count * 2 * (size - 1) / size / 1e9 / number("bus_gbs", WAY, 150);
   for (int r = 0; r < size; r++) spend(ranks[r].gpu, seconds, number("stalls", WAY, 0) || number("async_error", WAY, 0));
   return 0;
 }

@@ -114,6 +114,8 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Handle h, unsigned index, Handle *instan
   *instance = h + 256 * (index + 1);
   return index < IS("mig_instances", 0) ? 0 : NOT_FOUND;
 }
+/* So many MIG instances in a row are the "compute_instances" of one GPU instance. */
+QUERY(GetGpuInstanceId, unsigned, ((h >> 8) - 1) / IS("compute_instances", 1))
 int nvmlDeviceGetTotalEccErrors(Handle h, int uncorrected, int lifetime, u64 *n) {
   ENTER(GPU);
   *n = !uncorrected ? IS("ecc_corrected", 0) : lifetime ? IS("ecc_lifetime", 0) : IS("ecc_errors", 0);

@@ -2,25 +2,27 @@
    A kernel with an instruction that is not listed here does not load. */
 #pragma GCC optimize("O3")
 
-enum { LANES = 32, MOST_SLOTS = 2048, MOST_OPERANDS = 32, TILE = 16, FINISHED = 1 << 30 };
+enum { LANES = 32, MOST_SLOTS = 4096, MOST_OPERANDS = 32, TILE = 16, FINISHED = 1 << 30 };
 enum { ILLEGAL_ADDRESS = 700, ILLEGAL_INSTRUCTION = 715, MISALIGNED = 716 };
 
-enum action { MOVE, ADD, SUB, MUL, MAD, AND, OR, XOR, SHL, SHR, SELECT, EQ, NE, LT, GE, FLOAT_NE, FMA, LOAD, STORE,
-              ATOM_ADD, ATOM_MIN, ATOM_OR, BRANCH, RETURN, SYNC, LOAD_A, LOAD_B, LOAD_C, MMA };
+enum action { MOVE, ADD, SUB, MUL, MAD, AND, OR, XOR, SHL, SHR, SIGNED_SHR, FUNNEL, SELECT, EQ, NE, LT, GE, FLOAT_NE,
+              TO_FLOAT, FLOAT_MUL, FMA, LOAD, STORE, ATOM_ADD, ATOM_MIN, ATOM_OR, BRANCH, RETURN, SYNC, LOAD_A, LOAD_B, LOAD_C, MMA };
 /* `bits` is the width of the result, or of the values compared. `words` is the length of a vector. */
 static const struct opcode { const char *name; enum action action; int bits, words; } opcodes[] = {
-  {"mov.u32", MOVE, 32}, {"mov.f32", MOVE, 32}, {"mov.u64", MOVE, 64}, {"cvt.u64.u32", MOVE, 32},
+  {"mov.u32", MOVE, 32}, {"mov.f32", MOVE, 32}, {"mov.u64", MOVE, 64}, {"mov.b32", MOVE, 32},
+  {"cvt.u64.u32", MOVE, 32}, {"cvt.u32.u64", MOVE, 32}, {"cvt.rn.f32.s32", TO_FLOAT, 32},
   {"ld.param.u32", MOVE, 32}, {"ld.param.u64", MOVE, 64}, {"cvta.to.global.u64", MOVE, 64},
   {"add.s32", ADD, 32}, {"add.s64", ADD, 64}, {"add.u64", ADD, 64}, {"sub.s64", SUB, 64},
-  {"mul.lo.s64", MUL, 64}, {"mul.wide.u32", MUL, 64}, {"mad.lo.u32", MAD, 32},
-  {"and.b32", AND, 32}, {"and.b64", AND, 64}, {"or.b64", OR, 64}, {"xor.b64", XOR, 64},
+  {"mul.lo.s64", MUL, 64}, {"mul.wide.u32", MUL, 64}, {"mad.lo.u32", MAD, 32}, {"mad.lo.s32", MAD, 32},
+  {"and.b32", AND, 32}, {"and.b64", AND, 64}, {"or.b64", OR, 64}, {"xor.b32", XOR, 32}, {"xor.b64", XOR, 64},
   {"shl.b32", SHL, 32}, {"shl.b64", SHL, 64}, {"shr.u32", SHR, 32}, {"shr.u64", SHR, 64},
+  {"shr.s32", SIGNED_SHR, 32}, {"shf.l.wrap.b32", FUNNEL, 32},
   {"selp.u32", SELECT, 32}, {"selp.u64", SELECT, 64}, {"selp.b64", SELECT, 64},
   {"setp.eq.s32", EQ, 32}, {"setp.eq.s64", EQ, 64}, {"setp.ne.s32", NE, 32}, {"setp.ne.s64", NE, 64},
   {"setp.lt.u32", LT, 32}, {"setp.lt.u64", LT, 64}, {"setp.ge.u32", GE, 32},
-  {"setp.neu.f32", FLOAT_NE, 32}, {"fma.rn.f32", FMA, 32},
+  {"setp.neu.f32", FLOAT_NE, 32}, {"mul.f32", FLOAT_MUL, 32}, {"fma.rn.f32", FMA, 32},
   {"ld.global.u32", LOAD, 32, 1}, {"ld.global.f32", LOAD, 32, 1}, {"ld.global.v2.u64", LOAD, 64, 2},
-  {"st.global.u32", STORE, 32, 1}, {"st.global.v2.u64", STORE, 64, 2},
+  {"st.global.u32", STORE, 32, 1}, {"st.global.u64", STORE, 64, 1}, {"st.global.v2.u64", STORE, 64, 2},
   {"atom.global.add.u64", ATOM_ADD, 64, 1}, {"atom.global.min.u64", ATOM_MIN, 64, 1}, {"atom.global.or.b64", ATOM_OR, 64, 1},
   {"bra", BRANCH}, {"bra.uni", BRANCH}, {"ret", RETURN}, {"bar.warp.sync", SYNC},
   {"wmma.load.a.sync.aligned.row.m16n16k16.global.f16", LOAD_A}, {"wmma.load.b.sync.aligned.col.m16n16k16.global.f16", LOAD_B},
@@ -40,6 +42,8 @@ static char *reach(u64 address, size_t size); /* NULL outside its memory */
 static void after_read(u64 address, char *data, size_t size);
 static struct { u64 bytes, fp32_operations, tensor_operations; } work;
 static float fp32_error, tensor_error; /* what a bad SM adds to the first sum of each instruction */
+static unsigned stuck_at_0[2], stuck_at_1[2]; /* the bits that a bad SM misreads, in each factor of a product */
+static inline unsigned factor(int which, unsigned bits) { return bits & ~stuck_at_0[which] | stuck_at_1[which]; }
 
 static void set_slot(struct kernel *k, int slot, u64 value) { for (int lane = 0; lane < LANES; lane++) k->slots[slot][lane] = value; }
 
@@ -119,8 +123,8 @@ static void multiply_tiles(struct kernel *k, struct instruction *in) {
   for (int place = 0; place < 8; place++)
     for (int lane = 0; lane < LANES; lane++) {
       int element = element_of(lane, place);
-      a[element] = from_half(OPERAND(8 + place)[lane]);
-      b[element % TILE][element / TILE] = from_half(OPERAND(16 + place)[lane]);
+      a[element] = from_half(factor(0, OPERAND(8 + place)[lane]));
+      b[element % TILE][element / TILE] = from_half(factor(1, OPERAND(16 + place)[lane]));
       sums[element] = as_float(OPERAND(24 + place)[lane]);
     }
   for (int row = 0; row < TILE; row++)
@@ -163,8 +167,11 @@ static int execute(struct kernel *k, struct instruction *in, unsigned active) {
     COMPUTE(AND, A & B); COMPUTE(OR, A | B); COMPUTE(XOR, A ^ B); COMPUTE(SHL, A << B); COMPUTE(SHR, A >> B);
     COMPUTE(EQ, A == B); COMPUTE(NE, A != B); COMPUTE(LT, A < B); COMPUTE(GE, A >= B);
     COMPUTE(SELECT, c[lane] ? A : B); COMPUTE(FLOAT_NE, as_float(A) != as_float(B));
+    COMPUTE(SIGNED_SHR, (int)A >> B); COMPUTE(FUNNEL, (B << 32 | A) << c[lane] % 32 >> 32);
+    COMPUTE(TO_FLOAT, as_bits((int)A)); COMPUTE(FLOAT_MUL, as_bits(as_float(A) * as_float(B)));
     case FMA:
-      EACH_LANE d[lane] = as_bits((double)as_float(A) * as_float(B) + as_float(c[lane]) + (lane ? 0 : fp32_error));
+      EACH_LANE d[lane] = as_bits((double)as_float(factor(0, A)) * as_float(factor(1, B))
+                                  + as_float(c[lane]) + (lane ? 0 : fp32_error));
       work.fp32_operations += 2 * __builtin_popcount(active);
       return 0;
     case SYNC: return ~active ? ILLEGAL_INSTRUCTION : 0;
@@ -206,8 +213,9 @@ static void bind_parameters(struct kernel *k, void **values) {
 }
 
 /* `threads` is a multiple of LANES. */
-static int run_block(struct kernel *k, unsigned block, unsigned threads, unsigned sm) {
-  set_slot(k, slot_of(k, "%ctaid.x"), block), set_slot(k, slot_of(k, "%ntid.x"), threads), set_slot(k, slot_of(k, "%smid"), sm);
+static int run_block(struct kernel *k, unsigned block, unsigned blocks, unsigned threads, unsigned sm) {
+  set_slot(k, slot_of(k, "%ctaid.x"), block), set_slot(k, slot_of(k, "%nctaid.x"), blocks);
+  set_slot(k, slot_of(k, "%ntid.x"), threads), set_slot(k, slot_of(k, "%smid"), sm);
   int error = 0, thread = slot_of(k, "%tid.x");
   for (unsigned first = 0; !error && first < threads; first += LANES) {
     for (int lane = 0; lane < LANES; lane++) k->slots[thread][lane] = first + lane;

@@ -3,20 +3,27 @@
 #include "arithmetic.cuh"
 
 enum { SIDE = 8 };
+enum { STRETCH = 32 };  // 128 operations for each byte read; an L40S can do 106
 
 // The last index is the thread's lane, so that a warp reads neighbouring words.
 struct Problem {
     float column[SIDE][WARP];
     float row[SIDE][WARP];
+};
+
+struct Input {
     float answer[SIDE][SIDE][WARP];
+    Problem problems[PROBLEMS];
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-multiply(const Problem *problems, unsigned passes, unsigned steps, Tally *tallies) {
-    unsigned lane = threadIdx.x % WARP;
+multiply(const Input *input, unsigned passes, Tally *tallies,
+         const ulonglong2 *cells, unsigned mask, u64 seed, u64 flip, Mismatches *mismatches) {
+    Stream stream = {cells, mask, seed, flip, mismatches};
+    unsigned lane = threadIdx.x % WARP, wrong = 0, digest = 0, pass = 0;
 #pragma unroll 1
-    for (unsigned pass = 0; pass < passes; pass++) {
-        const Problem &problem = problems[problem_of(pass)];
+    for (; pass < passes; pass++) {
+        const Problem &problem = input->problems[problem_of(pass)];
         float column[SIDE], row[SIDE], sums[SIDE][SIDE] = {};
 #pragma unroll
         for (int i = 0; i < SIDE; i++) {
@@ -24,22 +31,25 @@ multiply(const Problem *problems, unsigned passes, unsigned steps, Tally *tallie
             row[i] = problem.row[i][lane];
         }
 
-#pragma unroll 1
-        for (unsigned step = 0; step < steps; step++) {
+        steps_while_reading<STRETCH>(stream, [&] {
 #pragma unroll
             for (int i = 0; i < SIDE; i++) {
 #pragma unroll
                 for (int j = 0; j < SIDE; j++) sums[i][j] = fmaf(column[i], row[j], sums[i][j]);
             }
-        }
+        });
 
-        unsigned wrong = 0;
 #pragma unroll
         for (int i = 0; i < SIDE; i++) {
 #pragma unroll
-            for (int j = 0; j < SIDE; j++) wrong += sums[i][j] != problem.answer[i][j][lane];
+            for (int j = 0; j < SIDE; j++) digest = with_sum(digest, sums[i][j]);
         }
-        count_wrong(tallies, wrong);
+        if (problem_of(pass) != KNOWN) continue;
+#pragma unroll
+        for (int i = 0; i < SIDE; i++) {
+#pragma unroll
+            for (int j = 0; j < SIDE; j++) wrong += sums[i][j] != input->answer[i][j][lane];
+        }
     }
-    count_passes(tallies, passes);
+    finish(tallies, pass, wrong, digest);
 }

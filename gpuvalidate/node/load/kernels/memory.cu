@@ -1,91 +1,69 @@
 // Write a pattern to memory, and check it. patterns.py launches these.
 //
-// A cell is 16 bytes, the widest access that a thread can make. A block covers THREADS * CELLS_A_THREAD cells,
-// and every buffer is a whole number of blocks, so no index needs a bounds check.
+// A block covers THREADS * CELLS_A_THREAD cells, and every buffer is a whole number of blocks, so no index needs a
+// bounds check.
 
-typedef unsigned long long u64;
+#include "pattern.cuh"
 
 enum { THREADS = 256 };
 enum { CELLS_A_THREAD = 4 };
-
-struct Mismatches {
-    u64 cells;
-    u64 first_address;  // starts as all ones
-    u64 bits;           // each bit that differed in any 64-bit word
-};
-
-// Every step can be undone, so no two numbers give the same cell. Two addresses that reach one cell always show.
-__device__ ulonglong2 pattern(u64 number) {
-    u64 low = number * 0x9E3779B97F4A7C15;
-    low ^= low >> 32;
-    return make_ulonglong2(low, low * 0xD6E8FEB86659FD93);
-}
 
 // Neighbouring threads take neighbouring cells.
 __device__ u64 cell_index(int turn) {
     return (u64)blockIdx.x * (THREADS * CELLS_A_THREAD) + threadIdx.x + turn * THREADS;
 }
 
-// `flip` is 0 for the pattern, and all ones for its complement.
-extern "C" __global__ void fill(ulonglong2 *cells, u64 seed, u64 flip) {
+// In these two, `content` gives what the cell with an index should hold.
+template <typename Content>
+__device__ void write(ulonglong2 *cells, Content content) {
 #pragma unroll
-    for (int turn = 0; turn < CELLS_A_THREAD; turn++) {
-        ulonglong2 cell = pattern(seed + cell_index(turn));
-        cells[cell_index(turn)] = make_ulonglong2(cell.x ^ flip, cell.y ^ flip);
-    }
+    for (int turn = 0; turn < CELLS_A_THREAD; turn++) cells[cell_index(turn)] = content(cell_index(turn));
 }
 
-// `expected` gives the right content for a cell's index.
-template <typename Expected>
-__device__ void compare(const ulonglong2 *cells, Mismatches *mismatches, Expected expected) {
+template <typename Content>
+__device__ void compare(const ulonglong2 *cells, Mismatches *mismatches, Content content) {
     // All loads start before the first is used.
     ulonglong2 found[CELLS_A_THREAD];
 #pragma unroll
-    for (int turn = 0; turn < CELLS_A_THREAD; turn++) {
-        found[turn] = cells[cell_index(turn)];
-    }
-
-    u64 differences[CELLS_A_THREAD];
-    u64 bits = 0;
+    for (int turn = 0; turn < CELLS_A_THREAD; turn++) found[turn] = cells[cell_index(turn)];
 #pragma unroll
     for (int turn = 0; turn < CELLS_A_THREAD; turn++) {
-        ulonglong2 right = expected(cell_index(turn));
-        differences[turn] = (found[turn].x ^ right.x) | (found[turn].y ^ right.y);
-        bits |= differences[turn];
+        compare_cell(&cells[cell_index(turn)], found[turn], content(cell_index(turn)), mismatches);
     }
-    if (!bits) return;
+}
 
-    u64 wrong = 0;
-    int first = 0;
-#pragma unroll
-    for (int turn = CELLS_A_THREAD - 1; turn >= 0; turn--) {
-        if (differences[turn]) {
-            wrong++;
-            first = turn;
-        }
-    }
-    atomicAdd(&mismatches->cells, wrong);
-    atomicMin(&mismatches->first_address, (u64)&cells[cell_index(first)]);
-    atomicOr(&mismatches->bits, bits);
+extern "C" __global__ void fill(ulonglong2 *cells, u64 seed, u64 flip) {
+    write(cells, [=](u64 index) { return pattern(seed + index, flip); });
 }
 
 extern "C" __global__ void verify(const ulonglong2 *cells, u64 seed, u64 flip, Mismatches *mismatches) {
-    compare(cells, mismatches, [=](u64 index) {
-        ulonglong2 cell = pattern(seed + index);
-        return make_ulonglong2(cell.x ^ flip, cell.y ^ flip);
-    });
+    compare(cells, mismatches, [=](u64 index) { return pattern(seed + index, flip); });
 }
 
-// Check the result of an all-reduce, for which GPU number `rank` filled its buffer with the seed `seed * (rank + 1)`.
-extern "C" __global__ void verify_sum(const ulonglong2 *cells, u64 seed, u64 ranks, Mismatches *mismatches) {
-    compare(cells, mismatches, [=](u64 index) {
-        ulonglong2 sum = make_ulonglong2(0, 0);
+// For an all-reduce, a cell holds four floats. Each is a whole number of 2^-20, made from a word of the pattern.
+// `shift` keeps every sum within a float's 24 bits, so that it is exact in whatever order NCCL adds.
+__device__ u64 two_floats(int low, int high) {
+    return __float_as_uint(low * 0x1p-20f) | (u64)__float_as_uint(high * 0x1p-20f) << 32;
+}
+
+// The sum of what the GPUs from number `first` to before number `end` send.
+__device__ ulonglong2 sum_of_ranks(u64 index, u64 seed, u64 first, u64 end, unsigned shift) {
+    int sums[4] = {};
 #pragma unroll 1
-        for (u64 rank = 0; rank < ranks; rank++) {
-            ulonglong2 cell = pattern(seed * (rank + 1) + index);
-            sum.x += cell.x;
-            sum.y += cell.y;
-        }
-        return sum;
-    });
+    for (u64 rank = first; rank < end; rank++) {
+        ulonglong2 cell = pattern(seed * (rank + 1) + index);
+        sums[0] += (int)cell.x >> shift;
+        sums[1] += (int)(cell.x >> 32) >> shift;
+        sums[2] += (int)cell.y >> shift;
+        sums[3] += (int)(cell.y >> 32) >> shift;
+    }
+    return make_ulonglong2(two_floats(sums[0], sums[1]), two_floats(sums[2], sums[3]));
+}
+
+extern "C" __global__ void fill_terms(ulonglong2 *cells, u64 seed, u64 rank, u64 shift) {
+    write(cells, [=](u64 index) { return sum_of_ranks(index, seed, rank, rank + 1, shift); });
+}
+
+extern "C" __global__ void verify_sum(const ulonglong2 *cells, u64 seed, u64 ranks, u64 shift, Mismatches *mismatches) {
+    compare(cells, mismatches, [=](u64 index) { return sum_of_ranks(index, seed, 0, ranks, shift); });
 }

@@ -9,6 +9,7 @@
 enum { ROWS = 4, COLUMNS = 2 };
 enum { SIDE = 16 };
 enum { REGISTERS = 8 };  // that each thread has of a tile
+enum { STRETCH = 8 };    // 512 operations for each byte read; an H100 can do 295, and an L40S 419
 enum { BY_ROW = 0, BY_COLUMN = 1 };
 enum { ROW_TIMES_COLUMN = 1, NO_SATURATION = 0 };
 
@@ -16,16 +17,23 @@ typedef unsigned short Half;
 
 // Each tile starts at a multiple of 32 bytes, as wmma.load demands.
 struct Problem {
-    Half left[ROWS][SIDE * SIDE];              // row by row
-    Half right[COLUMNS][SIDE * SIDE];          // column by column
+    Half left[ROWS][SIDE * SIDE];      // row by row
+    Half right[COLUMNS][SIDE * SIDE];  // column by column
+};
+
+struct Input {
     float answer[ROWS][COLUMNS][SIDE * SIDE];  // row by row
+    Problem problems[PROBLEMS];
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-multiply(const Problem *problems, unsigned passes, unsigned steps, Tally *tallies) {
+multiply(const Input *input, unsigned passes, Tally *tallies,
+         const ulonglong2 *cells, unsigned mask, u64 seed, u64 flip, Mismatches *mismatches) {
+    Stream stream = {cells, mask, seed, flip, mismatches};
+    unsigned wrong = 0, digest = 0, pass = 0;
 #pragma unroll 1
-    for (unsigned pass = 0; pass < passes; pass++) {
-        const Problem &problem = problems[problem_of(pass)];
+    for (; pass < passes; pass++) {
+        const Problem &problem = input->problems[problem_of(pass)];
         int left[ROWS][REGISTERS], right[COLUMNS][REGISTERS];
         float sums[ROWS][COLUMNS][REGISTERS] = {};
 #pragma unroll
@@ -33,8 +41,7 @@ multiply(const Problem *problems, unsigned passes, unsigned steps, Tally *tallie
 #pragma unroll
         for (int j = 0; j < COLUMNS; j++) __hmma_m16n16k16_ld_b(right[j], (const int *)problem.right[j], SIDE, BY_COLUMN);
 
-#pragma unroll 1
-        for (unsigned step = 0; step < steps; step++) {
+        steps_while_reading<STRETCH>(stream, [&] {
 #pragma unroll
             for (int i = 0; i < ROWS; i++) {
 #pragma unroll
@@ -42,22 +49,27 @@ multiply(const Problem *problems, unsigned passes, unsigned steps, Tally *tallie
                     __hmma_m16n16k16_mma_f32f32(sums[i][j], left[i], right[j], sums[i][j], ROW_TIMES_COLUMN, NO_SATURATION);
                 }
             }
-        }
+        });
 
-        unsigned wrong = 0;
+#pragma unroll
+        for (int i = 0; i < ROWS; i++) {
+#pragma unroll
+            for (int j = 0; j < COLUMNS; j++) {
+#pragma unroll
+                for (int k = 0; k < REGISTERS; k++) digest = with_sum(digest, sums[i][j][k]);
+            }
+        }
+        if (problem_of(pass) != KNOWN) continue;  // the whole warp goes the same way
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
 #pragma unroll
             for (int j = 0; j < COLUMNS; j++) {
                 float answer[REGISTERS];
-                __hmma_m16n16k16_ld_c_f32(answer, problem.answer[i][j], SIDE, BY_ROW);
+                __hmma_m16n16k16_ld_c_f32(answer, input->answer[i][j], SIDE, BY_ROW);
 #pragma unroll
                 for (int k = 0; k < REGISTERS; k++) wrong += sums[i][j][k] != answer[k];
             }
         }
-        count_wrong(tallies, wrong);
-        // The threads that counted must be back before the next wmma, which the whole warp executes as one.
-        __syncwarp();
     }
-    count_passes(tallies, passes);
+    finish(tallies, pass, wrong, digest);
 }
