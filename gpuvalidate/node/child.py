@@ -106,7 +106,10 @@ class Child:
 
 
 def tell_parent(so_far: msgspec.Struct) -> None:
-    """In a child: hand over what is known so far, which a later hang or crash then cannot take away."""
+    """In a child: hand over what is known so far, which a later hang or crash then cannot take away.
+
+    The parent must keep calling `settled`, or the pipe fills and this waits.
+    """
     _send({"so_far": msgspec.to_builtins(so_far, str_keys=True)})
 
 

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuvalidate.node.load import clock, guard, rounds
+from gpuvalidate.node.load import clock, guard, rounds, witness
+from tests.support.daemons import eventually
 from tests.support.kubelet import CHECKPOINT, kubelet
 from tests.support.load import add_rdma_adapter, assert_undecided, install_nccl, load_test
 from tests.support.node import P4
@@ -85,6 +86,20 @@ def test_starts_and_closes_use_none_of_the_time(node, tmp_path, monkeypatch):
     add_rdma_adapter(node)
     outcome = load_test(node, "--require-workload")
     assert (outcome.status, outcome.check("load.nccl-rdma")["status"]) == (0, "passed"), outcome
+
+
+def test_the_readings_of_a_long_test_never_wait_for_the_parent(node, tmp_path, monkeypatch):
+    """There are more of them than a pipe holds, and nothing reads it while the GPUs work."""
+    trace, run_round = tmp_path / "trace", rounds.RoundRunner.run_round
+
+    def long_round(self):
+        eventually(lambda: trace.read_text().count("nvmlDeviceGetPcieReplayCounter") > 500)
+        return run_round(self)
+
+    monkeypatch.setattr(witness, "READING_SECONDS", 0)
+    monkeypatch.setattr(rounds.RoundRunner, "run_round", long_round)
+    node.healthy(model=P4, gpus=1).nvml(trace=trace)
+    assert load_test(node).status == 0
 
 
 def give_away_under_load(node, tmp_path, monkeypatch, index):

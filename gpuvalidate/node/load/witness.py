@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import asdict, replace
 
-from gpuvalidate.node.child import PR_SET_NAME, libc, tell_parent
+from gpuvalidate.node.child import PR_SET_NAME, libc
 from gpuvalidate.node.facts import Facts, Unreadable
 from gpuvalidate.node.kernel.xids import Xid, xids
 from gpuvalidate.node.load.guard import run_ends_within
@@ -86,14 +86,13 @@ class Witness:
         return self._readings
 
     def _last_readings(self, probe: Probe) -> Readings:
-        """Return the probe's answer or, with a failure, its readings until then."""
         why = "no answer before the time ran out"
         try:
             if self._is_over_in_time(probe):
                 return probe.answer(Readings)
         except Unreadable as reason:
             why = str(reason)
-        return replace(probe.child.so_far(Readings), failure=Failure(probe.current_call, None, why))
+        return Readings(failure=Failure(probe.current_call, None, why))
 
     def _is_over_in_time(self, probe: Probe) -> bool:
         """Wait until the probe has answered, died or hung. Return False if the run's timeout comes first."""
@@ -126,7 +125,6 @@ def _watch(probe: Probe, indexes: list[int], steps: Steps) -> Readings:
     while not is_last:
         is_last = _pause(probe, steps)
         after = {index: _updated(after[index], each.reading()) for index, each in sensors.items()}
-        tell_parent(Readings(before=before, after=after))
     # To close the GPUs can take a while. Under a probe's name, the next run would take this old process for stuck.
     libc.prctl(PR_SET_NAME, b"gpuval-ending")
     return Readings(before=before, after=after)
