@@ -119,6 +119,7 @@ def test_the_hold_lifts_a_startup_taint_and_the_history_is_on_the_node(cluster, 
     assert release(fleet={"enabled": False}, watch=watch).returncode == 0
     wait_for(lambda: PENDING not in marks(cluster), lambda: cluster.describe(namespace))
     assert list((tmp_path / "state").iterdir())
+    cluster.wait_for_pod(namespace, ready)  # the kubelet gives no log before it has seen the container start
     assert "forbidden" not in cluster.kubectl("logs", "-n", namespace, "daemonset/gpuvalidate-watch").lower()
 
 
