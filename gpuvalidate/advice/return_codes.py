@@ -9,6 +9,8 @@ from gpuvalidate.advice.packages import DRAIN_AND_REBOOT
 from gpuvalidate.api.findings import DEVICES, GPU, LIBRARIES, MODULE, Action, Capability
 
 EVERYTHING = MODULE | LIBRARIES | DEVICES | GPU
+# All that a fault of wrong data needs. No hang or health finding may hide it, since a reset clears those.
+RIGHT_DATA = Capability.RIGHT_DATA
 REPORT_IT = "If it comes back, run nvidia-bug-report.sh and send the result to the machine's vendor"
 REBOOT = f"{DRAIN_AND_REBOOT}. {REPORT_IT}"
 POWER_CYCLE = f"Drain the node and power-cycle it. {REPORT_IT}"

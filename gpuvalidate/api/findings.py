@@ -16,6 +16,7 @@ class Capability(Flag):
     DEVICES = auto()  # the device files exist and can be opened
     GPU = auto()  # the GPU itself answers and takes work
     RUNTIME = auto()  # the container engine can start a container with a GPU
+    RIGHT_DATA = auto()  # the GPU keeps and moves data unchanged; only the load test's own faults use it
 
 
 MODULE, LIBRARIES, DEVICES = Capability.MODULE, Capability.LIBRARIES, Capability.DEVICES

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import json
+import math
 import os
 import select
 import signal
@@ -44,6 +45,7 @@ class Child:
         self._answer: dict[str, Any] | None = None
         self._complete = False
         self._status: int | None = None
+        self._interrupted = math.inf  # when
         self._pipe, out = os.pipe()
         parent = os.getpid()
         try:
@@ -89,12 +91,15 @@ class Child:
 
     def so_far(self, kind: type[T]) -> T:
         """Return the struct that the function last gave to `tell_parent`, or an empty one."""
+        if self._pipe >= 0:
+            self.settled(0)
         return msgspec.convert(self._so_far or {}, kind, str_keys=True)
 
     def interrupt(self) -> None:
         """Send the child SIGKILL, and do not wait for it to die. `kill` must still follow."""
         if self._pipe >= 0:
             os.kill(self.pid, signal.SIGKILL)
+            self._interrupted = min(self._interrupted, time.monotonic())
 
     def kill(self) -> None:
         """End the child. One that is stuck in the kernel is left behind."""
@@ -102,7 +107,7 @@ class Child:
             self.interrupt()
             os.close(self._pipe)
             self._pipe = -1
-            self._status = reap(self.pid)
+            self._status = reap(self.pid, self._interrupted + GRACE_SECONDS - time.monotonic())
 
 
 def tell_parent(so_far: msgspec.Struct) -> None:
@@ -161,22 +166,21 @@ def detach(parent: int, keep: int, stderr: int | None = None) -> None:
     sys.stdout, sys.stderr = (open(fd, "w", 1, errors="backslashreplace", closefd=False) for fd in (1, 2))  # noqa: SIM115
 
 
-def reap(pid: int) -> int | None:
-    """Return the wait status of a child that was killed, or None if it will not die."""
+def reap(pid: int, seconds: float = GRACE_SECONDS) -> int | None:
+    """Return the wait status of a child that was killed, or None if it does not die in this time."""
     for earlier in _unreaped[:]:
         if os.waitpid(earlier, os.WNOHANG)[0]:
             _unreaped.remove(earlier)
     # waitpid has no time limit, so poll. Not with tenacity: every run comes here, and importing it takes 40 ms.
-    give_up = time.monotonic() + GRACE_SECONDS
+    give_up = time.monotonic() + seconds
     pause = 0.0005
-    while time.monotonic() < give_up:
-        done, status = os.waitpid(pid, os.WNOHANG)
-        if done:
-            return status
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+        if time.monotonic() >= give_up:
+            _unreaped.append(pid)
+            return None
         pause = min(pause * 1.5, 0.02)
         time.sleep(pause)
-    _unreaped.append(pid)
-    return None
+    return ended[1]
 
 
 def describe_exit(status: int | None) -> str:

@@ -20,7 +20,7 @@ from gpuvalidate.process.secrets import without_secrets, without_site_values
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 Value = TypeVar("Value")
 Default = TypeVar("Default")
-LATER = "later:"
+LATER = "(later)"
 JSON_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 

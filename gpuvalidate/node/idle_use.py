@@ -9,7 +9,10 @@ from gpuvalidate.node.facts import Unreadable, fact
 from gpuvalidate.node.process_names import process_name
 from gpuvalidate.node.root import Root
 
-DISPLAY_SERVERS = ("X", "Xorg", "Xorg.bin", "Xwayland", "gnome-shell")
+DISPLAY_SERVERS = (
+    *("X", "Xorg", "Xorg.bin", "Xwayland"),
+    *("gnome-shell", "mutter-x11-fram", "kwin_x11", "kwin_wayland", "plasmashell"),  # the kernel cuts a name at 15
+)
 
 
 class IdleUse(Struct, frozen=True):

@@ -11,9 +11,12 @@ from gpuvalidate.node.slurm_numbers import module_gpus, slurm_numberings, usual_
 from ..driver.slurm_job import job_gpus, our_job
 
 
-def given_to(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml | None) -> str | None:
-    """Return the other pod or Slurm job that may have this GPU, in words, or None. Only for node scope."""
-    return _pod(node, gpu) or _slurm_job(node, settings, gpu, nvml or Nvml())
+def given_to(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml | None, *, by_name: bool = False) -> str | None:
+    """Return the other pod or Slurm job that may have this GPU, in words, or None. Only for node scope.
+
+    With `by_name`, a job does not count until a task of it shows which GPUs it has.
+    """
+    return _pod(node, gpu) or _slurm_job(node, settings, gpu, nvml or Nvml(), by_name)
 
 
 def _pod(node: Root, gpu: Gpu) -> str | None:
@@ -24,7 +27,7 @@ def _pod(node: Root, gpu: Gpu) -> str | None:
     return next((pod for name, pod in pods.items() if name in names), None)
 
 
-def _slurm_job(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml) -> str | None:
+def _slurm_job(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml, by_name: bool) -> str | None:
     ours = our_job(node, settings)
     if ours and any(map(gpu.is_named, job_gpus(node, settings, nvml).certain)):
         # Another job has it too only if Slurm shares it, and then under the same number.
@@ -32,6 +35,8 @@ def _slurm_job(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml) -> str | No
         jobs = {number: job for number, job in jobs.items() if number in ours.gpus}
     else:
         jobs = gpus_of_slurm_jobs(node)
+    if by_name:
+        jobs = {number: job for number, job in jobs.items() if number != ANY_GPU}
     return next((job for number, job in jobs.items() if number == ANY_GPU or _may_mean(node, number, gpu, nvml)), None)
 
 

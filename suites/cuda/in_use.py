@@ -38,7 +38,8 @@ def is_in_use(node: Root, settings: Settings, gpu: Gpu, instance: Instance, *, f
         return True
     if instance.processes is None or not lists_every_user(node, settings, gpu):
         return shows_unlisted_work(node, gpu, instance)
-    return bool(instance.graphics_processes) and holds_more_than_a_desktop
+    is_used_by_no_process = bool(gpu.utilization) and not for_a_moment
+    return holds_more_than_a_desktop and (bool(instance.graphics_processes) or is_used_by_no_process)
 
 
 def lists_every_user(node: Root, settings: Settings, gpu: Gpu) -> bool:

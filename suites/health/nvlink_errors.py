@@ -10,8 +10,8 @@ from .answers import examined_gpus
 
 GROWING = Code(
     "health.nvlink-errors",
-    "The error counters of a GPU's NVLinks grew during a load test or, with --state-dir, since an earlier run. That"
-    " stays reported for 24 hours.",
+    "The error counters of a GPU's NVLinks grew during a load test or, with --state-dir, since an earlier run. The"
+    " latter stays reported for 24 hours.",
     action="inspect-hardware",
 )
 # docs/gpus.md gives the source of each. A recovery stalls the link, and the other kinds cost one packet.

@@ -1,12 +1,11 @@
 """Every SM computes rightly."""
 
 from gpuvalidate import GPU, Code, Examined, Fault, Findings, Unreadable, check
-from gpuvalidate.advice.return_codes import EVERYTHING
+from gpuvalidate.advice.return_codes import EVERYTHING, RIGHT_DATA
 from gpuvalidate.node.load.results import Arithmetic, DeviceRun
 
 from ..cuda.devices import Device
 from .device_memory import TAKE_OUT_OF_SERVICE
-from .failures import WRONG_DATA_NEEDS
 from .outcome import LoadTest
 from .speeds import CHECK_COOLING, Speed, judge_speeds, sized_name
 
@@ -65,7 +64,8 @@ def _wrong(device: Device, units: dict[str, Arithmetic]) -> Fault:
         fix=TAKE_OUT_OF_SERVICE,
         code=WRONG,
         subject=device.gpu.subject,
-        needs=WRONG_DATA_NEEDS,
+        needs=RIGHT_DATA,
+        breaks=GPU | RIGHT_DATA,
     )
 
 

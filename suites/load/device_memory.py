@@ -2,7 +2,8 @@
 
 import pynvml
 
-from gpuvalidate import DEVICES, GPU, LIBRARIES, MODULE, Code, Examined, Fault, Findings, Unreadable, check
+from gpuvalidate import GPU, Code, Examined, Fault, Findings, Unreadable, check
+from gpuvalidate.advice.return_codes import RIGHT_DATA
 from gpuvalidate.node.load.results import DeviceRun, MemoryTest, Specs
 
 from ..cuda.devices import Device
@@ -22,7 +23,7 @@ LEAST_OF_PEAK = 0.5
 MIB = 1 << 20
 
 
-@check(needs=MODULE | LIBRARIES | DEVICES, breaks=GPU, workload=True)
+@check(breaks=GPU | RIGHT_DATA, workload=True)
 def memory(load: LoadTest) -> Findings:
     """At least 90 % of the free memory keeps random patterns that depend on the address, also once it is hot."""
     speeds, too_little = [], []

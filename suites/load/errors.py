@@ -34,8 +34,7 @@ def ecc(load: LoadTest) -> Findings:
                 code=UNCORRECTABLE,
                 subject=gpu.subject,
             )
-    if load.result.readings and load.result.readings.failure:
-        raise Unreadable(f"the error counters were not read: {load.result.readings.failure}")
+    load.require_readings()
     if not counting:
         raise NotApplicable("no GPU counts its memory errors")
 

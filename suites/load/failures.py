@@ -10,8 +10,6 @@ from ..cuda.devices import Device
 
 HANG = Code("load.hang", "Work that should take a moment did not end under load.", action="reset-gpu")
 FAILED = Code("load.failed", "CUDA or NCCL gave an error, or crashed, under load.", action="reset-gpu")
-# A fault of wrong data needs less than these two, so it is the cause that stands where the GPU then hung or failed.
-WRONG_DATA_NEEDS = GPU
 
 NO_PEER_ACCESS, OPERATING_SYSTEM, LAUNCH_TIMEOUT, TOO_MANY_PEERS = 217, 304, 702, 711
 NOT_PERMITTED, NOT_SUPPORTED = 800, 801

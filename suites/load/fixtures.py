@@ -3,6 +3,7 @@
 PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads it as a plugin.
 """
 
+import contextlib
 import functools
 import logging
 from collections.abc import Callable
@@ -13,16 +14,19 @@ from msgspec.structs import replace
 
 from gpuvalidate import Caution, Missing, NotApplicable, Root, Settings, Unreadable, fact
 from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import Facts, recorded_or
+from gpuvalidate.node.facts import Facts, NotRecorded, recorded_or
 from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.libraries import NVML, Libraries
 from gpuvalidate.node.load.results import LOAD_TEST_MARGIN, NCCL, LoadResult, Order, Target
+from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import Cuda
-from gpuvalidate.node.probes.nvml import Nvml
+from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.probe import library_to_probe
 
 from ..cuda.allocation import given_to
 from ..cuda.devices import Device
+from ..driver.nvml_fixtures import completed_survey, usable_survey
 from .choice import choose_devices, in_words
 from .outcome import LoadTest
 
@@ -68,6 +72,35 @@ def load_with_rdma_all_reduce(load: LoadTest) -> LoadTest:
     return load
 
 
+@pytest.fixture(scope="session")
+def nvml_after_load(
+    load: LoadTest, node: Root, settings: Settings, module: LoadedModule | None, driver: Driver
+) -> Nvml:
+    """As `nvml`, from what NVML said after the test."""
+    if not load.nvml:
+        raise NotApplicable("there is no NVML to ask")
+    if not (survey := load.result.survey):
+        if node.facts.replaying:
+            raise NotRecorded("the capture does not hold the GPUs' health after the load")
+        raise Unreadable("NVML could not be asked after the load, as when --timeout leaves no time for it")
+    survey = completed_survey(node, settings, _with_dropped_gpus(survey, load.nvml), has_module=bool(module))
+    return usable_survey(node, settings, driver, survey)
+
+
+def _with_dropped_gpus(after: Nvml, before: Nvml) -> Nvml:
+    """Return the survey in which a GPU that NVML no longer lists is one that does not answer."""
+    if after.failure or len(after.gpus) >= len(before.gpus):
+        return after
+    listed = {gpu.uuid for gpu in after.gpus}
+    gone = Failure("nvmlDeviceGetCount", None, "it is no longer listed")
+    dropped = [
+        Gpu(index=gpu.index, address=gpu.address, uuid=gpu.uuid, failure=gone)
+        for gpu in before.working
+        if gpu.uuid not in listed
+    ]
+    return replace(after, gpus=after.gpus + dropped)
+
+
 def _started_cuda(request: pytest.FixtureRequest) -> Cuda:
     """Return the `cuda` fixture. A load test was asked for, so what only skips other checks is undecided here."""
     try:
@@ -91,7 +124,7 @@ def _order(
         nvml_library = library_to_probe(node, driver, NVML, settings.scope == "container")
     return Order(
         seconds=settings.load_test,
-        targets=tuple(map(_target, devices)),
+        targets=tuple(_target(device, devices) for device in devices),
         cuda=request.getfixturevalue("libcuda"),
         nvml=nvml_library,
         named_nccl=settings.nccl_library,
@@ -99,11 +132,11 @@ def _order(
     )
 
 
-def _target(device: Device) -> Target:
+def _target(device: Device, chosen: list[Device]) -> Target:
     gpu, gpu_instance = device.gpu, device.instance.gpu_instance
     sharing = 1
     if gpu_instance is not None:
-        sharing = sum(each.gpu_instance == gpu_instance for each in gpu.instances)
+        sharing = sum(each.gpu is gpu and each.instance.gpu_instance == gpu_instance for each in chosen)
     return Target(device.instance.uuid, gpu.index or 0, gpu.address, mig=bool(gpu.mig), sharing=sharing)
 
 
@@ -113,9 +146,9 @@ def _taken(node: Root, settings: Settings, devices: list[Device], nvml: Nvml | N
         return None
     now = node.with_facts(Facts())
     for device in devices:
-        # A checkpoint that is being written, say, is read again in a moment.
-        if holder := known_or(None, given_to, now, settings, device.gpu, nvml):
-            return f"{device.gpu.label} was allocated to {holder}"
+        with contextlib.suppress(Unreadable):  # a checkpoint that is being written, say, is read again in a moment
+            if holder := given_to(now, settings, device.gpu, nvml, by_name=True):
+                return f"{device.gpu.label} was allocated to {holder}"
     return None
 
 

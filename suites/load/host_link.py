@@ -3,14 +3,13 @@
 import posixpath
 
 from gpuvalidate import GPU, Caution, Code, Examined, Fault, Findings, Gpu, NotApplicable, Root, check
-from gpuvalidate.advice.return_codes import EVERYTHING
+from gpuvalidate.advice.return_codes import EVERYTHING, RIGHT_DATA
 from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.error_counts import GENERATIONS
 from gpuvalidate.node.kernel.pci import DEVICES
 from gpuvalidate.node.load.results import HostCopies, Link
 
 from ..cuda.devices import Device
-from .failures import WRONG_DATA_NEEDS
 from .outcome import LoadTest
 from .speeds import SLOWER_COPIES, Speed, judge_speeds, rounded
 
@@ -47,8 +46,8 @@ def host_copies(load: LoadTest) -> Findings:
                 fix="Drain the node. Test the host's memory, and reseat the GPU and its riser",
                 code=CORRUPT,
                 subject=device.gpu.subject,
-                needs=WRONG_DATA_NEEDS,
-                breaks=GPU,
+                needs=RIGHT_DATA,
+                breaks=GPU | RIGHT_DATA,
             )
     fix = f"Look for other traffic on its PCIe switch, and for an IOMMU that translates. If there is none: {RESEAT}"
     yield from judge_speeds(speeds, fix=fix, tolerance=SLOWER_COPIES)
@@ -80,12 +79,17 @@ def _in_words(generation: int | None, width: int | None) -> str:
 @check(workload=True, required=False)
 def pcie(node: Root, load: LoadTest) -> Findings:
     """While it carries copies, each PCIe link has the width and generation that it can have, and few replays."""
-    links = [(device.gpu, run.host_copies) for device, run in load.runs() if run.host_copies]
     # On Grace, copies take a faster way than the PCIe link that NVML shows.
-    in_use = [(gpu, copies.link) for gpu, copies in links if copies.to_device < 1.2 * _capacity(copies.link)]
-    for gpu, link in in_use:
+    in_use = [
+        (device.gpu, run.host_copies.link, run.link_after)
+        for device, run in load.runs()
+        if run.host_copies and run.host_copies.to_device < 1.2 * _capacity(run.host_copies.link)
+    ]
+    for gpu, link, link_after in in_use:
         yield Examined(gpu.subject)
-        yield from _judge_link(node, gpu, link, [theirs for other, theirs in in_use if other.name == gpu.name])
+        yield from _judge_link(node, gpu, link, [theirs for other, theirs, _ in in_use if other.name == gpu.name])
+        if link_after and 0 < _capacity(link_after) < _capacity(link):
+            yield _degraded(gpu, link_after, _in_words(link.generation, link.width))
     for gpu in load.gpus:
         yield from _judge_replays(load, gpu)
     load.require_devices_finished()
@@ -98,11 +102,14 @@ def _judge_link(node: Root, gpu: Gpu, link: Link, of_its_model: list[Link]) -> F
     slot_width, slot_generation = known_or((None, None), _slot, node, gpu)
     width = _possible(link.max_width, slot_width, [each.width for each in of_its_model])
     generation = _possible(link.max_generation, slot_generation, [each.generation for each in of_its_model])
-    if (link.width or 0) >= width and (link.generation or 0) >= generation:
-        return
+    if (link.width or 0) < width or (link.generation or 0) < generation:
+        yield _degraded(gpu, link, _in_words(generation, width))
+
+
+def _degraded(gpu: Gpu, link: Link, expected: str) -> Caution:
     now = _in_words(link.generation, link.width)
-    yield Caution(
-        f"Under load, the PCIe link of {gpu.label} is {now}, not {_in_words(generation, width)}",
+    return Caution(
+        f"Under load, the PCIe link of {gpu.label} is {now}, not {expected}",
         evidence=[f"during a copy: {now}", f"NVML's maximum: {_in_words(link.max_generation, link.max_width)}"],
         fix=RESEAT,
         code=DEGRADED,

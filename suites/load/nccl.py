@@ -1,11 +1,11 @@
 """NCCL adds up the GPUs' numbers rightly, over their own links and through the RDMA adapters."""
 
 from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, Measurement, Unreadable, check
-from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT
+from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT, RIGHT_DATA
 from gpuvalidate.node.load.results import AllReduce
 from gpuvalidate.node.probes.answers import Failure
 
-from .failures import WRONG_DATA_NEEDS, is_network_trouble, nccl_did_not_start
+from .failures import is_network_trouble, nccl_did_not_start
 from .outcome import LoadTest, require_finished
 from .speeds import NOT_CALIBRATED, rounded
 
@@ -60,7 +60,7 @@ def _judge(load: LoadTest, parts: list[AllReduce], name: str, what: str) -> Find
             fix=f"Drain the node. To find the GPU, test half of them at a time with --gpus. {REPORT_IT}",
             code=WRONG,
             subject=SOME_GPU,
-            needs=WRONG_DATA_NEEDS,
+            needs=RIGHT_DATA,
             breaks=GPU,
         )
 

@@ -47,6 +47,10 @@ class LoadTest(NamedTuple):
         for device, run in self.runs():
             require_finished(run, device)
 
+    def require_readings(self) -> None:
+        if self.result.readings and self.result.readings.failure:
+            raise Unreadable(f"the error counters were not read: {self.result.readings.failure}")
+
     def require_not_stopped(self) -> None:
         if self.result.stopped:
             raise Unreadable(f"the load test did not come to its end: {self.result.stopped}")
@@ -73,6 +77,7 @@ def require_finished(part: Part, device: Device | None) -> None:
         raise Unreadable(why_undecided(part, device))
 
 
-def is_skipped(settings: Settings, check_id: str) -> bool:
-    """Whether --skip names this check of another validator, so that the load test must not speak for it either."""
-    return check_id in settings.skip or check_id.partition(".")[0] in settings.skip
+def require_not_skipped(settings: Settings, check_id: str) -> None:
+    """Raise NotApplicable if --skip names this check of another validator, so that no load check speaks for it."""
+    if check_id in settings.skip or check_id.partition(".")[0] in settings.skip:
+        raise NotApplicable(f"{check_id} is skipped")

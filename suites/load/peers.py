@@ -3,10 +3,9 @@
 import itertools
 
 from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, NotApplicable, check
-from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT
+from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT, RIGHT_DATA
 from gpuvalidate.node.load.results import PeerCopies, PeerCopy
 
-from .failures import WRONG_DATA_NEEDS
 from .outcome import LoadTest, require_finished
 from .speeds import FEWEST_PEERS, SLOW, SLOWER_COPIES, Speed, best_of, judge_speeds, rounded
 
@@ -56,7 +55,8 @@ def _corrupt(load: LoadTest, copies: list[PeerCopy]) -> Fault:
         fix=fix,
         code=CORRUPT,
         subject=subject,
-        needs=WRONG_DATA_NEEDS,
+        needs=RIGHT_DATA,
+        breaks=GPU | RIGHT_DATA,
     )
 
 

@@ -19,6 +19,10 @@ SMS, BAD_SM = 3, 3
 STUCK = "STANDIN_STUCK_OPERAND"
 
 
+def nothing():
+    pass
+
+
 @pytest.fixture
 def open_gpu(node):
     """Loads the stand-in for libcuda into this process, and gives its GPU's context, patterns and swept memory."""
@@ -45,12 +49,12 @@ def test_every_stuck_bit_of_either_factor_is_caught_and_its_sm_named(open_gpu, m
     monkeypatch.setenv(STUCK, "none")
     context, _, memory = open_gpu(stuck_operand_sm=BAD_SM)
     multiplier = Multiplier(context, unit, SMS)
-    assert not multiplier.run(memory, 0, lambda: None).is_wrong
+    assert not multiplier.run(memory, 0, nothing, nothing).is_wrong
 
     unseen_by_the_cpu = 0
     for factor, bit, value in itertools.product((0, 1), range(bits), (0, 1)):
         monkeypatch.setenv(STUCK, f"{factor} {bit} {value}")
-        result = multiplier.run(memory, 0, lambda: None)
+        result = multiplier.run(memory, 0, nothing, nothing)
         assert list(result.outvoted_by_sm) == [BAD_SM], (factor, bit, value)
         unseen_by_the_cpu += not result.wrong_by_sm
     assert unseen_by_the_cpu
@@ -62,7 +66,7 @@ def test_each_kernel_reads_the_memory_and_gets_new_numbers_for_each_launch(open_
     multiplier, uploads, upload = Multiplier(context, unit, SMS), [], context.upload
     monkeypatch.setattr(context, "upload", lambda address, data: (uploads.append(data), upload(address, data)))
     assert not memory.result().mismatch
-    assert not multiplier.run(memory, 0, lambda: None).is_wrong
+    assert not multiplier.run(memory, 0, nothing, nothing).is_wrong
     inputs = [data for data in uploads if any(data)]
     assert len(set(inputs)) == len(inputs) > 2
     assert memory.result().mismatch
@@ -71,7 +75,7 @@ def test_each_kernel_reads_the_memory_and_gets_new_numbers_for_each_launch(open_
 def test_a_flaw_that_all_sms_share_is_caught_by_the_cpus_answer(open_gpu, monkeypatch):
     monkeypatch.setenv(STUCK, "0 22 0")
     context, _, memory = open_gpu(working_sms=1, stuck_operand_sm=0)
-    result = Multiplier(context, problems.FP32, SMS).run(memory, 0, lambda: None)
+    result = Multiplier(context, problems.FP32, SMS).run(memory, 0, nothing, nothing)
     assert (list(result.wrong_by_sm), result.outvoted_by_sm) == ([0], {})
 
 

@@ -42,6 +42,7 @@ AT_WORK = {
     "a graphics job beside Xorg": (HOST, {"drawing": ["Xorg", "carla"], "used_mib": 900}),
     "a display server that holds much": (HOST, {"drawing": ["Xorg"], "used_mib": 30000}),
     "a hidden job beside Xorg": (POD, {"drawing": ["Xorg"], "used_mib": 900}),
+    "work without a process": (HOST, {"used_mib": 7000, "utilization": 100}),
     "an MPS server": (HOST, {"computing": ["nvidia-cuda-mps-server"], "used_mib": 30}),
     "graphics not listed": (HOST, {"nvmlDeviceGetGraphicsRunningProcesses_v2": NO_PERMISSION, "used_mib": 900}),
     "a hidden job, memory not told": (POD, {"nvmlDeviceGetMemoryInfo_v2": NOT_SUPPORTED, "utilization": 90}),
@@ -52,7 +53,7 @@ AT_WORK = {
     "a GH200 whose page cache is not known": (POD, {"model": GH200, "used_mib": 9000, "numa_node": 1}),
     "what an idle GH200 holds, on another GPU": (POD, {"used_mib": 300}),
 }
-LIKE_A_DESKTOP = ("a small graphics job", "a graphics job beside Xorg")
+ONLY_FOR_THE_LOAD_TEST = ("work without a process", "a small graphics job", "a graphics job beside Xorg")
 IDLE = {
     "Xorg on a server": (HOST, {"drawing": ["Xorg"], "used_mib": 4}),
     "an empty desktop": (HOST, {"drawing": ["Xorg", "gnome-shell"], "used_mib": 400}),
@@ -73,7 +74,7 @@ def test_a_gpu_that_someone_works_on_gets_no_context(node, state):
     assert not took_a_context(node)
     assert re.search(r"no GPU is free: GPU 0 .*: busy", outcome.check("load.run")["reason"]), outcome
     validate(node, "--only", "cuda.kernel")
-    assert took_a_context(node) == (state in LIKE_A_DESKTOP)
+    assert took_a_context(node) == (state in ONLY_FOR_THE_LOAD_TEST)
 
 
 @pytest.mark.parametrize("state", IDLE)

@@ -1,16 +1,20 @@
 """However the load test ends, it keeps what it has found. Starts and closes use none of its time."""
 
 import json
+import os
+import signal
 import time
 from types import SimpleNamespace
 
 import pytest
 
+from gpuvalidate.node import child
 from gpuvalidate.node.load import clock, guard, rounds, witness
 from tests.support.daemons import eventually
 from tests.support.kubelet import CHECKPOINT, kubelet
 from tests.support.load import add_rdma_adapter, assert_undecided, install_nccl, load_test
 from tests.support.node import P4
+from tests.support.slurm import run_job
 
 POD = "7d9f0000-1111-2222-3333-444455556666"
 STUCK_BIT = {"stuck_bit": 0x80010}
@@ -41,6 +45,27 @@ def test_an_nccl_that_does_not_close_is_no_fault_of_the_gpus(node):
 def test_wrong_data_is_the_cause_whatever_the_gpu_does_next(node, fault, call, code, then):
     node.healthy(model=P4, gpus=1).cuda(**fault, **{call: then})
     assert load_test(node, "--probe-timeout", "2s").codes == [code]
+
+
+def test_memory_that_erred_in_one_launch_outlasts_a_crash_in_the_next(node, tmp_path):
+    loaded = tmp_path / "loaded"
+    node.healthy(model=P4, gpus=1).cuda(
+        wrong_while_computing=1, load_marker=loaded, cuLaunchKernel=f"0 then crash {loaded}"
+    )
+    assert load_test(node).codes == ["load.memory-corrupt"]
+
+
+def test_children_that_are_slow_to_die_are_waited_for_together(monkeypatch):
+    waits = []
+    monkeypatch.setattr(child, "reap", lambda pid, seconds: (waits.append(seconds), os.waitpid(pid, 0)))
+    children = [child.Child(signal.pause, 60) for _ in range(2)]
+    for each in children:
+        each.interrupt()
+    time.sleep(child.GRACE_SECONDS)
+    for each in children:
+        each.kill()
+    assert len(waits) == 2
+    assert max(waits) <= 0
 
 
 def test_a_corrupt_peer_copy_outlasts_a_crash(node):
@@ -133,3 +158,19 @@ def test_it_goes_on_when_another_gpu_is_given_to_a_pod(node, tmp_path, monkeypat
     node.cuda(load_marker=loaded, under_load="sleep 100")
     assert load_test(node, "--gpus", "0").status == 0
     assert POD in (node / CHECKPOINT).read_text()
+
+
+@pytest.mark.parametrize(("task", "status"), [({}, 0), ({"SLURM_JOB_GPUS": "1"}, 0), ({"SLURM_JOB_GPUS": "0"}, 3)])
+def test_a_new_slurm_job_stops_it_once_it_shows_a_gpu_under_test(node, tmp_path, monkeypatch, task, status):
+    loaded, look = tmp_path / "loaded", guard.Guard._look
+
+    def start_and_look(self):
+        if loaded.exists() and not (node / "/proc/4000").exists():
+            run_job(node, **task)
+        return look(self)
+
+    monkeypatch.setattr(guard.Guard, "_look", start_and_look)
+    monkeypatch.setattr(guard, "LOOK_SECONDS", 0)
+    node.healthy(model=P4).cuda(load_marker=loaded, under_load="sleep 100")
+    assert load_test(node, "--gpus", "0").status == status
+    assert (node / "/proc/4000").exists()

@@ -5,20 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from gpuvalidate.suites.load.health import JUDGED_AGAIN, WHEN
+from gpuvalidate.suites.load.health import WHEN
 from tests.support.captures import capture, findings, replay
 from tests.support.command import validate
 from tests.support.load import ONE_ROUND, ONLY_LOAD, assert_undecided, load_test, once_loaded
 from tests.support.node import A100, H100
 
+NO_PERMISSION = 4
 FIRST = "gpu 0000:1a:00.0"
 FELL = "NVRM: Xid (PCI:0000:1a:00): 79, GPU has fallen off the bus."
 # Why a health check is not run again after the load.
 NOT_AGAIN = {
-    "load.health asks this itself": {"answered", "nvlink-errors"},
-    "load.ecc": {"ecc"},
     "load.xids": {"xid", "nvswitch", "repeated-xids"},
-    "load.pcie": {"pcie", "pcie-generation"},
+    "load.pcie": {"pcie-generation"},
     "load.conditions": {"slowdown"},
     "it is about an idle GPU": {"idle", "idle-heat"},
     "no load changes it": {"board", "compute-mode", "mig", "extra-modules"},
@@ -36,11 +35,9 @@ def one_gpu(node, xid=None, under_load=0, **values):
 
 
 def test_every_health_check_is_judged_again_or_has_a_reason(node):
-    ids = {check["id"] for check in validate(node.healthy()).report["checks"]}
-    assert set(JUDGED_AGAIN) <= ids
-    others = {each.removeprefix("health.") for each in ids - set(JUDGED_AGAIN) if each.startswith("health.")}
-    assert others == set().union(*NOT_AGAIN.values())
-    assert all(check_id.endswith(run.__name__.replace("_", "-")) for check_id, run in JUDGED_AGAIN.items())
+    ids = [check["id"].split(".") for check in validate(one_gpu(node), *ONE_ROUND).report["checks"]]
+    health, load = ({name for of, name in ids if of == validator} for validator in ("health", "load"))
+    assert health - load == set().union(*NOT_AGAIN.values())
 
 
 @pytest.mark.parametrize(
@@ -55,7 +52,7 @@ def test_every_health_check_is_judged_again_or_has_a_reason(node):
 def test_a_fault_that_the_load_brings_out_fails_as_the_next_plain_run_would(node, change, code):
     outcome = validate(one_gpu(node, **change), *ONE_ROUND)
     assert [(cause["code"], cause["subject"]) for cause in outcome.causes] == [(code, FIRST)], outcome
-    assert (outcome.causes[0]["evidence"][-1], outcome.check("load.health")["status"]) == (WHEN, "failed")
+    assert outcome.causes[0]["evidence"][-1] == WHEN
     assert validate(node, "--only", "health").causes[0]["summary"] == outcome.causes[0]["summary"]
 
 
@@ -83,6 +80,7 @@ def test_a_gpu_that_falls_off_the_bus_under_load_is_one_cause(node):
         ({"nvlink_errors": (0, 500)}, ["health.nvlink-errors"]),
         ({"nvlink_recoveries": (0, 1)}, ["health.nvlink-errors"]),
         ({"nvlink_errors": (500, 502)}, []),
+        ({"nvlink_errors": 500, "nvlinks_down": (2, 0)}, []),
         ({"sram_exceeded": (0, 1)}, ["health.memory-wearing"]),
     ],
 )
@@ -101,11 +99,31 @@ def test_a_skipped_health_check_stays_skipped(node):
     one_gpu(node, remap_pending=(0, 1), ecc_corrected=(0, 5000))
     outcome = load_test(node, "--skip", "health.spare-memory,health.corrected-ecc")
     assert (outcome.status, outcome.warnings) == (0, []), outcome
+    assert outcome.check("load.spare-memory")["status"] == "skipped"  # a pass would reopen a node
 
 
-def test_health_that_cannot_be_read_afterwards_is_no_pass(node):
-    one_gpu(node, nvmlDeviceGetRemappedRows=(0, 4))
-    assert_undecided(load_test(node), "load.health", "after the load, health.spare-memory: .*does not tell")
+@pytest.mark.parametrize(
+    ("call", "check", "reason", "arguments"),
+    [
+        ("nvmlDeviceGetRemappedRows", "load.spare-memory", "does not tell", []),
+        ("nvmlDeviceGetTotalEccErrors", "load.ecc", "no longer answers", []),
+        ("nvmlDeviceGetNvLinkState", "load.nvlink", "does not tell", ["--strict"]),
+    ],
+)
+def test_health_that_cannot_be_read_afterwards_is_no_pass(node, call, check, reason, arguments):
+    one_gpu(node, nvlinks=18, **{call: (0, NO_PERMISSION)})
+    assert_undecided(load_test(node, *arguments), check, reason)
+
+
+@pytest.mark.parametrize("change", ["recovery_action", "remap_pending", "ecc_errors", "lost"])
+def test_no_health_finding_hides_a_wrong_result(node, change):
+    one_gpu(node, **{change: (0, 1)}).cuda(sm=60, load_marker=node.root.parent / "loaded", bad_fp32_sm=3)
+    assert "load.wrong-result" in validate(node, *ONE_ROUND).codes
+
+
+def test_a_pcie_link_that_falls_back_under_load_warns(node):
+    outcome = load_test(one_gpu(node, pcie_width=(16, 4)))
+    assert "is Gen4 x4, not Gen4 x16" in outcome.finding("load.pcie-link")["summary"]
 
 
 @pytest.mark.parametrize("call", ["nvmlDeviceGetCount_v2", "nvmlDeviceGetPcieReplayCounter"])
@@ -120,7 +138,7 @@ def test_a_capture_replays_the_node_before_and_after(node, tmp_path):
     file = capture(node, tmp_path / "capture.json.gz", *ONE_ROUND, "--json", tmp_path / "live.json")
     replayed = replay(file)
     assert findings(replayed.report) == findings(json.loads((tmp_path / "live.json").read_text()))
-    assert (replayed.check("health.lost")["status"], replayed.check("load.health")["status"]) == ("passed", "failed")
+    assert (replayed.check("health.lost")["status"], replayed.check("load.lost")["status"]) == ("passed", "failed")
 
 
 def test_an_anonymized_capture_does_too(node, tmp_path):
@@ -131,4 +149,4 @@ def test_an_anonymized_capture_does_too(node, tmp_path):
 def test_the_first_releases_capture_of_a_load_test_still_passes():
     outcome = replay(Path(__file__).parents[1] / "capture/release-0.1.0/load-test.json.gz")
     assert (outcome.status, outcome.check("load.nccl-rdma")["status"]) == (0, "passed"), outcome
-    assert outcome.check("load.health")["unchecked"]
+    assert outcome.check("load.recovery")["unchecked"]

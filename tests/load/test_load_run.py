@@ -54,7 +54,8 @@ def test_each_measurement_is_the_work_that_was_done_over_the_time_that_it_took(n
     add_rdma_adapter(node)
     outcome = validate(node, *ONE_ROUND)
     assert (outcome.status, outcome.warnings) == (0, []), outcome
-    assert {check["status"] for check in outcome.report["checks"] if check["validator"] == "load"} == {"passed"}
+    parts = "run host-copies pcie memory arithmetic conditions ecc xids peer-copies nccl nccl-rdma answered lost"
+    assert {outcome.check(f"load.{part}")["status"] for part in parts.split()} == {"passed"}
     on_each_gpu = {"memory-bandwidth": 250, "host-to-device": 21, "device-to-host": 21, "peer-copy": 180}
     for name, value in (on_each_gpu | {"fp32": 70e-6, "tensor-fp16": 900e-6}).items():
         assert measured(outcome, name) == {FIRST: value, SECOND: value}
@@ -69,11 +70,11 @@ def test_gpus_copy_one_at_a_time_and_then_work_together(node, tmp_path):
     node.healthy(model=P4, gpus=3).cuda(trace=tmp_path / "trace")
     assert load_test(node, "--skip", "load.peer-copies").status == 0
     calls = (tmp_path / "trace").read_text().splitlines()
-    copying = [call[-1] for call in calls if "Async" in call]
+    copying = [call[-1] for call in calls if "DtoHAsync" in call]
     assert copying == sorted(copying)
     assert set(copying) == {"0", "1", "2"}
     assert not any("Peer" in call for call in calls)
-    last_copy = max(position for position, call in enumerate(calls) if "Async" in call)
+    last_copy = max(position for position, call in enumerate(calls) if "DtoHAsync" in call)
     assert not any(call.startswith("under_load") for call in calls[:last_copy])
 
 
@@ -98,7 +99,7 @@ def test_each_mig_instance_is_tested_and_measured_by_its_size(node, tmp_path):
     assert outcome.status == 0, outcome
     assert (list(measured(outcome, "fp32-2sm-0gb")), measured(outcome, "fp32")) == ([FIRST], {})
     calls = (tmp_path / "trace").read_text()
-    assert (calls.count("cuDevicePrimaryCtxRetain"), calls.count("cuMemHostAlloc")) == (2, 1)
+    assert (calls.count("cuDevicePrimaryCtxRetain"), calls.count("cuMemHostAlloc")) == (2, 2)
     assert "not in MIG mode" in outcome.check("load.peer-copies")["reason"]
 
 
@@ -111,6 +112,13 @@ def test_the_compute_instances_of_one_gpu_instance_share_out_its_memory(node, tm
     assert outcome.status == {1: 3, 3: 0}[compute_instances], outcome
     taken = sum(map(int, (tmp_path / "pool").read_text().split()))
     assert taken > 0.9 * (4096 << 10)
+
+
+def test_a_compute_instance_that_is_tested_alone_takes_all_its_memory(node, tmp_path):
+    node.healthy(model=A100, gpus=1).nvml(mig_instances=2, compute_instances=2)
+    node.cuda(mig_instances=2, sm=60, shared_memory=tmp_path / "pool")
+    assert load_test(node, "--gpus", "MIG-c0ffee00-1d2e-4f30-9a4b-000001000001").status == 0
+    assert sum(map(int, (tmp_path / "pool").read_text().split())) > 0.9 * (1 << 20)
 
 
 def test_the_watts_stand_beside_the_limit(node):

@@ -41,12 +41,12 @@ class Multiplier:
         self._wrong_by_sm: dict[int, int] = {}
         self._outvoted_by_sm: dict[int, int] = {}
 
-    def run(self, memory: Memory, until: float, meanwhile: Callable[[], None]) -> Arithmetic:
-        """Multiply until this monotonic time, or until a launch is wrong. `meanwhile` is called during each launch."""
+    def run(self, memory: Memory, until: float, during: Callable[[], None], after: Callable[[], None]) -> Arithmetic:
+        """Multiply until this monotonic time, or until a launch is wrong. The two are called for each launch."""
 
         def while_it_works() -> None:
             self._fresh = self._unit.fresh_problems()
-            meanwhile()
+            during()
 
         def checked_launch(passes: int) -> float:
             self._context.upload(self._input, self._known + self._fresh)
@@ -55,6 +55,7 @@ class Multiplier:
             self._add_up(self._download_tallies())
             if self._result(0).is_wrong:
                 raise _WrongLaunch
+            after()
             return seconds
 
         with contextlib.suppress(_WrongLaunch):

@@ -8,7 +8,7 @@ from ctypes import c_int, c_void_p
 from gpuvalidate.node.load.context import DEFAULT_STREAM, GIGA, Context, steady_rate
 from gpuvalidate.node.load.found import Found
 from gpuvalidate.node.load.patterns import COMPLEMENT, Buffer, Patterns, new_seed
-from gpuvalidate.node.load.results import DeviceRun, HostCopies, PeerCopies, PeerCopy, Target
+from gpuvalidate.node.load.results import DeviceRun, HostCopies, Link, PeerCopies, PeerCopy, Target
 from gpuvalidate.node.load.sensors import Sensors
 from gpuvalidate.node.load.steps import DONE, READY, Steps
 from gpuvalidate.node.probes.cuda_calls import Caller
@@ -38,6 +38,17 @@ def host_copies(patterns: Patterns, sensors: Sensors, found: Found[DeviceRun]) -
 
     cuda("cuMemFreeHost", host)
     cuda("cuMemFree_v2", buffer.address)
+
+
+def link_during_a_copy(context: Context, spare: Buffer, sensors: Sensors) -> Link:
+    """Return the PCIe link as it is under traffic now. Heat may have made it fall back."""
+    cuda, buffer = context.cuda, spare._replace(size=min(spare.size, COPY_BYTES))
+    host = cuda.get(c_void_p, "cuMemHostAlloc", buffer.size, 0)
+    upload = functools.partial(cuda, "cuMemcpyHtoDAsync_v2", buffer.address, host, buffer.size, DEFAULT_STREAM)
+    _bandwidth(context, upload, buffer.size, HOST_SAMPLE_SECONDS)  # a link that saves power has woken after this
+    context.timed(upload, meanwhile=sensors.read_link)
+    cuda("cuMemFreeHost", host)
+    return sensors.link
 
 
 def _bandwidth(context: Context, copy: Callable[[], None], size: int, sample_seconds: float) -> float:
@@ -129,14 +140,10 @@ def _one_way(cuda: Caller, source: Peer, destination: Peer, buffers: dict[Peer, 
     source.context.enter()
     source.patterns.fill(sent, seed)
     bandwidth = _bandwidth(source.context, copy, sent.size, PEER_SAMPLE_SECONDS)
+    devices = (source.context.device, destination.context.device)
+    nvlink = bool(cuda.get(c_int, "cuDeviceGetP2PAttribute", NATIVE_ATOMICS, *devices))
+    rank = cuda.get(c_int, "cuDeviceGetP2PAttribute", PERFORMANCE_RANK, *devices)
     destination.context.enter()
     destination.patterns.verify(received, seed)
-    devices = (source.context.device, destination.context.device)
-    return PeerCopy(
-        source.target.name,
-        destination.target.name,
-        bandwidth,
-        destination.patterns.mismatch(),
-        nvlink=bool(cuda.get(c_int, "cuDeviceGetP2PAttribute", NATIVE_ATOMICS, *devices)),
-        rank=cuda.get(c_int, "cuDeviceGetP2PAttribute", PERFORMANCE_RANK, *devices),
-    )
+    mismatch = destination.patterns.mismatch()
+    return PeerCopy(source.target.name, destination.target.name, bandwidth, mismatch, nvlink, rank)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpuvalidate.node.load.arithmetic import Multiplier
 from gpuvalidate.node.load.context import Context
-from gpuvalidate.node.load.copies import host_copies
+from gpuvalidate.node.load.copies import host_copies, link_during_a_copy
 from gpuvalidate.node.load.found import Found
 from gpuvalidate.node.load.memory import Memory
 from gpuvalidate.node.load.patterns import Patterns
@@ -67,6 +67,9 @@ def run_device(probe: Probe, found: Found[DeviceRun], task: Task) -> None:
 
     memory = Memory(patterns, free_bytes, task.sharing, specs.integrated)
     _burn(cuda, memory, multipliers, sensors, end, found)
+    if task.copies:
+        cuda.about = " in the host copies"
+        found.add(link_after=link_during_a_copy(context, memory.buffers[0], sensors))
     task.steps.reach(task.position, DONE)
     cuda.about = ""
     context.release()
@@ -88,11 +91,19 @@ def _burn(
     ends = dict.fromkeys(multipliers, end)
     if "tensor" in multipliers:
         ends["fp32"] = start + FP32_ENDS * (end - start)
+
+    def read_sensors() -> None:
+        if sensors.sample():
+            found.add(conditions=sensors.conditions())
+
+    def check_memory() -> None:
+        if (result := memory.result()).mismatch and not found.so_far.is_wrong:
+            found.add(memory=result)
+
     for name, multiplier in multipliers.items():
         cuda.about = f" in the {name} arithmetic"
-        found.add(**{name: multiplier.run(memory, ends[name], meanwhile=sensors.sample)})
+        found.add(**{name: multiplier.run(memory, ends[name], during=read_sensors, after=check_memory)})
         found.add(memory=memory.result())
-        found.add(conditions=sensors.conditions())
 
     cuda.about = " in the memory test"
     memory.read_again()  # a weak cell may lose its bit only when it is hot

@@ -36,12 +36,12 @@ class Memory:
         wanted = free_bytes * SHARE / sharing
         if integrated:
             wanted = min(free_bytes * INTEGRATED_SHARE, MOST_INTEGRATED)
-        self._buffers = self._take(whole_blocks(wanted))
-        if not self._buffers:
+        self.buffers = self._take(whole_blocks(wanted))
+        if not self.buffers:
             raise Unreadable("none of its memory could be had")
-        self._size = sum(buffer.size for buffer in self._buffers)
+        self._size = sum(buffer.size for buffer in self.buffers)
         # A smaller one may fit in the L2 cache.
-        self._streamed = itertools.cycle(each for each in self._buffers if each.size == self._buffers[0].size)
+        self._streamed = itertools.cycle(each for each in self.buffers if each.size == self.buffers[0].size)
         self._seed, self._flip = 0, PLAIN
         self._bandwidths: list[float] = []
         self._mismatch: Mismatch | None = None
@@ -95,7 +95,7 @@ class Memory:
         """Run the fill or the verify kernel on every buffer, and return the seconds that it took."""
 
         def on_every_buffer() -> None:
-            for buffer in self._buffers:
+            for buffer in self.buffers:
                 kernel(buffer, self._seed_of(buffer), self._flip)
 
         return self._context.timed(on_every_buffer)

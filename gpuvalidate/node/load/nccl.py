@@ -12,7 +12,7 @@ from gpuvalidate.node.load.context import DEFAULT_STREAM, GIGA, HANG_SECONDS, st
 from gpuvalidate.node.load.copies import Peer, buffer_on_each, open_peers
 from gpuvalidate.node.load.found import Found
 from gpuvalidate.node.load.patterns import new_seed
-from gpuvalidate.node.load.results import AllReduce, Mismatch, Target
+from gpuvalidate.node.load.results import AllReduce, Target
 from gpuvalidate.node.load.steps import DONE, READY, Steps
 from gpuvalidate.node.probes.answers import CallFailed, Failure
 from gpuvalidate.node.probes.cuda_calls import Caller
@@ -88,15 +88,13 @@ class AllReduceGroup:
             peer.patterns.fill_terms(self._sent[peer], self._seed, rank, len(self._peers))
             peer.context.wait()
 
-    def mismatches(self) -> dict[str, Mismatch]:
-        """Check the sums that each GPU received. Return the wrong ones, by the GPU's name."""
-        found = {}
+    def verify(self, found: Found[AllReduce]) -> None:
+        """Check the sums that each GPU received."""
         for peer in self._peers:
             peer.context.enter()
             peer.patterns.verify_sum(self._received[peer]._replace(size=self.size), self._seed, len(self._peers))
             if mismatch := peer.patterns.mismatch():
-                found[peer.target.name] = mismatch
-        return found
+                found.add(mismatches=found.so_far.mismatches | {peer.target.name: mismatch})
 
     def timed(self, count: int, limit: float = math.inf) -> float:
         """The seconds that so many all-reduces take on the first GPU. They hang after `limit` or the probe's limit."""
@@ -158,15 +156,13 @@ def all_reduce(probe: Probe, found: Found[AllReduce], targets: Sequence[Target],
     first_seconds = group.timed(1)  # NCCL connects the GPUs at first use, so this belongs to its start
     steps.reach(0, READY)
     found.add(connected=True)
-    found.add(mismatches=group.mismatches())
+    group.verify(found)
 
     group.fill()
     # Through one slow adapter, a sound all-reduce takes many seconds.
     timed = functools.partial(group.timed, limit=HANG_SECONDS + 2 * first_seconds)
     bytes_a_second = steady_rate(timed, SAMPLE_SECONDS, MOST_IN_A_SAMPLE) * group.size
-    found.add(
-        mismatches=found.so_far.mismatches | group.mismatches(),
-        bus_bandwidth=bytes_a_second * 2 * (len(peers) - 1) / len(peers) / GIGA,
-    )
+    group.verify(found)
+    found.add(bus_bandwidth=bytes_a_second * 2 * (len(peers) - 1) / len(peers) / GIGA)
     steps.reach(0, DONE)
     group.close()

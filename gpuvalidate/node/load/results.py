@@ -126,6 +126,7 @@ class DeviceRun(Part, frozen=True, kw_only=True):
     fp32: Arithmetic | None = None
     tensor: Arithmetic | None = None
     conditions: Conditions | None = None
+    link_after: Link | None = None  # during one more copy, after the arithmetic
 
     @property
     def is_wrong(self) -> bool:
@@ -183,6 +184,7 @@ class Reading(Struct, frozen=True):
     corrected: int | None = None
     remapped_rows: int | None = None  # for uncorrectable errors
     replays: int | None = None
+    nvlinks: list[bool] | None = None  # up or down
     nvlink_errors: dict[str, int] | None = None  # by kind, of all links together
 
 

@@ -56,12 +56,14 @@ class Sensors:
             max_generation=self._ask("nvmlDeviceGetMaxPcieLinkGeneration"),
         )
 
-    def sample(self) -> None:
-        """Note the heat, clock and power, unless that was done a moment ago."""
-        if time.monotonic() >= self._next_sample:
-            self._samples.append(Reading(**self._heat()))
-            self._milliwatts.append(self._ask("nvmlDeviceGetPowerUsage"))
-            self._next_sample = time.monotonic() + SAMPLE_SECONDS
+    def sample(self) -> bool:
+        """Note the heat, clock and power, unless that was done a moment ago. Return whether it was done now."""
+        if time.monotonic() < self._next_sample:
+            return False
+        self._samples.append(Reading(**self._heat()))
+        self._milliwatts.append(self._ask("nvmlDeviceGetPowerUsage"))
+        self._next_sample = time.monotonic() + SAMPLE_SECONDS
+        return True
 
     def conditions(self) -> Conditions:
         """The samples in short."""
@@ -86,14 +88,14 @@ class Sensors:
             corrected=self._ecc_errors(pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
             remapped_rows=remapped_rows,
             replays=self._ask("nvmlDeviceGetPcieReplayCounter"),
-            nvlink_errors=self._nvlink_errors(),
+            **self._nvlinks(),
         )
 
-    def _nvlink_errors(self) -> Any:
+    def _nvlinks(self) -> dict[str, Any]:
         if self._handle is not None:
             with contextlib.suppress(CallFailed):
-                return nvlink_fields(self._nvml, self._handle).get("nvlink_errors")
-        return None
+                return nvlink_fields(self._nvml, self._handle)
+        return {}
 
     def _ecc_errors(self, kind: int) -> Any:
         return self._ask("nvmlDeviceGetTotalEccErrors", kind, pynvml.NVML_VOLATILE_ECC)

@@ -124,10 +124,15 @@ def _watch(probe: Probe, indexes: list[int], steps: Steps) -> Readings:
     is_last = False
     while not is_last:
         is_last = _pause(probe, steps)
-        after = {index: _updated(after[index], each.reading()) for index, each in sensors.items()}
+        latest = {index: each.reading() for index, each in sensors.items()}
+        after = {index: _updated(after[index], latest[index]) for index in indexes}
     # To close the GPUs can take a while. Under a probe's name, the next run would take this old process for stuck.
     libc.prctl(PR_SET_NAME, b"gpuval-ending")
-    return Readings(before=before, after=after)
+    failure = None
+    counting = [index for index in indexes if before[index].uncorrected is not None]
+    if silent := [index for index in counting if latest[index].uncorrected is None]:
+        failure = Failure(f"nvmlDeviceGetTotalEccErrors for GPU {silent[0]}", None, "it no longer answers")
+    return Readings(before=before, after=after, failure=failure)
 
 
 def _pause(probe: Probe, steps: Steps) -> bool:
