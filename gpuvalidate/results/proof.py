@@ -61,7 +61,7 @@ def is_healed(flaw: Flaw, report: Report) -> bool:
         return False
     if not {flaw.code, flaw.code.partition("[")[0]}.isdisjoint(report.waivers):
         return True
-    if flaw.checks and all(is_waived(check, report) for check in flaw.checks):
+    if flaw.checks and all(is_waived(check, report) or _repeats_a_waived(check, flaw, report) for check in flaw.checks):
         return True
     if flaw.warning and any(warning.code == flaw.code for warning in report.warnings):
         return False  # it is still there, and this run is only less strict
@@ -87,6 +87,15 @@ def is_waived(check_id: str, report: Report) -> bool:
     """Whether the check was skipped because the site's config says so."""
     ran = any(result.id == check_id and result.status != "skipped" for result in report.checks)
     return not ran and not _names_of(check_id).isdisjoint(report.waivers)
+
+
+def _repeats_a_waived(check_id: str, flaw: Flaw, report: Report) -> bool:
+    """Whether this is load.NAME, which found another validator's code by running health.NAME or cuda.NAME again."""
+    validator, _, name = check_id.partition(".")
+    if validator != "load" or flaw.code.startswith("load."):
+        return False
+    original = "cuda" if flaw.code.startswith("cuda.") else "health"
+    return is_waived(f"{original}.{name}", report)
 
 
 def tried_the_kernel(report: Report) -> bool:

@@ -27,8 +27,7 @@ def run(settings: Settings, load: LoadTest) -> Findings:
             yield fault
         elif device_run.is_whole:
             yield Examined(device.gpu.subject)
-    load.require_not_stopped()
-    load.require_devices_finished()
+    load.require_whole_load()
     if settings.require_workload:
         _require_everything(load)
 

@@ -5,7 +5,7 @@ import shlex
 import pynvml
 from msgspec.structs import asdict
 
-from gpuvalidate import Caution, Code, Examined, Findings, Gpu, Note, Unreadable, check
+from gpuvalidate import Caution, Code, Examined, Findings, Gpu, NotApplicable, Note, Unreadable, check
 from gpuvalidate.node.load.results import Conditions, Reading
 
 from ..health.speed import SLOWDOWNS
@@ -28,6 +28,8 @@ HARDWARE_SLOWDOWN = pynvml.nvmlClocksEventReasonHwSlowdown
 @check(workload=True, required=False)
 def conditions(load: LoadTest) -> Findings:
     """Under load, no GPU is slowed down by heat or a power brake, and none runs far below its highest clock."""
+    if not load.nvml:
+        raise NotApplicable("there is no NVML to ask")
     inventory = {}
     for gpu in load.gpus:
         seen = [run.conditions for device, run in load.runs() if device.gpu is gpu and run.conditions]

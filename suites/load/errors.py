@@ -35,6 +35,7 @@ def ecc(load: LoadTest) -> Findings:
                 subject=gpu.subject,
             )
     load.require_readings()
+    load.require_whole_load()
     if not counting:
         raise NotApplicable("no GPU counts its memory errors")
 
@@ -56,6 +57,7 @@ def xids(load: LoadTest) -> Findings:
         if own:
             yield _xid_finding(gpu, own)
     yield from _judge_switches(logged)
+    load.require_whole_load()
 
 
 def _judge_switches(logged: list[Xid]) -> Findings:

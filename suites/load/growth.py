@@ -17,6 +17,7 @@ def corrected_ecc(settings: Settings, load: LoadTest) -> Findings:
         if CORRECTED_SINCE_LAST_RUN.is_passed(rise, settings.load_test):
             yield flood_of_corrections(gpu, [f"corrected ECC errors grew by {rise} under load"])
     load.require_readings()
+    load.require_whole_load()
     if not rises:
         raise NotApplicable("no GPU counts its corrected memory errors")
 
@@ -36,3 +37,4 @@ def nvlink_errors(settings: Settings, load: LoadTest) -> Findings:
         if grown:
             yield growing_counters(gpu, [f"NVLink {kind} grew by {rises[kind]} under load" for kind in grown])
     load.require_readings()
+    load.require_whole_load()

@@ -14,20 +14,19 @@ from ..cuda import fabric_health as fabric
 from ..driver.silent_gpus import silent_gpus
 from ..health import errors, heat_and_power, link_wear, memory, memory_wear, modes
 from ..health import nvlink as links
-from .outcome import require_not_skipped
+from .outcome import LoadTest, require_not_skipped
 
 WHEN = "read after the load test"
 Check = Callable[..., Findings]
 
 
 @check(workload=True)
-def answered(nvml_after_load: Nvml, node: Root, settings: Settings, driver: Driver) -> Findings:
+def answered(load: LoadTest, nvml_after_load: Nvml, node: Root, settings: Settings, driver: Driver) -> Findings:
     """After the load, every GPU still answers NVML."""
     require_not_skipped(settings, "health.answered")
     yield from map(_dated, silent_gpus(node, settings, driver, nvml_after_load))
-    for gpu in nvml_after_load.working:
-        if gpu.is_among(settings.gpus):
-            yield Examined(gpu.subject)
+    yield from (Examined(gpu.subject) for gpu in load.gpus)
+    load.require_whole_load()
 
 
 def _again(original: Check, validator: str = "health") -> Check:
@@ -37,7 +36,9 @@ def _again(original: Check, validator: str = "health") -> Check:
     """
     original_id = f"{validator}.{original.__name__.replace('_', '-')}"
 
-    def run(nvml_after_load: Nvml, node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None) -> Findings:
+    def run(
+        load: LoadTest, nvml_after_load: Nvml, node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None
+    ) -> Findings:
         require_not_skipped(settings, original_id)
         fixtures = {
             "node": node.with_facts(node.facts.later()),
@@ -47,12 +48,15 @@ def _again(original: Check, validator: str = "health") -> Check:
             "nvml_if_any": nvml_after_load,
             "nvml_gpus": [gpu for gpu in nvml_after_load.working if gpu.is_among(settings.gpus)],
         }
+        # A GPU that was left out may have a fault, but its pass says nothing of how it takes a load.
+        unloaded = {gpu.subject for gpu in nvml_after_load.gpus} - {gpu.subject for gpu in load.gpus}
         # Its notes and what it remembers would only repeat those of its first run.
         for found in original(*(fixtures[name] for name in inspect.signature(original).parameters)):
             if isinstance(found, Fault):
                 yield _dated(found)
-            elif isinstance(found, Examined):
+            elif isinstance(found, Examined) and found.subject not in unloaded:
                 yield found
+        load.require_whole_load()
 
     run.__name__ = original.__name__
     run.__doc__ = f"After the load, {original_id} still passes."

@@ -55,6 +55,11 @@ class LoadTest(NamedTuple):
         if self.result.stopped:
             raise Unreadable(f"the load test did not come to its end: {self.result.stopped}")
 
+    def require_whole_load(self) -> None:
+        """For a check of what the load did to the GPUs: without the load, its pass would prove nothing."""
+        self.require_not_stopped()
+        self.require_devices_finished()
+
     def require_applicable(self, part: str) -> None:
         if reason := self.result.not_applicable.get(part):
             raise NotApplicable(reason)

@@ -3,13 +3,16 @@
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from gpuvalidate.results.proof import flaws_after
+from gpuvalidate.results.report import Report
 from gpuvalidate.suites.load.health import WHEN
 from tests.support.captures import capture, findings, replay
 from tests.support.command import validate
 from tests.support.load import ONE_ROUND, ONLY_LOAD, assert_undecided, load_test, once_loaded
-from tests.support.node import A100, H100
+from tests.support.node import A100, H100, P4
 
 NO_PERMISSION = 4
 FIRST = "gpu 0000:1a:00.0"
@@ -119,6 +122,39 @@ def test_health_that_cannot_be_read_afterwards_is_no_pass(node, call, check, rea
 def test_no_health_finding_hides_a_wrong_result(node, change):
     one_gpu(node, **{change: (0, 1)}).cuda(sm=60, load_marker=node.root.parent / "loaded", bad_fp32_sm=3)
     assert "load.wrong-result" in validate(node, *ONE_ROUND).codes
+
+
+def flaws_left(flaws, outcome):
+    return flaws_after(flaws, msgspec.convert(outcome.report, Report), now=1)
+
+
+@pytest.mark.parametrize(
+    ("nvml", "cuda", "cleared"),
+    [({}, {}, True), ({"processes": {0: 1}}, {}, False), ({}, {"cuDevicePrimaryCtxRetain": {0: 2}}, False)],
+    ids=["loaded", "busy", "kept out"],
+)
+@pytest.mark.parametrize("change", ["recovery_action", "ecc_errors"])
+def test_only_a_gpu_that_took_the_load_again_is_cleared(node, change, nvml, cuda, cleared):
+    node.healthy(model=P4).nvml(**{change: once_loaded(node, 0, 1)})
+    flaws = flaws_left([], load_test(node, "--gpus", "0"))
+    node.nvml(**nvml)
+    node.cuda(**cuda)
+    assert flaws_left(flaws, validate(node, "--only", "health")) == flaws != []
+    assert (flaws_left(flaws, load_test(node)) == []) == cleared
+
+
+@pytest.mark.parametrize(("skip", "cleared"), [("health.spare-memory", True), ("health", True), ("cuda", False)])
+def test_a_config_that_skips_a_health_check_clears_what_its_second_run_found(node, tmp_path, skip, cleared):
+    flaws = flaws_left([], load_test(one_gpu(node, remap_pending=(0, 1))))
+    (tmp_path / "config.yaml").write_text(f"skip: [{skip}]")
+    node.nvml()
+    assert (flaws_left(flaws, validate(node, "--config", tmp_path / "config.yaml")) == []) == cleared
+
+
+def test_a_link_that_cannot_be_read_again_costs_nothing_else(node):
+    loaded = node.root.parent / "loaded"
+    node.healthy(model=P4, gpus=1).cuda(load_marker=loaded, cuMemHostAlloc=f"0 then 2 {loaded}")
+    assert load_test(node).status == 0
 
 
 def test_a_pcie_link_that_falls_back_under_load_warns(node):

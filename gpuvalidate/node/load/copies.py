@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import c_int, c_void_p
+from ctypes import byref, c_int, c_void_p
 
 from gpuvalidate.node.load.context import DEFAULT_STREAM, GIGA, Context, steady_rate
 from gpuvalidate.node.load.found import Found
@@ -11,10 +11,12 @@ from gpuvalidate.node.load.patterns import COMPLEMENT, Buffer, Patterns, new_see
 from gpuvalidate.node.load.results import DeviceRun, HostCopies, Link, PeerCopies, PeerCopy, Target
 from gpuvalidate.node.load.sensors import Sensors
 from gpuvalidate.node.load.steps import DONE, READY, Steps
+from gpuvalidate.node.probes.cuda import OUT_OF_MEMORY
 from gpuvalidate.node.probes.cuda_calls import Caller
 from gpuvalidate.node.probes.probe import Probe
 
 COPY_BYTES = 128 << 20  # more than an L2 cache holds
+LINK_COPY_BYTES = 8 << 20  # all GPUs pin this much at once
 HOST_SAMPLE_SECONDS, PEER_SAMPLE_SECONDS = 0.02, 0.005
 MOST_COPIES = 32  # in one sample
 PERFORMANCE_RANK, NATIVE_ATOMICS = 1, 3  # attributes of a pair; only NVLink carries atomics
@@ -40,12 +42,17 @@ def host_copies(patterns: Patterns, sensors: Sensors, found: Found[DeviceRun]) -
     cuda("cuMemFree_v2", buffer.address)
 
 
-def link_during_a_copy(context: Context, spare: Buffer, sensors: Sensors) -> Link:
-    """Return the PCIe link as it is under traffic now. Heat may have made it fall back."""
-    cuda, buffer = context.cuda, spare._replace(size=min(spare.size, COPY_BYTES))
-    host = cuda.get(c_void_p, "cuMemHostAlloc", buffer.size, 0)
-    upload = functools.partial(cuda, "cuMemcpyHtoDAsync_v2", buffer.address, host, buffer.size, DEFAULT_STREAM)
-    _bandwidth(context, upload, buffer.size, HOST_SAMPLE_SECONDS)  # a link that saves power has woken after this
+def link_during_a_copy(context: Context, spare: Buffer, sensors: Sensors) -> Link | None:
+    """Return the PCIe link as it is under traffic now, if that can be had. Heat may have made it fall back."""
+    cuda, size, host = context.cuda, min(spare.size, LINK_COPY_BYTES), c_void_p()
+    if not cuda.succeeds("cuMemHostAlloc", byref(host), size, 0, unless=OUT_OF_MEMORY):
+        return None
+
+    def upload() -> None:
+        for _ in range(MOST_COPIES):
+            cuda("cuMemcpyHtoDAsync_v2", spare.address, host, size, DEFAULT_STREAM)
+
+    context.timed(upload)  # a link that saves power has woken after this
     context.timed(upload, meanwhile=sensors.read_link)
     cuda("cuMemFreeHost", host)
     return sensors.link
