@@ -1,6 +1,7 @@
 """Validate many nodes, with a Job for each."""
 
 import logging
+import math
 import os
 import shlex
 import time
@@ -15,7 +16,7 @@ from gpuvalidate.cluster.event_loop import WORKERS, EventLoop
 from gpuvalidate.cluster.fleet_gate import FleetGate
 from gpuvalidate.cluster.gating import Gate
 from gpuvalidate.cluster.job import RUN_LABEL, JobSettings, node_job
-from gpuvalidate.cluster.nodes import HOSTNAME_LABEL, labels_of, slim
+from gpuvalidate.cluster.nodes import HOSTNAME_LABEL, is_cordoned, labels_of, slim
 from gpuvalidate.cluster.pod_report import report_of_pod
 from gpuvalidate.cluster.pods import PodEnd, ending, ending_by_deletion, refusal_in, state_of
 from gpuvalidate.cluster.schedule import Schedule
@@ -24,6 +25,8 @@ from gpuvalidate.process import signals
 from gpuvalidate.results.report import Report
 
 log = logging.getLogger(__name__)
+PARALLEL = 50
+ONE_UNDER_LOAD_IN = 10  # nodes
 LONGEST_NODE_WAIT = 120  # the part of --wait that one node's Job may spend on faults that heal
 CLEAN_UP_RETRY_SECONDS = 3
 
@@ -42,7 +45,7 @@ class RunningJob(Struct):
 class FleetRun:
     """One run of `gpuvalidate cluster`. It watches the nodes, its own pods and their events."""
 
-    def __init__(self, api: Api, schedule: Schedule, settings: JobSettings, parallel: int, gate: Gate) -> None:
+    def __init__(self, api: Api, schedule: Schedule, settings: JobSettings, parallel: int | None, gate: Gate) -> None:
         self.api = api
         self.schedule = schedule
         self.settings = settings
@@ -96,12 +99,21 @@ class FleetRun:
         if not self.schedule.too_many_failed:
             for job in self.running.values():
                 self._collect_if_ended(job)
-            while self.schedule.due and len(self.running) < self.parallel:
+            while self.schedule.due and len(self.running) < self._most_at_once():
                 self._start_job(self.schedule.take())
         reports = self.schedule.take_new_reports()
         for report in reports:
             on_report(report)
         self._gate.apply(reports)
+
+    def _most_at_once(self) -> int:
+        """A load test keeps new pods off its node, so by default it leaves most of a live cluster open."""
+        if self.parallel:
+            return self.parallel
+        next_node = self.schedule.nodes[next(iter(self.schedule.due))]
+        if self.settings.has_load_test and not is_cordoned(next_node):
+            return min(PARALLEL, math.ceil(self.schedule.size / ONE_UNDER_LOAD_IN))
+        return PARALLEL
 
     def _start_job(self, node: str) -> None:
         """Create this node's Job in the background. Its time limit starts when the Job exists."""

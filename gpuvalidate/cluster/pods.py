@@ -14,7 +14,7 @@ START_ERRORS = ("CreateContainerError", "CreateContainerConfigError", "RunContai
 NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 # Not just "forbidden": so is a full quota, and everything while a restarted API server reads its RBAC rules.
 ADMISSION_REFUSALS = ("violates PodSecurity", "security context constraint", "denied", '" not found', "failed quota")
-PREEMPTED = "PreemptionByScheduler"
+PREEMPTED = ("PreemptionByScheduler", "PreemptionByKubeScheduler")  # older clusters have the second
 PREEMPTED_BY_KUBELET = "Preempting"
 SANDBOX_ERROR = "FailedCreatePodSandBox"  # only an event tells of it
 CLAIM_ERROR = "FailedPrepareDynamicResources"  # the same, from a DRA driver
@@ -58,8 +58,8 @@ def ending(pod: Object) -> PodEnd | None:
 def ending_by_deletion(pod: Object) -> PodEnd:
     """Return the end of a pod that someone else has deleted. Giving way to a more important pod is no fault."""
     disruption = condition_of(pod, "DisruptionTarget")
-    if disruption.get("reason") == PREEMPTED:
-        return PodEnd("busy", PREEMPTED, disruption.get("message", ""))
+    if disruption.get("reason") in PREEMPTED:
+        return PodEnd("busy", "it had to give way to a pod of higher priority", disruption.get("message", ""))
     return PodEnd("refused", "Deleted", "it was deleted or evicted")
 
 

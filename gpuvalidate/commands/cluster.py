@@ -27,7 +27,6 @@ from gpuvalidate.results.wording import natural
 log = logging.getLogger(__name__)
 NODE_TIMEOUT = 900
 RETRY_SECONDS = 180
-PARALLEL = 50
 FORBIDDEN = 403
 NOT_FOR_NODES = ("json", "junit_xml", "html", "format", "termination_log", "replay")
 # They go to each node. --strict does not: it is applied to the reports, so that an older image works too.
@@ -45,7 +44,7 @@ class ClusterSettings(GatingSettings, frozen=True, kw_only=True):
     namespace: str | None = None
     service_account: str | None = None
     config_map: str | None = None
-    parallel: int = PARALLEL
+    parallel: int | None = None
     node_timeout: float = 0.0  # default: NODE_TIMEOUT plus the nodes' --wait and load test
     load_test: float = 0.0
     nccl_library: str | None = None
@@ -155,7 +154,7 @@ def _warn_of_keys_for_nodes(sources: Sources) -> None:
 
 
 def _job_settings(api: Api, settings: ClusterSettings, node_arguments: list[str]) -> tuple[JobSettings, str]:
-    """Return each node's Job, and why --config-map could not be read, if so. Raises UsageError and ApiError."""
+    """Return each node's Job, and why --config-map could not be read, if so. Raises ApiError."""
     namespace = settings.namespace or api.namespace or "default"
     on_nodes = _node_options(node_arguments)
     refusal = ""
@@ -166,7 +165,10 @@ def _job_settings(api: Api, settings: ClusterSettings, node_arguments: list[str]
             if error.status != FORBIDDEN:
                 raise
             refusal = str(error)
-        _verify_time_limits(settings.node_timeout, on_nodes)
+        try:
+            _verify_time_limits(settings.node_timeout, on_nodes)
+        except UsageError as error:  # the nodes' other options may leave the test out
+            log.warning("--config-map asks for a load test: %s", error)
     load_test = on_nodes.get("load_test", 0)
     job = JobSettings(
         image=settings.image,

@@ -63,9 +63,12 @@ def _of_pods(node: Root, kubelet: Kubelet) -> dict[str, str]:
 
 
 def _is_starting(node: Root, kubelet: Kubelet, uid: str) -> bool:
-    """A pod that waits for its volumes has no process yet. It has its directory, but none for containers in it."""
-    names = node.names(f"{kubelet.home}/pods/{uid}")
-    return bool(names) and "containers" not in names
+    """A pod that waits for one of its volumes has no process yet, and nothing for containers in its directory.
+
+    Nor has one that failed before it started, but the kubelet has taken that one's other volumes away.
+    """
+    directory = f"{kubelet.home}/pods/{uid}"
+    return bool(node.glob(f"{directory}/volumes/*/*")) and "containers" not in node.names(directory)
 
 
 def _pod_entries(node: Root, checkpoint: str) -> list[_PodEntry]:

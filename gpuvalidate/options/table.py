@@ -145,7 +145,7 @@ CLUSTER: Table = {
         "namespace": Option(_object_name, "NAME", "it must allow privileged pods (default: the context's)"),
         "service-account": Option(_object_name, "NAME", "the pods' account; turns on the checks that ask the API"),
         "config-map": Option(_object_name, "NAME", "its key config.yaml is the config of each node's run"),
-        "parallel": Option(count, "N", "nodes at a time (default: 50)"),
+        "parallel": Option(count, "N", "nodes at a time (default: 50; a tenth under a load test)"),
         "node-timeout": Option(values.time_limit, "DURATION", "limit for one node, with the image pull (default: 15m)"),
         **_from_run("load-test", "nccl-library"),
     },

@@ -10,7 +10,7 @@ image:
 commonLabels: {}
 
 # The config file of every run on a node. Keys are the names of the flags, as in {expect-gpus: 8, skip: [devchar]}.
-# With load-test, a node takes no new pods while it is tested: set fleet.parallel too.
+# With load-test, a node takes no new pods while it is tested. docs/kubernetes.md has the limits.
 config: {}
 
 # Let each run on a node start a pod that requests a GPU. It adds the right to create pods in this namespace.

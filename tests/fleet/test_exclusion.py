@@ -5,6 +5,7 @@ import json
 import pytest
 
 from gpuvalidate.cluster.exclusion import affinity_against_new_pods
+from gpuvalidate.cluster.fleet_run import FleetRun
 from gpuvalidate.cluster.nodes import CONDITION, HOSTNAME_LABEL, condition_of
 from gpuvalidate.cluster.pods import ending
 from gpuvalidate.node.allocations import gpus_of_pods
@@ -75,7 +76,11 @@ def test_the_right_to_read_the_config_is_named_where_a_load_test_went_without_it
 
 @pytest.mark.parametrize(
     ("reason", "status", "codes"),
-    [("PreemptionByScheduler", 3, []), ("EvictionByEvictionAPI", 1, ["cluster.pod-cannot-start"])],
+    [
+        ("PreemptionByScheduler", 3, []),
+        ("PreemptionByKubeScheduler", 3, []),
+        ("EvictionByEvictionAPI", 1, ["cluster.pod-cannot-start"]),
+    ],
 )
 def test_a_node_is_not_blamed_when_its_test_gives_way_to_a_more_important_pod(cluster, server, reason, status, codes):
     start = server.on_create["jobs"]
@@ -95,10 +100,10 @@ def test_a_pod_that_the_kubelet_ends_for_a_critical_one_found_the_node_busy():
     assert ending({"status": {"phase": "Failed", "reason": "Preempting"}}).kind == "busy"
 
 
-def test_a_limit_that_would_cut_the_config_maps_test_short_starts_no_job(cluster, server):
+def test_a_limit_that_would_cut_the_config_maps_test_short_is_named(cluster, server):
     configure(server, "load-test: 2h")
     outcome = cluster.run("--config-map=config", "--node-timeout=1h")
-    assert (outcome.status, cluster.visited) == (2, []), outcome
+    assert outcome.status == 0, outcome
     assert "--node-timeout is too short" in outcome.log
 
 
@@ -121,6 +126,28 @@ def test_a_quota_that_forbids_the_rule_is_named_at_once_and_taints_nothing(clust
     assert not server.node("a")["spec"]["taints"]
 
 
+@pytest.mark.parametrize(
+    ("options", "cordoned", "at_once"),
+    [
+        (["--load-test=1s"], False, 2),
+        (["--load-test=1s", "--parallel=5"], False, 5),
+        (["--load-test=1s"], True, 12),
+        ([], False, 12),
+    ],
+)
+def test_a_load_test_closes_a_tenth_of_the_open_nodes_at_a_time(
+    cluster, server, monkeypatch, options, cordoned, at_once
+):
+    for number in range(11):
+        cluster.add(f"n{number}")
+    for name in ["a", *(f"n{number}" for number in range(11))]:
+        server.node(name)["spec"]["unschedulable"] = cordoned
+    running, start = [], FleetRun._start_job
+    monkeypatch.setattr(FleetRun, "_start_job", lambda run, node: (start(run, node), running.append(len(run.running))))
+    assert cluster.run(*options).status == 0
+    assert max(running) == at_once
+
+
 def test_a_node_that_the_rule_cannot_close_is_named(cluster):
     cluster.add("unlabelled")
     warnings = [line for line in cluster.run("--load-test=30s").log.splitlines() if HOSTNAME_LABEL in line]
@@ -133,7 +160,9 @@ def test_a_pod_that_came_just_before_and_waits_for_its_volumes_holds_its_gpu(nod
     kubelet(node.healthy()).process(3000, "/pause", host=False, cgroup=f"/kubepods/pod{other}/a")
     entry = {"PodUID": pod, "ResourceName": "nvidia.com/gpu", "DeviceIDs": [node.uuid(1)]}
     node.write(CHECKPOINT, json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
-    node.write(f"/var/lib/kubelet/pods/{pod}/volumes/data")
+    node.mkdir(f"/var/lib/kubelet/pods/{pod}/volumes/kubernetes.io~projected")  # it failed before it started
+    assert gpus_of_pods(Root(str(node.root), Facts())) == {}
+    node.write(f"/var/lib/kubelet/pods/{pod}/volumes/kubernetes.io~projected/kube-api-access-x/token")
     assert gpus_of_pods(Root(str(node.root), Facts())) == {node.uuid(1): f"pod {pod}"}
     node.write(f"/var/lib/kubelet/pods/{pod}/containers/main/1a2b")  # it has run, and ended
     assert gpus_of_pods(Root(str(node.root), Facts())) == {}
