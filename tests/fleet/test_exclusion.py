@@ -1,7 +1,5 @@
 """The pod of a load test keeps new pods off its node. tests/e2e shows that the real scheduler obeys."""
 
-import json
-
 import pytest
 
 from gpuvalidate.cluster.exclusion import affinity_against_new_pods
@@ -13,7 +11,7 @@ from gpuvalidate.node.facts import Facts
 from gpuvalidate.node.root import Root
 from tests.fleet.reports import report_of
 from tests.fleet.test_cluster import Cluster
-from tests.support.kubelet import CHECKPOINT, kubelet
+from tests.support.kubelet import OTHER_POD, POD, give_to_pod, run_pod
 
 RELEASED_RIGHTS = {"create jobs", "delete jobs", "get pods/log"}
 RELEASED_RIGHTS |= {f"{verb} {kind}" for verb in ("list", "watch") for kind in ("nodes", "pods", "events")}
@@ -156,13 +154,11 @@ def test_a_node_that_the_rule_cannot_close_is_named(cluster):
 
 
 def test_a_pod_that_came_just_before_and_waits_for_its_volumes_holds_its_gpu(node):
-    pod, other = "7d9f0000-1111-2222-3333-444455556666", "0a0a0000-1111-2222-3333-444455556666"
-    kubelet(node.healthy()).process(3000, "/pause", host=False, cgroup=f"/kubepods/pod{other}/a")
-    entry = {"PodUID": pod, "ResourceName": "nvidia.com/gpu", "DeviceIDs": [node.uuid(1)]}
-    node.write(CHECKPOINT, json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
-    node.mkdir(f"/var/lib/kubelet/pods/{pod}/volumes/kubernetes.io~projected")  # it failed before it started
+    give_to_pod(node.healthy(), [node.uuid(1)])
+    run_pod(node, OTHER_POD)
+    node.mkdir(f"/var/lib/kubelet/pods/{POD}/volumes/kubernetes.io~projected")  # it failed before it started
     assert gpus_of_pods(Root(str(node.root), Facts())) == {}
-    node.write(f"/var/lib/kubelet/pods/{pod}/volumes/kubernetes.io~projected/kube-api-access-x/token")
-    assert gpus_of_pods(Root(str(node.root), Facts())) == {node.uuid(1): f"pod {pod}"}
-    node.write(f"/var/lib/kubelet/pods/{pod}/containers/main/1a2b")  # it has run, and ended
+    node.write(f"/var/lib/kubelet/pods/{POD}/volumes/kubernetes.io~projected/kube-api-access-x/token")
+    assert gpus_of_pods(Root(str(node.root), Facts())) == {node.uuid(1): f"pod {POD}"}
+    node.write(f"/var/lib/kubelet/pods/{POD}/containers/main/1a2b")  # it has run, and ended
     assert gpus_of_pods(Root(str(node.root), Facts())) == {}

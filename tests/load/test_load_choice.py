@@ -5,12 +5,10 @@ import re
 
 import pytest
 
-from tests.support.kubelet import CHECKPOINT, kubelet
+from tests.support.kubelet import CHECKPOINT, OTHER_POD, POD, give_to_pod, kubelet, run_pod
 from tests.support.load import load_test
 from tests.support.node import A100, P4
 from tests.support.slurm import run_job
-
-POD, OTHER_POD = "7d9f0000-1111-2222-3333-444455556666", "0a0a0000-1111-2222-3333-444455556666"
 
 
 @pytest.fixture
@@ -31,18 +29,6 @@ def assert_second_left(result, reason):
     indexes, outcome = result
     assert (indexes, outcome.status) == ([0], 0), outcome
     assert re.search(rf"left out GPU 1 \(0000:28:00.0.*: {reason}", " ".join(outcome.text.split())), outcome
-
-
-def give_to_pod(node, ids):
-    kubelet(node)
-    entry = {"PodUID": POD, "ContainerName": "main", "ResourceName": "nvidia.com/gpu", "DeviceIDs": ids}
-    node.write(CHECKPOINT, json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
-
-
-def run_pod(node, uid):
-    node.process(
-        3000, "/pause", host=False, cgroup=f"/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/a.scope"
-    )
 
 
 def test_a_busy_gpu_is_left(node, taken):

@@ -1,6 +1,5 @@
 """However the load test ends, it keeps what it has found. Starts and closes use none of its time."""
 
-import json
 import os
 import signal
 import time
@@ -11,12 +10,11 @@ import pytest
 from gpuvalidate.node import child
 from gpuvalidate.node.load import clock, guard, rounds, witness
 from tests.support.daemons import eventually
-from tests.support.kubelet import CHECKPOINT, kubelet
+from tests.support.kubelet import CHECKPOINT, POD, give_to_pod, run_pod
 from tests.support.load import add_rdma_adapter, assert_undecided, install_nccl, load_test
 from tests.support.node import P4
 from tests.support.slurm import run_job
 
-POD = "7d9f0000-1111-2222-3333-444455556666"
 STUCK_BIT = {"stuck_bit": 0x80010}
 NCCL_ONLY = ("--skip", "load.peer-copies")
 
@@ -127,21 +125,23 @@ def test_the_readings_of_a_long_test_never_wait_for_the_parent(node, tmp_path, m
     assert load_test(node).status == 0
 
 
-def give_away_under_load(node, tmp_path, monkeypatch, index):
-    """Have the kubelet give this GPU to a pod when the first arithmetic has begun."""
-    loaded, look = tmp_path / "loaded", guard.Guard._look
-    entry = {"PodUID": POD, "ResourceName": "nvidia.com/gpu", "DeviceIDs": {"0": [node.uuid(index)]}}
+def once_under_load(tmp_path, monkeypatch, change):
+    """Have `change` called before the guard's first look after the first arithmetic. Returns the load's marker."""
+    loaded, look, pending = tmp_path / "loaded", guard.Guard._look, [change]
 
-    def give_and_look(self):
-        if loaded.exists():
-            node.write(CHECKPOINT, json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+    def change_and_look(self):
+        if pending and loaded.exists():
+            pending.pop()()
         return look(self)
 
-    kubelet(node)
-    node.process(3000, "/pause", host=False, cgroup=f"/kubepods/pod{POD}/a")
-    monkeypatch.setattr(guard.Guard, "_look", give_and_look)
+    monkeypatch.setattr(guard.Guard, "_look", change_and_look)
     monkeypatch.setattr(guard, "LOOK_SECONDS", 0)
     return loaded
+
+
+def give_away_under_load(node, tmp_path, monkeypatch, index):
+    run_pod(node, POD)
+    return once_under_load(tmp_path, monkeypatch, lambda: give_to_pod(node, {"0": [node.uuid(index)]}))
 
 
 def test_it_stops_when_a_gpu_under_test_is_given_to_a_pod(node, tmp_path, monkeypatch):
@@ -162,15 +162,7 @@ def test_it_goes_on_when_another_gpu_is_given_to_a_pod(node, tmp_path, monkeypat
 
 @pytest.mark.parametrize(("task", "status"), [({}, 0), ({"SLURM_JOB_GPUS": "1"}, 0), ({"SLURM_JOB_GPUS": "0"}, 3)])
 def test_a_new_slurm_job_stops_it_once_it_shows_a_gpu_under_test(node, tmp_path, monkeypatch, task, status):
-    loaded, look = tmp_path / "loaded", guard.Guard._look
-
-    def start_and_look(self):
-        if loaded.exists() and not (node / "/proc/4000").exists():
-            run_job(node, **task)
-        return look(self)
-
-    monkeypatch.setattr(guard.Guard, "_look", start_and_look)
-    monkeypatch.setattr(guard, "LOOK_SECONDS", 0)
+    loaded = once_under_load(tmp_path, monkeypatch, lambda: run_job(node, **task))
     node.healthy(model=P4).cuda(load_marker=loaded, under_load="sleep 100")
     assert load_test(node, "--gpus", "0").status == status
     assert (node / "/proc/4000").exists()

@@ -7,6 +7,7 @@ import threading
 FOLDER = "/var/lib/kubelet/device-plugins"
 PLUGIN_SOCKET, CHECKPOINT = f"{FOLDER}/nvidia-gpu.sock", f"{FOLDER}/kubelet_internal_checkpoint"
 PLUGIN_PID = 2400
+POD, OTHER_POD = "7d9f0000-1111-2222-3333-444455556666", "0a0a0000-1111-2222-3333-444455556666"
 
 
 def kubelet(node, devices=None, socket=PLUGIN_SOCKET, program="nvidia-device-plugin", **plugin):
@@ -41,3 +42,15 @@ def greeting(node, path):
         finally:
             listener.shutdown(2)
             thread.join(5)
+
+
+def give_to_pod(node, ids):
+    kubelet(node)
+    entry = {"PodUID": POD, "ContainerName": "main", "ResourceName": "nvidia.com/gpu", "DeviceIDs": ids}
+    node.write(CHECKPOINT, json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
+
+
+def run_pod(node, uid):
+    node.process(
+        3000, "/pause", host=False, cgroup=f"/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/a.scope"
+    )

@@ -97,8 +97,8 @@ def _burn(
             found.add(conditions=sensors.conditions())
 
     def check_memory() -> None:
-        if (result := memory.result()).mismatch and not found.so_far.is_wrong:
-            found.add(memory=result)
+        if memory.mismatch() and not found.so_far.is_wrong:
+            found.add(memory=memory.result())
 
     for name, multiplier in multipliers.items():
         cuda.about = f" in the {name} arithmetic"

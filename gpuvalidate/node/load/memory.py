@@ -67,8 +67,7 @@ class Memory:
                 self._flip = flip
                 seconds = self._timed(self._patterns.fill) + self._timed(self._patterns.verify)
                 self._bandwidths.append(2 * self._size / seconds / GIGA)
-                if mismatch := self._patterns.mismatch():
-                    self._mismatch = mismatch
+                if self.mismatch():
                     return
 
     def next_stream(self) -> tuple[c_uint | c_uint64, ...]:
@@ -80,12 +79,15 @@ class Memory:
         """Check that the last pattern is still there."""
         self._timed(self._patterns.verify)
 
-    def result(self) -> MemoryTest:
-        """Return what the kernels have found until now."""
+    def mismatch(self) -> Mismatch | None:
+        """Return the wrong cells that the kernels have found until now."""
         # The latest counts: the arithmetic reads a cell many times, and `read_again` once.
         self._mismatch = self._patterns.mismatch() or self._mismatch
+        return self._mismatch
+
+    def result(self) -> MemoryTest:
         bandwidth = statistics.median(self._bandwidths)
-        return MemoryTest(self._free_bytes, self._size, bandwidth, self._mismatch, self._sharing)
+        return MemoryTest(self._free_bytes, self._size, bandwidth, self.mismatch(), self._sharing)
 
     def _seed_of(self, buffer: Buffer) -> int:
         """Return a seed with which no two cells of the device hold the same."""

@@ -108,6 +108,5 @@ class RoundRunner:
 
     def _announce(self, part: str) -> None:
         """As a warning, which is the level that is shown by default."""
-        whole = self._order.seconds
-        done = max(0.0, whole - self.clock.left)
+        done, whole = self._order.seconds - self.clock.left, self._order.seconds
         log.warning("load test, %.0f s of %g s, round %d: %s", done, whole, self._number, part)
