@@ -70,7 +70,8 @@ def test_gpus_copy_one_at_a_time_and_then_work_together(node, tmp_path):
     node.healthy(model=P4, gpus=3).cuda(trace=tmp_path / "trace")
     assert load_test(node, "--skip", "load.peer-copies").status == 0
     calls = (tmp_path / "trace").read_text().splitlines()
-    copying = [call[-1] for call in calls if "DtoHAsync" in call]
+    first_load = next(position for position, call in enumerate(calls) if call.startswith("under_load"))
+    copying = [call[-1] for call in calls[:first_load] if "Async" in call]  # the link is read again afterwards
     assert copying == sorted(copying)
     assert set(copying) == {"0", "1", "2"}
     assert not any("Peer" in call for call in calls)
