@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY, VALIDATIONS
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER_READY, VALIDATIONS
 from tests.support.apiserver import ApiServer
 from tests.support.command import COMMAND
 from tests.support.daemons import Daemon

@@ -22,10 +22,10 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from gpuvalidate.cluster.api import JOBS, NODES, PODS, Api, Request
 from gpuvalidate.cluster.fleet_run import PARALLEL
 from gpuvalidate.cluster.job import JobSettings, node_job
-from gpuvalidate.cluster.watching import follow
+from gpuvalidate.kube.api import JOBS, NODES, PODS, Api, Request
+from gpuvalidate.kube.watching import follow
 from tests.e2e.kube import Cluster, wait_for
 from tests.support.command import COMMAND, validate
 from tests.support.node import Node

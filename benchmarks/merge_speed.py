@@ -15,11 +15,11 @@ import time
 import uuid
 from pathlib import Path
 
-from gpuvalidate.capture.replay import open_replay
 from gpuvalidate.commands.demo import capture_path
-from gpuvalidate.reports.json import render
-from tests.results.measured import adapter
+from gpuvalidate.inputs.replay import open_replay
+from gpuvalidate.writers.json import render
 from tests.support.command import COMMAND
+from tests.support.measured import adapter
 
 NODES = 5000
 MOST_SECONDS, MOST_MEGABYTES = 30, 500

@@ -16,8 +16,7 @@ from pathlib import Path
 
 from gpuvalidate import cli
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.node.child import Child
-from gpuvalidate.run import engine
+from gpuvalidate.node.access.child import Child
 from gpuvalidate.run.plan import Answered, Event, Plan
 from gpuvalidate.run.supervisor import Supervisor
 from tests.support.apiserver import ApiServer, gpu_node
@@ -30,7 +29,7 @@ MOST_GROWTH_KIB = 1024
 def watch_with_recorded_runs(healthy, broken, arguments):
     def record(root):
         events = []
-        engine.run(Plan(Settings(host_root=root, markers="not workload"), supervised=True), events.append)
+        pytest_run.run(Plan(Settings(host_root=root, markers="not workload"), supervised=True), events.append)
         return events
 
     recordings = [Child(lambda root=root: record(root), 300).result(list[Event]) for root in (healthy, broken)]
@@ -45,7 +44,7 @@ def watch_with_recorded_runs(healthy, broken, arguments):
                     raised.finding.summary += f" ({number})"
                 send(event)
 
-        engine.run = resend
+        pytest_run.run = resend
         return validate(supervisor)
 
     Supervisor.validate = numbered

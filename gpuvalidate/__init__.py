@@ -23,10 +23,10 @@ from gpuvalidate.api.findings import (
     gpu_subject,
 )
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.node.facts import Unreadable, fact
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.probes.nvml import Gpu
-from gpuvalidate.node.root import Root
-from gpuvalidate.process.version import __version__ as __version__
+from gpuvalidate.version import __version__ as __version__
 
 __all__ = [
     "DEVICES",

@@ -10,14 +10,13 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from gpuvalidate import reports
+from gpuvalidate import signals, writers
+from gpuvalidate.commands.shared.old_reports import OneShot
+from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.options import table
 from gpuvalidate.options.parser import Parser
-from gpuvalidate.process import signals
-from gpuvalidate.process.errors import UsageError, unknown
-from gpuvalidate.process.text import printable, shortened
-from gpuvalidate.process.version import __version__
-from gpuvalidate.startup.one_shot import OneShot
+from gpuvalidate.text import printable, shortened
+from gpuvalidate.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -106,10 +105,10 @@ def _validate(arguments: list[str]) -> int:
     with OneShot() as run:
         settings = run.prepare(run.start(parser.parse_args, arguments))
         # Imported late: --help and a usage error need not wait for these.
-        from gpuvalidate.reports.progress import Progress
         from gpuvalidate.run.supervisor import Supervisor
+        from gpuvalidate.writers.progress import Progress
 
         with Progress(settings) as progress:
             report = Supervisor(settings, only_once=True).validate(progress.waiting)
     with signals.bounded("writing the reports", report.exit_status or 3):
-        return reports.publish(report, settings)
+        return writers.publish(report, settings)

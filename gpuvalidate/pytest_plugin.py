@@ -9,18 +9,17 @@ import shlex
 import msgspec
 import pytest
 
-from gpuvalidate import options
-from gpuvalidate.capture.replay import open_replay
+from gpuvalidate import logs, options
+from gpuvalidate.errors import UsageError
+from gpuvalidate.inputs.replay import open_replay
 from gpuvalidate.options import table
-from gpuvalidate.process import logs
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.run.catalog import Catalog
+from gpuvalidate.run.engine.catalog import Catalog
+from gpuvalidate.run.engine.items import PROPERTY
+from gpuvalidate.run.engine.session import Checks
 from gpuvalidate.run.expectations import demands_of
-from gpuvalidate.run.items import PROPERTY
 from gpuvalidate.run.plan import Plan, open_node
 from gpuvalidate.run.replayed import replaying
 from gpuvalidate.run.selection import selected, validator_selected
-from gpuvalidate.run.session import Checks
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -45,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _plan_for_a_team(arguments: list[str]) -> Plan:
-    from gpuvalidate.startup.preparing import run_settings
+    from gpuvalidate.commands.shared.preparing import run_settings
 
     parser = options.Parser("--gpuvalidate", "")
     parser.add_options(table.RUN)

@@ -33,7 +33,7 @@ MANIFESTS = {
     "init-container/app-image.yaml": ("example", f"{EXAMPLE},example.name=app-image,example.inAppImage=true"),
 }
 ONLY_FOR_HELM = re.compile(r"^# Source: .*\n|^ *annotations:\n(?: *(?:helm\.sh|checksum)/.*\n)+", re.MULTILINE)
-VERSION = runpy.run_path(str(HERE.parent / "gpuvalidate/process/version.py"))["__version__"]
+VERSION = runpy.run_path(str(HERE.parent / "gpuvalidate/version.py"))["__version__"]
 VERSION_KEY = re.compile(r"\b(version|appVersion|newTag): [\w.]+")
 
 

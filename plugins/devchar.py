@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuvalidate import Root, Settings, Validator
-from gpuvalidate.node.driver import find_driver
+from gpuvalidate.node.driver.layout import find_driver
 from gpuvalidate.node.kernel.dev_char import FOLDER, linkable_devices, make_links, switched_off
 from gpuvalidate.node.kernel.devices import device_root
 from gpuvalidate.node.kernel.loaded import loaded_module

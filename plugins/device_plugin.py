@@ -1,7 +1,7 @@
 """The kubelet's GPU plugin, what it offers, and a pod that asks for a GPU."""
 
 from gpuvalidate import Validator
-from gpuvalidate.node.kubelet import HOME
+from gpuvalidate.node.kubernetes.kubelet import HOME
 
 pytest_plugins = ["gpuvalidate.suites.device_plugin.fixtures"]
 validator = Validator(

@@ -3,7 +3,7 @@
 from gpuvalidate import Validator
 from gpuvalidate.node.kernel.loaded import GPUS_DIRECTORY, VERSION_FILE
 from gpuvalidate.node.kernel.modprobe import load_missing_modules
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER, VALIDATIONS
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER, VALIDATIONS
 
 pytest_plugins = ["gpuvalidate.suites.driver.fixtures"]
 

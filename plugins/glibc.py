@@ -3,8 +3,8 @@
 import pytest
 
 from gpuvalidate import Root, Settings, Validator
-from gpuvalidate.node.containers import DriverView, other_containers
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.containers import DriverView, other_containers
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import loaded_module
 
 validator = Validator(suite="gpuvalidate.suites.glibc")

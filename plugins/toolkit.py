@@ -11,7 +11,7 @@ from gpuvalidate.node.engines.injection import Injection, toolkit_in_use
 from gpuvalidate.node.engines.oci_hooks import HOOK_FOLDERS
 from gpuvalidate.node.engines.toolkit import Toolkit
 from gpuvalidate.node.kernel.pci import PciDevice
-from gpuvalidate.node.operator_paths import TOOLKIT_HOMES
+from gpuvalidate.node.kubernetes.operator_paths import TOOLKIT_HOMES
 
 validator = Validator(
     suite="gpuvalidate.suites.toolkit",

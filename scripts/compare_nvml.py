@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from gpuvalidate.capture.replay import open_replay
-from gpuvalidate.node.facts import split_label
+from gpuvalidate.inputs.replay import open_replay
+from gpuvalidate.node.access.facts import split_label
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
 READINGS = {

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gpuvalidate import Code, Settings
-from gpuvalidate.results.fleet_codes import CODES
-from gpuvalidate.run.catalog import BUILT_IN, Catalog
+from gpuvalidate.fleet.codes import CODES
+from gpuvalidate.run.engine.catalog import BUILT_IN, Catalog
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -30,7 +30,7 @@ SHARES_OF_PYTORCH = {"memory-bandwidth": 0.9, "tensor-fp16": 0.6}  # the targets
 # The installed package knows how much of a duration its arithmetic gets.
 PRINT_ARITHMETIC_SECONDS = """
 import sys
-from gpuvalidate.node.load.device_run import MEMORY_ENDS
+from gpuvalidate.load.device_run import MEMORY_ENDS
 from gpuvalidate.options.values import duration
 print(duration(sys.argv[1]) * (1 - MEMORY_ENDS))
 """

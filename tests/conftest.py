@@ -7,8 +7,10 @@ import signal
 import pytest
 
 from gpuvalidate import Settings
-from gpuvalidate.process.signals import ENDING
-from gpuvalidate.run.catalog import Catalog
+from gpuvalidate.kube.api import Api
+from gpuvalidate.run.engine.catalog import Catalog
+from gpuvalidate.signals import ENDING
+from tests.support.apiserver import ApiServer
 
 pytest.register_assert_rewrite("tests.support.twins")
 
@@ -69,3 +71,15 @@ def node(tmp_path):
 def validate():
     """validate(node, *args) runs the command on that node and gives an Outcome. With installed=True, as a program."""
     return command.validate
+
+
+@pytest.fixture
+def server(tmp_path):
+    with ApiServer(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def api(server):
+    with Api(str(server.kubeconfig)) as client:
+        yield client

@@ -4,14 +4,14 @@ import shlex
 
 from gpuvalidate.advice.pods import recreate_pod
 from gpuvalidate.advice.toolkit_fixes import TOOLKIT_POD
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines import docker
 from gpuvalidate.node.engines.bundles import BUNDLES, K0S_DROP_INS, MICROK8S_TEMPLATE, PLAIN, RANCHER
 from gpuvalidate.node.engines.containerd import RUNC_V2
 from gpuvalidate.node.engines.containerd_config import CRI_V2, CRI_V3
 from gpuvalidate.node.engines.engine import Engine, known_to_exist
 from gpuvalidate.node.engines.toolkit import RUNTIME_PROGRAM, Toolkit
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import known_distribution, version_key
+from gpuvalidate.node.system.machine import known_distribution, version_key
 
 K0S_DROP_IN = f"{K0S_DROP_INS}/nvidia.toml"
 # These write the engine's config at each boot, from settings of their own.

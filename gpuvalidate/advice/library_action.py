@@ -1,7 +1,7 @@
 """What it comes down to, to correct the libraries of a node or of a container."""
 
 from gpuvalidate.api.findings import Action
-from gpuvalidate.node.containers import DriverView
+from gpuvalidate.node.driver.containers import DriverView
 
 
 def library_action(view: DriverView) -> Action:

@@ -18,9 +18,9 @@ from gpuvalidate.advice.packages import (
     ubuntu_series,
 )
 from gpuvalidate.advice.platforms import platform_fix
-from gpuvalidate.node.installation import Installation, installation
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import known_distribution, version_key
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.driver.installation import Installation, installation
+from gpuvalidate.node.system.machine import known_distribution, version_key
 
 # Their headers have package names of their own.
 SPECIAL_KERNEL = re.compile(r"-pve$|uek|\+|elrepo|[.-]rt\d")

@@ -1,12 +1,12 @@
 """How to reload nvidia-uvm: what holds a module, and the suspend that would break it again."""
 
 from gpuvalidate.advice.remedy import Remedy
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.holders import UVM_DEVICE, device_holders
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
-from gpuvalidate.node.root import Root
-from gpuvalidate.process.text import some_of
+from gpuvalidate.text import some_of
 
 RELOAD = "rmmod nvidia_uvm && modprobe nvidia_uvm"
 SUSPEND_COUNT = "/sys/power/suspend_stats/success"

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from gpuvalidate.advice.platforms import platform_fix
 from gpuvalidate.advice.pods import recreate_pod
-from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.installation import Installation, debian_driver_packages, installation
-from gpuvalidate.node.libraries import driver_file
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import known_distribution, version_key
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.driver.installation import Installation, debian_driver_packages, installation
+from gpuvalidate.node.driver.libraries import driver_file
+from gpuvalidate.node.system.machine import known_distribution, version_key
 
 DRAIN_AND_REBOOT = "Drain the node and reboot it"
 DRIVER_POD = "app.kubernetes.io/component=nvidia-driver"

@@ -1,8 +1,8 @@
 """Fixes for platforms whose driver does not come from a package manager."""
 
-from gpuvalidate.node.installation import installation
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import known_distribution
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.driver.installation import installation
+from gpuvalidate.node.system.machine import known_distribution
 
 ON_GKE = "Drain the node and recreate it, so that GKE installs {what}: the node pool's gpu-driver-version chooses it"
 ON_COREOS = "Have the NVIDIA GPU Operator install {what}: CoreOS takes no packages, so see the operator's pods"

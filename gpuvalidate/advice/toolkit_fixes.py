@@ -5,9 +5,9 @@ import shlex
 from gpuvalidate.advice.packages import install_command, package_manager
 from gpuvalidate.advice.platforms import platform_fix
 from gpuvalidate.advice.pods import recreate_pod
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.gpu_operator import operator_runs
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import known_distribution
+from gpuvalidate.node.system.machine import known_distribution
 
 TOOLKIT = "the NVIDIA Container Toolkit"
 TOOLKIT_POD = "app=nvidia-container-toolkit-daemonset"

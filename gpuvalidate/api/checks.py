@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gpuvalidate.api.findings import Capability, Findings
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.root import Root
 
 Scope = Literal["node", "container"]
 CheckFunction = TypeVar("CheckFunction", bound=Callable[..., Findings])

@@ -1,1 +1,1 @@
-"""Captures: the file, its anonymizing, and the comparison of two runs."""
+"""The capture file, and its anonymizing."""

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from gpuvalidate.capture.file import Capture
 from gpuvalidate.capture.hardware_addresses import hardware_addresses
-from gpuvalidate.node.facts import split_label
+from gpuvalidate.node.access.facts import split_label
 from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
 from gpuvalidate.node.kernel.log_filter import Message
-from gpuvalidate.node.process_names import process_name
-from gpuvalidate.node.system import host_name
+from gpuvalidate.node.system.machine import host_name
+from gpuvalidate.node.system.process_names import process_name
 
 NODE = "anonymous-node"
 UUID = re.compile(r"[0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}", re.IGNORECASE)

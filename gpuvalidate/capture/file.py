@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.node.facts import split_label
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.reports.json import LIMIT, MOST_VALUES, count_values
-from gpuvalidate.results.report import Report
+from gpuvalidate.errors import UsageError
+from gpuvalidate.node.access.facts import split_label
+from gpuvalidate.report.model import Report
+from gpuvalidate.writers.json import LIMIT, MOST_VALUES, count_values
 
 FORMAT = 1
 

@@ -1,1 +1,1 @@
-"""Everything that talks to Kubernetes."""
+"""Validate the nodes of a Kubernetes cluster, with a Job for each."""

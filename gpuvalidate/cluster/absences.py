@@ -2,12 +2,12 @@
 
 import shlex
 
-from gpuvalidate.cluster.api import Object
-from gpuvalidate.cluster.maintenance import UpgradeLabels
-from gpuvalidate.cluster.nodes import UPGRADE_STATE, condition_of
-from gpuvalidate.process.errors import unknown
-from gpuvalidate.results import fleet_codes
-from gpuvalidate.results.report import Report
+from gpuvalidate.errors import unknown
+from gpuvalidate.fleet import codes
+from gpuvalidate.kube.api import Object
+from gpuvalidate.kube.maintenance import UpgradeLabels
+from gpuvalidate.kube.nodes import UPGRADE_STATE, condition_of
+from gpuvalidate.report.model import Report
 
 
 def missing(name: str, suggestions: set[str], selector: str) -> Report:
@@ -15,14 +15,14 @@ def missing(name: str, suggestions: set[str], selector: str) -> Report:
     if selector:
         evidence.append(f"--selector {selector}")
     fix = "Compare the name with those in: kubectl get nodes"
-    return fleet_codes.failure(name, fleet_codes.NODE_MISSING, "The node is not in the cluster", evidence, fix)
+    return codes.failure(name, codes.NODE_MISSING, "The node is not in the cluster", evidence, fix)
 
 
 def not_ready(name: str, node: Object) -> Report:
     ready = condition_of(node, "Ready")
     evidence = [f"Ready={ready.get('status', 'Unknown')}: {ready.get('message', 'the kubelet never reported')}"]
     fix = f"Find out why its kubelet is down, and start it again: kubectl describe node {shlex.quote(name)}"
-    return fleet_codes.failure(name, fleet_codes.NOT_READY, "The node is not Ready", evidence, fix)
+    return codes.failure(name, codes.NOT_READY, "The node is not Ready", evidence, fix)
 
 
 def unfinished_upgrade(name: str, labels: UpgradeLabels) -> Report:
@@ -37,4 +37,4 @@ def unfinished_upgrade(name: str, labels: UpgradeLabels) -> Report:
             f"driver by the node's labels: {labels.driver or 'unknown'}",
         ]
     fix = "Give it more time with --wait; if it is stuck, read the GPU Operator's log"
-    return fleet_codes.failure(name, fleet_codes.UNFINISHED, summary, evidence, fix)
+    return codes.failure(name, codes.UNFINISHED, summary, evidence, fix)

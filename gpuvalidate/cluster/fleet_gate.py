@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from gpuvalidate.cluster.api import ApiError, Object
 from gpuvalidate.cluster.event_loop import EventLoop
-from gpuvalidate.cluster.gating import Gate, GateResult
-from gpuvalidate.cluster.nodes import CONDITION, condition_of
 from gpuvalidate.cluster.pod_report import is_busy
-from gpuvalidate.cluster.record import current_record
 from gpuvalidate.cluster.schedule import Schedule
-from gpuvalidate.results.report import Report
+from gpuvalidate.gate.kubernetes.gating import Gate, GateResult
+from gpuvalidate.gate.kubernetes.record import current_record
+from gpuvalidate.kube.api import ApiError, Object
+from gpuvalidate.kube.nodes import CONDITION, condition_of
+from gpuvalidate.report.model import Report
 
 
 class FleetGate:

@@ -11,18 +11,18 @@ from functools import partial
 
 from msgspec import Struct
 
-from gpuvalidate.cluster.api import EVENTS, JOBS, NODES, PODS, Api, ApiError, Object, Resource
+from gpuvalidate import signals
 from gpuvalidate.cluster.event_loop import WORKERS, EventLoop
 from gpuvalidate.cluster.fleet_gate import FleetGate
-from gpuvalidate.cluster.gating import Gate
 from gpuvalidate.cluster.job import RUN_LABEL, JobSettings, node_job
-from gpuvalidate.cluster.nodes import HOSTNAME_LABEL, is_cordoned, labels_of, slim
 from gpuvalidate.cluster.pod_report import report_of_pod
-from gpuvalidate.cluster.pods import PodEnd, ending, ending_by_deletion, refusal_in, state_of
 from gpuvalidate.cluster.schedule import Schedule
-from gpuvalidate.cluster.watching import WatchEvent, follow
-from gpuvalidate.process import signals
-from gpuvalidate.results.report import Report
+from gpuvalidate.gate.kubernetes.gating import Gate
+from gpuvalidate.kube.api import EVENTS, JOBS, NODES, PODS, Api, ApiError, Object, Resource
+from gpuvalidate.kube.nodes import HOSTNAME_LABEL, is_cordoned, labels_of, slim
+from gpuvalidate.kube.pods import PodEnd, ending, ending_by_deletion, refusal_in, state_of
+from gpuvalidate.kube.watching import WatchEvent, follow
+from gpuvalidate.report.model import Report
 
 log = logging.getLogger(__name__)
 PARALLEL = 50

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from gpuvalidate.cluster.api import Object
-from gpuvalidate.cluster.exclusion import affinity_against_new_pods
+from gpuvalidate.kube.api import Object
+from gpuvalidate.kube.exclusion import affinity_against_new_pods
 
 RUN_LABEL = "gpuvalidate.io/run"
 LINGER_SECONDS = 300  # how long a killed run's finished Jobs stay

@@ -2,14 +2,14 @@
 
 from shlex import quote
 
-from gpuvalidate.cluster.api import PODS, Api, ApiError, Request
-from gpuvalidate.cluster.exclusion import QUOTA_SCOPE, is_refused_by_quota
 from gpuvalidate.cluster.job import JobSettings
-from gpuvalidate.cluster.pods import PodEnd
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.reports.json import find_report
-from gpuvalidate.results import fleet_codes
-from gpuvalidate.results.report import Report
+from gpuvalidate.errors import UsageError
+from gpuvalidate.fleet import codes
+from gpuvalidate.kube.api import PODS, Api, ApiError, Request
+from gpuvalidate.kube.exclusion import QUOTA_SCOPE, is_refused_by_quota
+from gpuvalidate.kube.pods import PodEnd
+from gpuvalidate.report.model import Report
+from gpuvalidate.writers.json import find_report
 
 # The container is named because a webhook may have added another.
 LOG_QUERY = {"container": "gpuvalidate", "tailLines": 50_000, "limitBytes": 16 << 20}
@@ -57,7 +57,7 @@ def _fetch_log(api: Api, namespace: str, pod: str) -> bytes:
 def _no_report(node: str, end: PodEnd, error: Exception) -> Report:
     summary = f"The run ended with exit status {end.exit_code} ({end.reason}), and its report did not arrive"
     fix = "Fix the error in the evidence. The API server must be able to fetch pod logs from this node"
-    return fleet_codes.failure(node, fleet_codes.NO_REPORT, summary, [str(error), *end.message.splitlines()[-8:]], fix)
+    return codes.failure(node, codes.NO_REPORT, summary, [str(error), *end.message.splitlines()[-8:]], fix)
 
 
 def _did_not_run(settings: JobSettings, node: str, end: PodEnd) -> Report:
@@ -65,14 +65,12 @@ def _did_not_run(settings: JobSettings, node: str, end: PodEnd) -> Report:
     evidence = [end.description]
     if end.kind == "image":
         fix = "Check --image, and that the pods' service account has the pull secret"
-        return fleet_codes.failure(
-            node, fleet_codes.IMAGE_PULL, f"The node cannot pull {settings.image}", evidence, fix
-        )
+        return codes.failure(node, codes.IMAGE_PULL, f"The node cannot pull {settings.image}", evidence, fix)
     if end.kind == "timeout":
         fix = f"If the node is only slow, raise --node-timeout. To see its state: kubectl describe node {quote(node)}"
-        return fleet_codes.failure(node, fleet_codes.TIMEOUT, f"No report within {settings.seconds:g} s", evidence, fix)
+        return codes.failure(node, codes.TIMEOUT, f"No report within {settings.seconds:g} s", evidence, fix)
     summary = f"The node's pod cannot run: {end.reason}"
-    return fleet_codes.failure(node, fleet_codes.CANNOT_START, summary, evidence, _how_to_start(settings, end))
+    return codes.failure(node, codes.CANNOT_START, summary, evidence, _how_to_start(settings, end))
 
 
 def _how_to_start(settings: JobSettings, end: PodEnd) -> str:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuvalidate.cluster import absences
-from gpuvalidate.cluster.api import Object
-from gpuvalidate.cluster.maintenance import UpgradeLabels, upgrade_labels
-from gpuvalidate.cluster.nodes import is_cordoned, is_gpu_node, is_ready
-from gpuvalidate.results.expectations import hold_strictly, hold_to_driver, is_version
-from gpuvalidate.results.report import Report
+from gpuvalidate.fleet.expectations import hold_strictly, hold_to_driver, is_version
+from gpuvalidate.kube.api import Object
+from gpuvalidate.kube.maintenance import UpgradeLabels, upgrade_labels
+from gpuvalidate.kube.nodes import is_cordoned, is_gpu_node, is_ready
+from gpuvalidate.report.model import Report
 
 # A node that had the old driver is validated again when its upgrade labels change, and in any case after this long.
 RETRY_SECONDS = 60

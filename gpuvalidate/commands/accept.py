@@ -3,17 +3,16 @@
 import os
 import sys
 
-from gpuvalidate import options
+from gpuvalidate import options, signals
+from gpuvalidate.errors import UsageError
 from gpuvalidate.history import store, xids
 from gpuvalidate.history.accepted import JUST_ACCEPTED
 from gpuvalidate.history.past import UNTIL_ACCEPTED
 from gpuvalidate.history.recurrence import KEY_PREFIX
 from gpuvalidate.history.stored import FILE_NAME, RememberedValue, Stored, TooNew
 from gpuvalidate.options import table
-from gpuvalidate.process import signals
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.process.text import printable
-from gpuvalidate.reports.files import write_stream
+from gpuvalidate.text import printable
+from gpuvalidate.writers.files import write_stream
 
 DESCRIPTION = (
     "Accept a deliberate change, such as a GPU or a cable that was taken out. The history forgets the node's GPUs,"

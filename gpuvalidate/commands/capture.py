@@ -5,21 +5,20 @@ import math
 import shlex
 import sys
 
-from gpuvalidate import reports
+from gpuvalidate import signals, writers
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.capture.file import Capture, make_capture, pack
+from gpuvalidate.commands.shared.anonymizing import anonymize
+from gpuvalidate.commands.shared.named_files import Arguments
+from gpuvalidate.commands.shared.old_reports import OneShot
+from gpuvalidate.errors import UsageError
 from gpuvalidate.options import table, values
 from gpuvalidate.options.parser import Parser
-from gpuvalidate.process import signals
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.process.text import counted, printable
-from gpuvalidate.reports.files import write_output, write_stream
-from gpuvalidate.reports.own_files import CAPTURE
-from gpuvalidate.reports.progress import Progress
 from gpuvalidate.run.supervisor import Supervisor
-from gpuvalidate.startup.anonymizing import anonymize
-from gpuvalidate.startup.named_files import Arguments
-from gpuvalidate.startup.one_shot import OneShot
+from gpuvalidate.text import counted, printable
+from gpuvalidate.writers.files import write_output, write_stream
+from gpuvalidate.writers.own_files import CAPTURE
+from gpuvalidate.writers.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +49,9 @@ def main(arguments: list[str]) -> int:
         return 3
     with signals.bounded("writing the reports"):
         if path != "-":
-            reports.publish(capture.report, settings)
+            writers.publish(capture.report, settings)
             _say_what_was_captured(capture, size, sources.flags.file, settings)
-        elif not reports.write_files(capture.report, settings):
+        elif not writers.write_files(capture.report, settings):
             return 3
     return 0
 

@@ -4,25 +4,25 @@ import logging
 import time
 from typing import Any
 
-from gpuvalidate.cluster.api import Api, ApiError
-from gpuvalidate.cluster.credentials import NoCredentials
 from gpuvalidate.cluster.fleet_run import FleetRun
 from gpuvalidate.cluster.job import JobSettings
-from gpuvalidate.cluster.nodes import TAINT
 from gpuvalidate.cluster.schedule import Schedule, Selection
-from gpuvalidate.commands.baseline import read_baseline
-from gpuvalidate.commands.fleet_options import report_on_fleet
-from gpuvalidate.commands.fleet_progress import FleetProgress
-from gpuvalidate.commands.gating_options import GatingSettings
-from gpuvalidate.commands.node_config import load_test_in
-from gpuvalidate.node.load.results import LOAD_TEST_MARGIN
+from gpuvalidate.commands.shared.baseline import read_baseline
+from gpuvalidate.commands.shared.fleet_options import report_on_fleet
+from gpuvalidate.commands.shared.fleet_progress import FleetProgress
+from gpuvalidate.commands.shared.gating_options import GatingSettings
+from gpuvalidate.commands.shared.node_config import load_test_in
+from gpuvalidate.errors import UsageError
+from gpuvalidate.fleet.summary import Fleet, summarize
+from gpuvalidate.kube.api import Api, ApiError
+from gpuvalidate.kube.credentials import NoCredentials
+from gpuvalidate.kube.nodes import TAINT
+from gpuvalidate.load.results import LOAD_TEST_MARGIN
 from gpuvalidate.options import table
 from gpuvalidate.options.option import flag_of, flatten
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.results.fleet import Fleet, summarize
-from gpuvalidate.results.wording import natural
+from gpuvalidate.report.wording import natural
 
 log = logging.getLogger(__name__)
 NODE_TIMEOUT = 900

@@ -4,19 +4,19 @@ import os
 import shlex
 import sys
 
-from gpuvalidate.capture.inputs import read_input
-from gpuvalidate.capture.replay import open_replay
-from gpuvalidate.commands.merge_inputs import reports_in
+from gpuvalidate import signals
+from gpuvalidate.commands.shared.merge_inputs import reports_in
+from gpuvalidate.commands.shared.replaying import judge, load_built_in_validators
+from gpuvalidate.errors import unknown
+from gpuvalidate.fleet.summary import summarize
+from gpuvalidate.inputs.reading import read_input
+from gpuvalidate.inputs.replay import open_replay
 from gpuvalidate.options import values
 from gpuvalidate.options.parser import Parser
-from gpuvalidate.process import signals
-from gpuvalidate.process.errors import unknown
-from gpuvalidate.reports import fleet_terminal, terminal
-from gpuvalidate.reports.files import write_stream
-from gpuvalidate.results.fleet import summarize
-from gpuvalidate.results.report import Report
-from gpuvalidate.run.catalog import BUILT_IN
-from gpuvalidate.startup.replaying import judge, load_built_in_validators
+from gpuvalidate.report.model import Report
+from gpuvalidate.run.engine.catalog import BUILT_IN
+from gpuvalidate.writers import fleet_terminal, terminal
+from gpuvalidate.writers.files import write_stream
 
 # scripts/make_demo.py makes a capture for each.
 STORIES = {

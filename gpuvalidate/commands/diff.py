@@ -4,23 +4,23 @@ import os
 import sys
 from typing import Any, NamedTuple
 
-from gpuvalidate.capture import kinds
-from gpuvalidate.capture.changes import Change
-from gpuvalidate.capture.differences import Differences, compare
 from gpuvalidate.capture.file import capture_from
-from gpuvalidate.capture.hosts import only_host
-from gpuvalidate.capture.inputs import read_input
-from gpuvalidate.capture.replay import CUT_SHORT, from_nvidia_tools
+from gpuvalidate.commands.shared.replaying import judge_one_of_many
+from gpuvalidate.diff.changes import Change
+from gpuvalidate.diff.differences import Differences, compare
+from gpuvalidate.errors import UsageError
+from gpuvalidate.inputs import kinds
+from gpuvalidate.inputs.hosts import only_host
+from gpuvalidate.inputs.reading import read_input
+from gpuvalidate.inputs.replay import CUT_SHORT, from_nvidia_tools
 from gpuvalidate.options import table
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.process.text import counted
-from gpuvalidate.reports import json
-from gpuvalidate.reports.files import write_stream
-from gpuvalidate.reports.terminal import BOLD, DIM, GREEN, RED, Style
-from gpuvalidate.results.report import Report
-from gpuvalidate.startup.replaying import judge_one_of_many
+from gpuvalidate.report.model import Report
+from gpuvalidate.text import counted
+from gpuvalidate.writers import json
+from gpuvalidate.writers.files import write_stream
+from gpuvalidate.writers.terminal import BOLD, DIM, GREEN, RED, Style
 
 MOST_LINES, LONGEST_VALUE = 40, 200
 

@@ -7,12 +7,12 @@ import sys
 from gpuvalidate import options
 from gpuvalidate.api.findings import Code
 from gpuvalidate.api.settings import Settings
+from gpuvalidate.errors import unknown
+from gpuvalidate.fleet.codes import CODES as FLEET_CODES
 from gpuvalidate.options import table, values
-from gpuvalidate.process.errors import unknown
-from gpuvalidate.reports.files import write_stream
-from gpuvalidate.reports.terminal import BOLD, CYAN, Style
-from gpuvalidate.results.fleet_codes import CODES as FLEET_CODES
-from gpuvalidate.run.catalog import Catalog
+from gpuvalidate.run.engine.catalog import Catalog
+from gpuvalidate.writers.files import write_stream
+from gpuvalidate.writers.terminal import BOLD, CYAN, Style
 
 
 def main(arguments: list[str]) -> int:

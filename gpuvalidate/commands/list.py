@@ -8,12 +8,12 @@ from gpuvalidate import options
 from gpuvalidate.api.findings import Action
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.options import table
-from gpuvalidate.reports import terminal
-from gpuvalidate.reports.files import write_stream
-from gpuvalidate.reports.terminal import BOLD, RED, YELLOW, Style
-from gpuvalidate.run.catalog import Catalog
-from gpuvalidate.run.discovery import Check
+from gpuvalidate.run.engine.catalog import Catalog
+from gpuvalidate.run.engine.discovery import Check
 from gpuvalidate.run.selection import selected, validator_of
+from gpuvalidate.writers import terminal
+from gpuvalidate.writers.files import write_stream
+from gpuvalidate.writers.terminal import BOLD, RED, YELLOW, Style
 
 
 def main(arguments: list[str]) -> int:

@@ -2,19 +2,19 @@
 
 import collections
 
-from gpuvalidate.capture import kinds
-from gpuvalidate.capture.inputs import LOG_LIMIT, read_input
-from gpuvalidate.commands.baseline import read_baseline
-from gpuvalidate.commands.fleet_options import report_on_fleet
-from gpuvalidate.commands.merge_inputs import reports_in
-from gpuvalidate.commands.merge_paths import OWN_OUTPUT, MergePaths
+from gpuvalidate.commands.shared.baseline import read_baseline
+from gpuvalidate.commands.shared.fleet_options import report_on_fleet
+from gpuvalidate.commands.shared.merge_inputs import reports_in
+from gpuvalidate.commands.shared.merge_paths import OWN_OUTPUT, MergePaths
+from gpuvalidate.commands.shared.named_files import Arguments, input_options
+from gpuvalidate.fleet.summary import Fleet, summarize
+from gpuvalidate.inputs import kinds
+from gpuvalidate.inputs.reading import LOG_LIMIT, read_input
 from gpuvalidate.options import table
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
-from gpuvalidate.reports.fleet import WRITERS
-from gpuvalidate.results.fleet import Fleet, summarize
-from gpuvalidate.results.report import Report
-from gpuvalidate.startup.named_files import Arguments, input_options
+from gpuvalidate.report.model import Report
+from gpuvalidate.writers.fleet import WRITERS
 
 
 def main(arguments: list[str]) -> int:

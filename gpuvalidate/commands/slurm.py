@@ -7,15 +7,15 @@ import sys
 from msgspec.structs import replace
 
 from gpuvalidate.api.settings import Settings
+from gpuvalidate.commands.shared.preparing import prepare
+from gpuvalidate.errors import UsageError
+from gpuvalidate.gate.slurm import hooks
+from gpuvalidate.gate.slurm.controller import SlurmError
+from gpuvalidate.gate.slurm.draining import SlurmGate
+from gpuvalidate.gate.slurm.store import Store
 from gpuvalidate.options import Parser, Sources, table
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.process.text import printable
-from gpuvalidate.reports.files import write_stream
-from gpuvalidate.slurm import hooks
-from gpuvalidate.slurm.controller import SlurmError
-from gpuvalidate.slurm.gate import SlurmGate
-from gpuvalidate.slurm.store import Store
-from gpuvalidate.startup.preparing import prepare
+from gpuvalidate.text import printable
+from gpuvalidate.writers.files import write_stream
 
 log = logging.getLogger(__name__)
 HOOKS = {"prolog": hooks.prolog, "epilog": hooks.epilog, "health-check": hooks.health_check}

@@ -6,18 +6,18 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from gpuvalidate.cluster.api import NODES, Api, ApiError, Object
-from gpuvalidate.cluster.credentials import NoCredentials
-from gpuvalidate.cluster.marks import Marks
-from gpuvalidate.cluster.nodes import slim
-from gpuvalidate.cluster.taints import despite_conflicts
+from gpuvalidate import logs, signals
+from gpuvalidate.errors import UsageError, unknown
+from gpuvalidate.gate.kubernetes.marks import Marks
+from gpuvalidate.gate.kubernetes.taints import despite_conflicts
+from gpuvalidate.kube.api import NODES, Api, ApiError, Object
+from gpuvalidate.kube.credentials import NoCredentials
+from gpuvalidate.kube.nodes import slim
 from gpuvalidate.options import table
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
-from gpuvalidate.process import logs, signals
-from gpuvalidate.process.errors import UsageError, unknown
-from gpuvalidate.process.text import counted
-from gpuvalidate.reports.files import write_stream
+from gpuvalidate.text import counted
+from gpuvalidate.writers.files import write_stream
 
 log = logging.getLogger(__name__)
 WORKERS = 8

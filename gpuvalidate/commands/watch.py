@@ -7,25 +7,24 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpuvalidate import reports
+from gpuvalidate import signals, writers
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.cluster.api import Api
-from gpuvalidate.cluster.credentials import NoCredentials
-from gpuvalidate.cluster.steady_gate import SteadyGate
-from gpuvalidate.commands.gating_options import GatingSettings
+from gpuvalidate.commands.shared import preparing
+from gpuvalidate.commands.shared.gating_options import GatingSettings
+from gpuvalidate.errors import UsageError
+from gpuvalidate.gate.flaws import KERNEL
+from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
+from gpuvalidate.kube.api import Api
+from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.options import table
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
-from gpuvalidate.process import signals
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.results.flaws import KERNEL
 from gpuvalidate.run.selection import skipped, without_workloads
-from gpuvalidate.startup import preparing
 from gpuvalidate.watch.metrics_server import Address, MetricsServer
 from gpuvalidate.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
-DAEMON_LOGGERS = (__name__, "gpuvalidate.watch.watcher", "gpuvalidate.cluster.steady_gate")
+DAEMON_LOGGERS = (__name__, "gpuvalidate.watch.watcher", "gpuvalidate.gate.kubernetes.steady_gate")
 
 
 class WatchSettings(GatingSettings, frozen=True, kw_only=True):
@@ -70,7 +69,7 @@ def _verify_gating(settings: Settings, watch: WatchSettings) -> None:
 
 def _for_watching(settings: Settings, watch: WatchSettings) -> Settings:
     """Return the settings of each run: no waiting, no load test, and no workload unless it was asked for."""
-    if settings.format == "npd" or "-" in (getattr(settings, field) for field in reports.WRITERS):
+    if settings.format == "npd" or "-" in (getattr(settings, field) for field in writers.WRITERS):
         raise UsageError("watch writes each report to files, not to stdout")
     if settings.load_test and "load-test" in settings.flags:
         raise UsageError("watch runs no load test: use --load-test with a single run, or with cluster")

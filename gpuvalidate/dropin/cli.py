@@ -8,21 +8,20 @@ from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from gpuvalidate import options
+from gpuvalidate import logs, options, signals
 from gpuvalidate.cli import guarded, leave
 from gpuvalidate.dropin import driver, exporter, modules, sandbox, workloads
 from gpuvalidate.dropin.flags import IN_POD, Flags, parse_flags, settings_for, variable_of
 from gpuvalidate.dropin.step import NotReady, Step, could_not_look
-from gpuvalidate.node.facts import Unreadable
+from gpuvalidate.errors import UsageError, unknown
+from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
 from gpuvalidate.options.option import field_of
-from gpuvalidate.process import logs, signals
-from gpuvalidate.process.errors import UsageError, unknown
-from gpuvalidate.process.version import __version__
-from gpuvalidate.reports.news import describe
-from gpuvalidate.results.report import Finding, Report
-from gpuvalidate.run.catalog import BUILT_IN
+from gpuvalidate.report.model import Finding, Report
+from gpuvalidate.run.engine.catalog import BUILT_IN
 from gpuvalidate.run.selection import validator_of
+from gpuvalidate.version import __version__
+from gpuvalidate.writers.news import describe
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import re
 import stat
 from collections.abc import Iterator
 
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.dev_char import linkable_devices, make_links
 from gpuvalidate.node.kernel.devices import device_majors
 from gpuvalidate.node.kernel.loaded import device_parameters, driver_gpus
-from gpuvalidate.node.root import Root
-from gpuvalidate.process.text import counted
+from gpuvalidate.text import counted
 
 # A file's name -> its major's name in /proc/devices, and its minor.
 CONTROL_FILES = {

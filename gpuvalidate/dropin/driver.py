@@ -11,15 +11,15 @@ from gpuvalidate.dropin.flags import HOST_MOUNT, Flags
 from gpuvalidate.dropin.judging import Goal, judge
 from gpuvalidate.dropin.smi import HOST_DIRECTORIES, find_smi, require_smi
 from gpuvalidate.dropin.step import NotReady, Step, operator_finding
-from gpuvalidate.node.facts import Unreadable
-from gpuvalidate.node.formats import parse_yaml
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.formats import parse_yaml
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
 from gpuvalidate.node.kernel.loaded import VERSION_FILE
 from gpuvalidate.node.kernel.modprobe import load_missing_modules
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER_READY
 from gpuvalidate.options import values
-from gpuvalidate.results.report import Finding
+from gpuvalidate.report.model import Finding
 
 log = logging.getLogger(__name__)
 

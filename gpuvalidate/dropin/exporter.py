@@ -5,15 +5,15 @@ import math
 import os
 import time
 
-from gpuvalidate.cluster.maintenance import work_in_progress
-from gpuvalidate.cluster.nodes import gpu_amounts
+from gpuvalidate import signals
 from gpuvalidate.dropin import kube, modules
 from gpuvalidate.dropin.driver import DriverSearch
 from gpuvalidate.dropin.step import NotReady, Step, could_not_look
-from gpuvalidate.node.facts import Unreadable
+from gpuvalidate.kube.maintenance import work_in_progress
+from gpuvalidate.kube.nodes import gpu_amounts
+from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.kernel.pci import nvidia_pci_devices
-from gpuvalidate.node.operator_paths import VALIDATIONS
-from gpuvalidate.process import signals
+from gpuvalidate.node.kubernetes.operator_paths import VALIDATIONS
 from gpuvalidate.run.waiting import await_change, read_fingerprints
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class _Gauges:
         self._driver_due = 0.0
 
     def text(self) -> str:
-        from gpuvalidate.reports.prometheus import Page
+        from gpuvalidate.writers.prometheus import Page
 
         page = Page(self.step.flags.node_name)
         for name, meaning in GAUGES.items():

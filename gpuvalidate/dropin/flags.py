@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from gpuvalidate import options
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER, VALIDATIONS
+from gpuvalidate.errors import UsageError
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER, VALIDATIONS
 from gpuvalidate.options import table, values
 from gpuvalidate.options.option import field_of
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.process.version import __version__
+from gpuvalidate.version import __version__
 
 # Where the operator mounts parts of the node.
 HOST_MOUNT = "/host"

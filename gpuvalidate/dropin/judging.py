@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpuvalidate.api.findings import gpu_subject
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.dropin.step import NotReady, Step, operator_finding
-from gpuvalidate.results.report import Finding, Report
+from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.run.selection import validator_of
 from gpuvalidate.run.supervisor import Supervisor
 

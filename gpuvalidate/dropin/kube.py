@@ -1,9 +1,9 @@
 """The few things that the components ask the API server, within the roles that the operator gives them."""
 
-from gpuvalidate.cluster.api import DAEMON_SETS, Api, Object
-from gpuvalidate.cluster.nodes import labels_of, read_node
 from gpuvalidate.dropin.step import Step
-from gpuvalidate.process.errors import UsageError
+from gpuvalidate.errors import UsageError
+from gpuvalidate.kube.api import DAEMON_SETS, Api, Object
+from gpuvalidate.kube.nodes import labels_of, read_node
 
 DRIVER_LABEL = "app.kubernetes.io/component=nvidia-driver"
 

@@ -6,10 +6,10 @@ import posixpath
 from gpuvalidate.dropin import kube
 from gpuvalidate.dropin.smi import find_smi, require_smi
 from gpuvalidate.dropin.step import NotReady, Step, operator_finding
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice, nvidia_pci_devices, pci_gpus
-from gpuvalidate.node.operator_paths import VALIDATIONS
-from gpuvalidate.node.root import Root
-from gpuvalidate.reports.files import write_atomically
+from gpuvalidate.node.kubernetes.operator_paths import VALIDATIONS
+from gpuvalidate.writers.files import write_atomically
 
 log = logging.getLogger(__name__)
 

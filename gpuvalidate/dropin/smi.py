@@ -1,10 +1,10 @@
 """Find and run nvidia-smi as the operator's own validator does, for the drivers that the validators do not judge."""
 
 from gpuvalidate.dropin.step import NotReady, operator_finding
-from gpuvalidate.node.driver import find_driver
-from gpuvalidate.node.libraries import NVML
-from gpuvalidate.node.programs import run
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.programs import run
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.driver.layout import find_driver
+from gpuvalidate.node.driver.libraries import NVML
 
 # The operator's pods know a host driver only in these places. GKE's and Talos's count as an install dir.
 HOST_DIRECTORIES = ("/usr/lib/wsl/lib", "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/opt/bin")

@@ -7,18 +7,18 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 
+from gpuvalidate import signals
 from gpuvalidate.api.findings import Action
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.dropin.flags import Flags
-from gpuvalidate.node.facts import Unreadable
-from gpuvalidate.node.root import Root
-from gpuvalidate.process import signals
-from gpuvalidate.reports import write_files
-from gpuvalidate.reports.files import write_atomically
-from gpuvalidate.reports.news import News
-from gpuvalidate.results.report import Finding, Report
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.run.plan import open_node
 from gpuvalidate.run.waiting import await_change, read_fingerprints
+from gpuvalidate.writers import write_files
+from gpuvalidate.writers.files import write_atomically
+from gpuvalidate.writers.news import News
 
 log = logging.getLogger(__name__)
 

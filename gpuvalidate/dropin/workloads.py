@@ -6,16 +6,16 @@ import os
 from msgspec.structs import replace
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.cluster.api import DAEMON_SETS, Object
-from gpuvalidate.cluster.nodes import gpu_amounts
-from gpuvalidate.cluster.pods import PodEnd
-from gpuvalidate.cluster.workload import Workload, run_workload
 from gpuvalidate.dropin import kube
 from gpuvalidate.dropin.flags import IN_POD
 from gpuvalidate.dropin.judging import Goal, judge
 from gpuvalidate.dropin.step import NotReady, Step, operator_finding
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.results.report import Report
+from gpuvalidate.errors import UsageError
+from gpuvalidate.kube.api import DAEMON_SETS, Object
+from gpuvalidate.kube.facts.workload import Workload, run_workload
+from gpuvalidate.kube.nodes import gpu_amounts
+from gpuvalidate.kube.pods import PodEnd
+from gpuvalidate.report.model import Report
 
 log = logging.getLogger(__name__)
 

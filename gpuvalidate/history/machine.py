@@ -4,10 +4,10 @@ import hashlib
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Unreadable
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import pci_gpus
-from gpuvalidate.node.root import Root
 
 # The best first: an image often carries its machine id along. Only root may read DMI's UUID.
 IDENTITIES = ("/sys/class/dmi/id/product_uuid", "/etc/machine-id")

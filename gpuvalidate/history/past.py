@@ -11,11 +11,11 @@ from gpuvalidate.api.findings import Note, gpu_subject
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.history.machine import digests, is_another
 from gpuvalidate.history.stored import FILE_NAME, SIZE_LIMIT, Damaged, Stored, TooNew, parse
-from gpuvalidate.node.facts import Facts, Unreadable, fact, recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import Facts, Unreadable, fact, recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.xids import uptime
-from gpuvalidate.node.root import Root
 
 Value = TypeVar("Value")
 

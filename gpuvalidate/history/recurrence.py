@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuvalidate.history.past import DAY, Past, Remember
-from gpuvalidate.results.report import CheckResult, Finding, Report
+from gpuvalidate.report.model import CheckResult, Finding, Report
 
 KEY_PREFIX = "fault "
 DAYS_COUNTED = 7

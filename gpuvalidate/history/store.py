@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from gpuvalidate.history.machine import Machine
 from gpuvalidate.history.past import Past, Remember
 from gpuvalidate.history.stored import FILE_NAME, SIZE_LIMIT, Damaged, RememberedValue, Stored, TooNew, encode, parse
-from gpuvalidate.reports.files import write_and_rename
+from gpuvalidate.writers.files import write_and_rename
 
 LOCK_SECONDS = 3
 SET_ASIDE, PARTIAL, LOCK = f"{FILE_NAME}.damaged", f"{FILE_NAME}.new", f"{FILE_NAME}.lock"

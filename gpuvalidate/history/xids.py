@@ -5,12 +5,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuvalidate.history.past import Past, Remember
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import module_instance
 from gpuvalidate.node.kernel.log import kernel_messages
 from gpuvalidate.node.kernel.log_filter import MODULE_BEGAN, Message, needed
 from gpuvalidate.node.kernel.xids import Xid, tells_of_an_error, xids, xids_in
-from gpuvalidate.node.root import Root
 
 KEY = "xids"
 MOST_LINES = 500

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from gpuvalidate.node.facts import Malformed
-from gpuvalidate.node.formats import decode, parse_toml, parse_yaml
+from gpuvalidate.errors import UsageError, unknown
+from gpuvalidate.node.access.facts import Malformed
+from gpuvalidate.node.access.formats import decode, parse_toml, parse_yaml
 from gpuvalidate.options.table import ALL_NAMES
-from gpuvalidate.process.errors import UsageError, unknown
-from gpuvalidate.process.text import shortened
+from gpuvalidate.text import shortened
 
 LIMIT = 1 << 20
 NO_VALUE = ("", "null", "~")

@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.node.child import Child, NoAnswer
-from gpuvalidate.process.errors import UsageError
+from gpuvalidate.errors import UsageError
+from gpuvalidate.node.access.child import Child, NoAnswer
 
 MOST_WORKERS = 32
 DIRECTORY_SECONDS = 5

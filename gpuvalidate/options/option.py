@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from gpuvalidate.errors import UsageError
 from gpuvalidate.options import values
-from gpuvalidate.process.errors import UsageError
 
 
 class Option(NamedTuple):

@@ -4,8 +4,8 @@ import argparse
 import re
 from typing import Any, NoReturn
 
+from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.options.option import Option, Table
-from gpuvalidate.process.errors import UsageError, unknown
 
 QUOTES_A_WORD = re.compile("unrecognized arguments|invalid choice|ignored explicit argument")  # in argparse's errors
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from gpuvalidate.errors import UsageError
 from gpuvalidate.options.config import Config
 from gpuvalidate.options.option import Option, Table, field_of, flatten, variable_of
 from gpuvalidate.options.table import ALL_NAMES, OPTIONS
-from gpuvalidate.process.errors import UsageError
 
 CLOSE_ENOUGH = 0.93  # about one wrong letter
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gpuvalidate.node.resolver import LONGEST_PATH
-from gpuvalidate.process.errors import UsageError, unknown
+from gpuvalidate.errors import UsageError, unknown
+from gpuvalidate.node.access.resolver import LONGEST_PATH
 
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 LONGEST = 365 * 86400

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpuvalidate import signals
+from gpuvalidate.errors import UsageError
 from gpuvalidate.history.past import Past
-from gpuvalidate.node import heartbeat, stalls
-from gpuvalidate.process import signals
-from gpuvalidate.process.errors import UsageError
+from gpuvalidate.node.access import heartbeat, stalls
 from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.forked import ForkedRun
 from gpuvalidate.run.outcome import Outcome, not_run, undecided

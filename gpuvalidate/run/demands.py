@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from gpuvalidate.results.expectations import require_a_look
-from gpuvalidate.results.report import CheckResult, Report
+from gpuvalidate.fleet.expectations import require_a_look
+from gpuvalidate.report.model import CheckResult, Report
 from gpuvalidate.run.selection import NOT_SELECTED, names_of, without_case
 
 # The inventory lists under this key the options that got no answer. A replay of the capture is held to them.

@@ -4,10 +4,10 @@ import inspect
 import re
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.run.catalog import Catalog
 from gpuvalidate.run.demands import STRICT, Demands, Question
-from gpuvalidate.run.discovery import Check
-from gpuvalidate.run.loading import Loaded
+from gpuvalidate.run.engine.catalog import Catalog
+from gpuvalidate.run.engine.discovery import Check
+from gpuvalidate.run.engine.loading import Loaded
 from gpuvalidate.run.plan import Plan
 from gpuvalidate.run.selection import is_stated, skipped, validator_of
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpuvalidate.api.findings import NO_GPU, SOME_GPU, THIS_NODE, WHOLE
 from gpuvalidate.api.settings import Weight
-from gpuvalidate.results.report import CheckResult, Report
+from gpuvalidate.report.model import CheckResult, Report
 from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.outcome import Outcome, Raised
 from gpuvalidate.run.selection import without_case

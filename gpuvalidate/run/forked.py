@@ -10,9 +10,9 @@ import signal
 
 import msgspec
 
-from gpuvalidate.node import stalls
-from gpuvalidate.node.child import describe_exit, detach, reap
-from gpuvalidate.process import logs
+from gpuvalidate import logs
+from gpuvalidate.node.access import stalls
+from gpuvalidate.node.access.child import describe_exit, detach, reap
 from gpuvalidate.run.plan import Ended, Event, Plan
 
 POLL_SECONDS = 0.05
@@ -24,7 +24,7 @@ def preload() -> None:
 
     A single run is quicker without this: it would have to copy most of the memory that it inherits.
     """
-    importlib.import_module("gpuvalidate.run.engine")
+    importlib.import_module("gpuvalidate.run.engine.pytest_run")
 
 
 class ForkedRun:
@@ -107,8 +107,8 @@ def _run(plan: Plan, shared_stalls: stalls.Stalls, events_out: int) -> None:
             print(json.dumps(msgspec.to_builtins(event)), file=pipe)
 
         try:
-            from gpuvalidate.run import engine
+            from gpuvalidate.run.engine import pytest_run
         except ImportError as error:
             send(Ended(problem=f"gpuvalidate is not installed whole: {error}"))
         else:
-            engine.run(plan, send)
+            pytest_run.run(plan, send)

@@ -20,11 +20,11 @@ from gpuvalidate.api.findings import (
     Note,
 )
 from gpuvalidate.history.past import Remember
-from gpuvalidate.node.facts import NotChecked, NotRecorded, Unreadable
-from gpuvalidate.process.secrets import data_without_secrets, error_text, is_withholding, without_secrets
-from gpuvalidate.results.report import CheckResult, Finding
-from gpuvalidate.run.discovery import Check
-from gpuvalidate.run.loading import renamed_code
+from gpuvalidate.node.access.facts import NotChecked, NotRecorded, Unreadable
+from gpuvalidate.redaction import data_without_secrets, error_text, is_withholding, without_secrets
+from gpuvalidate.report.model import CheckResult, Finding
+from gpuvalidate.run.engine.discovery import Check
+from gpuvalidate.run.engine.loading import renamed_code
 from gpuvalidate.run.selection import validator_of
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.history.past import Past
-from gpuvalidate.node.facts import Facts
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import Facts
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.outcome import Outcome
 

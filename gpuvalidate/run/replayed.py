@@ -6,9 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.capture.kinds import BUG_REPORT
-from gpuvalidate.capture.replay import Replay
-from gpuvalidate.results.inventory import ONLY_SOME_LISTED
+from gpuvalidate.inputs.kinds import BUG_REPORT
+from gpuvalidate.inputs.replay import Replay
+from gpuvalidate.report.inventory import ONLY_SOME_LISTED
 from gpuvalidate.run.demands import STRICT, UNANSWERED
 from gpuvalidate.run.plan import Plan
 

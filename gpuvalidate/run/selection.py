@@ -61,6 +61,17 @@ def validator_selected(settings: Settings, name: str) -> bool:
     return not settings.only or name in map(validator_of, settings.only)
 
 
+def waivers_of(settings: Settings) -> list[str]:
+    """Return Report.waivers: the codes that are ignored, and what the config or a variable skips.
+
+    The flag --skip waives nothing, since it only narrows one run.
+    """
+    waivers = [code for code, weight in settings.findings.items() if weight == "ignore"]
+    if "skip" not in settings.flags:
+        waivers += settings.skip
+    return waivers
+
+
 def without_workloads(markers: str) -> str:
     """Return the -m expression that also leaves out every check which takes a GPU or starts a pod."""
     if markers:

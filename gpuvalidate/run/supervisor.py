@@ -6,25 +6,25 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from gpuvalidate import signals
 from gpuvalidate.api.settings import Settings
+from gpuvalidate.gate.flaws import HISTORY, SELECTED_GPUS
 from gpuvalidate.history import store
 from gpuvalidate.history.past import BOOT_ID, Past, Remember
 from gpuvalidate.history.recurrence import mark_returning_faults
-from gpuvalidate.process import signals
-from gpuvalidate.process.version import __version__
-from gpuvalidate.results.flaws import HISTORY, SELECTED_GPUS
-from gpuvalidate.results.proof import waivers_of
-from gpuvalidate.results.report import Report
+from gpuvalidate.report.model import Report
 from gpuvalidate.run.attempt import Attempt
 from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.folding import conclude, withdraw_causes
 from gpuvalidate.run.forked import preload
 from gpuvalidate.run.outcome import Outcome
 from gpuvalidate.run.plan import Plan
+from gpuvalidate.run.selection import waivers_of
 from gpuvalidate.run.waiting import await_change
+from gpuvalidate.version import __version__
 
 if TYPE_CHECKING:
-    from gpuvalidate.capture.replay import Replay
+    from gpuvalidate.inputs.replay import Replay
 
 # Seconds between runs under --wait. A fault can also heal without a change to a path that we watch.
 # After a change more is likely to follow, so look sooner then.
@@ -53,7 +53,7 @@ class Supervisor:
         if runs_again:
             preload()
         if replay is None and settings.replay:
-            from gpuvalidate.capture.replay import open_replay  # a live run need not import it
+            from gpuvalidate.inputs.replay import open_replay  # a live run need not import it
 
             replay = open_replay(settings.replay)
         self.settings, self.replay = settings, replay

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterable
 
+from gpuvalidate import signals
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.node.child import Child, NoAnswer
-from gpuvalidate.node.facts import Facts
-from gpuvalidate.node.root import Root
-from gpuvalidate.process import signals
+from gpuvalidate.node.access.child import Child, NoAnswer
+from gpuvalidate.node.access.facts import Facts
+from gpuvalidate.node.access.root import Root
 
 POLL_SECONDS = 0.2
 POLLS_PER_ROOT = 10  # a Root remembers where links lead, which saves most of the work but goes stale

@@ -2,9 +2,9 @@
 
 import time
 
-from gpuvalidate.cluster.nodes import HOLD, TAINT
-from gpuvalidate.cluster.record import Record
-from gpuvalidate.reports.prometheus import Page
+from gpuvalidate.gate.kubernetes.record import Record
+from gpuvalidate.kube.nodes import HOLD, TAINT
+from gpuvalidate.writers.prometheus import Page
 
 TAINTS = {"failed": TAINT, "pending": HOLD}  # by the value of the label `taint`
 REASONS = [("failed", "cap"), ("failed", "toleration"), ("pending", "toleration")]

@@ -14,8 +14,8 @@ import time
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
+from gpuvalidate.errors import UsageError
 from gpuvalidate.options import values
-from gpuvalidate.process.errors import UsageError
 
 MOST_CLIENTS = 32
 

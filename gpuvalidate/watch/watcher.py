@@ -5,19 +5,18 @@ import time
 
 from msgspec.structs import replace
 
-from gpuvalidate import reports
+from gpuvalidate import signals, writers
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.cluster.record import Record
-from gpuvalidate.cluster.steady_gate import SteadyGate
-from gpuvalidate.process import signals
-from gpuvalidate.reports import prometheus
-from gpuvalidate.reports.news import News
-from gpuvalidate.results.flaws import KERNEL
-from gpuvalidate.results.report import Report
+from gpuvalidate.gate.flaws import KERNEL
+from gpuvalidate.gate.kubernetes.record import Record
+from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
+from gpuvalidate.report.model import Report
 from gpuvalidate.run.supervisor import Supervisor
 from gpuvalidate.run.waiting import await_change
 from gpuvalidate.watch.gate_metrics import add_gate_metrics
 from gpuvalidate.watch.metrics_server import MetricsServer
+from gpuvalidate.writers import prometheus
+from gpuvalidate.writers.news import News
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +81,7 @@ class Watcher:
         self._log_changes(report)
         self._last = report
         self._runs += 1
-        reports.write_files(report, self.settings)
+        writers.write_files(report, self.settings)
         if self.gate:
             self.gate.add(report)
         return supervisor.fingerprints

@@ -1,12 +1,12 @@
 """Whom a scheduler has given a GPU to. They may open it at any moment."""
 
 from gpuvalidate import Gpu, Root, Settings
-from gpuvalidate.node.allocations import ANY_GPU, gpus_of_pods, gpus_of_slurm_jobs
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.probes.nvml import Nvml
-from gpuvalidate.node.slurm import readings
-from gpuvalidate.node.slurm_numbers import module_gpus, slurm_numberings, usual_numberings
+from gpuvalidate.node.slurm.job import readings
+from gpuvalidate.node.slurm.numbers import module_gpus, slurm_numberings, usual_numberings
+from gpuvalidate.node.usage.allocations import ANY_GPU, gpus_of_pods, gpus_of_slurm_jobs
 
 from ..driver.slurm_job import job_gpus, our_job
 

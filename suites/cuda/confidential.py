@@ -14,7 +14,7 @@ from gpuvalidate import (
     Unreadable,
     check,
 )
-from gpuvalidate.node.facts import NotRecorded
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.probes.nvml import Nvml
 
 NOT_READY = Code(

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import pynvml
 
 from gpuvalidate import Root, Settings, Unreadable
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import DEVICE_UNAVAILABLE, INVALID_DEVICE, OUT_OF_MEMORY, Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Instance, Nvml
-from gpuvalidate.node.system import platform, variable
+from gpuvalidate.node.system.machine import platform, variable
 
 from ..driver.slurm_job import workload_names
 from .allocation import given_to

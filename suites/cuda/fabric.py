@@ -4,7 +4,7 @@ import pynvml
 import pytest
 
 from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, Root, Settings, check
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.cuda import SYSTEM_NOT_READY, Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import fabric_is_partitioned

@@ -7,7 +7,7 @@ import pynvml
 
 from gpuvalidate import GPU, Caution, Code, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.return_codes import REPORT_IT
-from gpuvalidate.node.facts import NotRecorded
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import fabric_is_partitioned
 

@@ -8,13 +8,13 @@ import pynvml
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Unreadable, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD, install_fabric_manager, package_manager
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.access.programs import banner, which
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import module_states
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import FABRIC_MANAGER, nvswitch_count
-from gpuvalidate.node.processes import daemons, processes
-from gpuvalidate.node.programs import banner, which
-from gpuvalidate.node.system import service_enabled, version_key
+from gpuvalidate.node.system.machine import service_enabled, version_key
+from gpuvalidate.node.system.processes import daemons, processes
 
 NOT_INSTALLED = Code(
     "cuda.fabric-manager-missing",

@@ -9,9 +9,9 @@ import pynvml
 import pytest
 
 from gpuvalidate import Missing, NotApplicable, Root, Settings, Unreadable
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import opened_by_cuda
 from gpuvalidate.node.kernel.loaded import LoadedModule
-from gpuvalidate.node.libraries import opened_by_cuda
 from gpuvalidate.node.probes.cuda import SYSTEM_NOT_READY, Cuda
 from gpuvalidate.node.probes.nvml import Nvml, chosen
 from gpuvalidate.node.probes.probe import ProbedLibrary

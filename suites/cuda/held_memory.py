@@ -4,17 +4,17 @@ import shlex
 
 from gpuvalidate import GPU, Code, Fault, Root, Settings
 from gpuvalidate.advice.return_codes import EVERYTHING
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import NVML
 from gpuvalidate.node.kernel.holders import Holder, device_holders
-from gpuvalidate.node.libraries import NVML
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import PROCESS_NAME, library_to_probe
 from gpuvalidate.node.probes.stuck import process_age
 from gpuvalidate.node.probes.surveys import later_nvml_survey
-from gpuvalidate.node.processes import COMM_LENGTH
-from gpuvalidate.node.slurm_numbers import module_gpus
-from gpuvalidate.process.text import some_of
+from gpuvalidate.node.slurm.numbers import module_gpus
+from gpuvalidate.node.system.processes import COMM_LENGTH
+from gpuvalidate.text import some_of
 
 from .devices import Device, selected_devices
 from .in_use import holds_page_cache, lists_every_user

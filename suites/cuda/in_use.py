@@ -5,11 +5,11 @@ import re
 import pynvml
 
 from gpuvalidate import Root, Settings, Unreadable
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.idle_use import IdleUse, idle_use
+from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.probes.nvml import Gpu, Instance
 from gpuvalidate.node.probes.surroundings import sees_every_process
-from gpuvalidate.node.system import platform
+from gpuvalidate.node.system.machine import platform
+from gpuvalidate.node.usage.idle_use import IdleUse, idle_use
 
 IDLE_MIB = 128  # less than any CUDA context
 COHERENT_IDLE_MIB = 384  # a GH200 keeps pages after a process ends, and a context on it takes over 500

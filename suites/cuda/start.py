@@ -2,10 +2,10 @@
 
 from gpuvalidate import DEVICES, GPU, MODULE, Code, Examined, Fault, Findings, Note, Root, Settings, check
 from gpuvalidate.advice.return_codes import SEE_THE_LOG
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.cuda import Cuda, CudaDevice
 from gpuvalidate.node.probes.nvml import Nvml
-from gpuvalidate.node.system import variable
+from gpuvalidate.node.system.machine import variable
 
 from ..driver.silent_gpus import require_answers
 

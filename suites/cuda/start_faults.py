@@ -4,16 +4,16 @@ from msgspec.structs import replace
 
 from gpuvalidate import DEVICES, GPU, MODULE, SOME_GPU, Caution, Code, Fault, Missing, Root, Settings, Unreadable
 from gpuvalidate.advice import return_codes
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import CUDA
 from gpuvalidate.node.kernel.loaded import module_states
 from gpuvalidate.node.kernel.modprobe import uvm_loads_at_first_use
-from gpuvalidate.node.libraries import CUDA
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import NO_DEVICE
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import mps_control_pipe
-from gpuvalidate.node.system import variable
+from gpuvalidate.node.system.machine import variable
 
 from ..driver.probe_faults import DriverApi, start_fault
 from .variables import HIDDEN, RENUMBER

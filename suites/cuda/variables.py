@@ -16,10 +16,10 @@ from gpuvalidate import (
     Settings,
     check,
 )
-from gpuvalidate.node.containers import other_containers
+from gpuvalidate.node.driver.containers import other_containers
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
-from gpuvalidate.node.processes import process_variable
-from gpuvalidate.node.system import variable
+from gpuvalidate.node.system.machine import variable
+from gpuvalidate.node.system.processes import process_variable
 
 from ..driver.slurm_job import our_job
 

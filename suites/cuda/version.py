@@ -16,15 +16,15 @@ from gpuvalidate import (
     Unreadable,
     check,
 )
-from gpuvalidate.node.containers import other_containers
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.driver.containers import other_containers
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import CUDA
 from gpuvalidate.node.kernel.generations import Generation, generation_of, generation_with
 from gpuvalidate.node.kernel.pci import PciDevice
-from gpuvalidate.node.libraries import CUDA
 from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Nvml, survey_from_file
-from gpuvalidate.node.system import version_key
+from gpuvalidate.node.system.machine import version_key
 
 TOO_OLD = Code(
     "cuda.driver-too-old",

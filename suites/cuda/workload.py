@@ -19,7 +19,7 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.return_codes import CUDA_ADVICE, EVERYTHING, Advice, reset
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import OUT_OF_MEMORY, Cuda
 from gpuvalidate.node.probes.nvml import Nvml

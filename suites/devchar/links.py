@@ -17,16 +17,16 @@ from gpuvalidate import (
     Unreadable,
     check,
 )
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.programs import which
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.engines.discovery import find_engines
 from gpuvalidate.node.engines.engine import Engine
-from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.kernel import dev_char
 from gpuvalidate.node.kernel.devices import device_root
 from gpuvalidate.node.kernel.loaded import LoadedModule
-from gpuvalidate.node.programs import which
-from gpuvalidate.node.system import version_key
-from gpuvalidate.process.text import counted
+from gpuvalidate.node.system.machine import version_key
+from gpuvalidate.text import counted
 
 LINKS_MISSING = Code(
     "devchar.links-missing",

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from gpuvalidate import NotApplicable, Root, Unreadable
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.pci import PciDevice
-from gpuvalidate.node.kubelet import gpus_to_offer, mig_instances, minors_with_mig_instances
+from gpuvalidate.node.kubernetes.kubelet import gpus_to_offer, mig_instances, minors_with_mig_instances
 from gpuvalidate.node.probes.nvml import Nvml
 
 

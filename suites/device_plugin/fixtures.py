@@ -3,11 +3,11 @@
 import pytest
 
 from gpuvalidate import NotApplicable, Root, Settings, Unreadable
-from gpuvalidate.cluster.readers import ClusterNode, NodePods, Offer, name_in_cluster, node_offer, node_pods
-from gpuvalidate.node.facts import NotChecked
+from gpuvalidate.kube.facts.readers import ClusterNode, NodePods, Offer, name_in_cluster, node_offer, node_pods
+from gpuvalidate.node.access.facts import NotChecked
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.kernel.pci import PciDevice
-from gpuvalidate.node.kubelet import Kubelet, find_kubelet
+from gpuvalidate.node.kubernetes.kubelet import Kubelet, find_kubelet
 
 from .counting import NodeDevices
 from .kubelet import PluginKind, require_plugin

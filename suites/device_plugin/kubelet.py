@@ -4,8 +4,8 @@ import shlex
 from typing import Literal
 
 from gpuvalidate import Code, Examined, Fault, Findings, Missing, NotApplicable, Note, Root, check
-from gpuvalidate.cluster.readers import NodePods
-from gpuvalidate.node.kubelet import (
+from gpuvalidate.kube.facts.readers import NodePods
+from gpuvalidate.node.kubernetes.kubelet import (
     Kubelet,
     dra_sockets,
     gpu_sockets,

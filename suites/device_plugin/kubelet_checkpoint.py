@@ -14,7 +14,7 @@ from gpuvalidate import (
     gpu_subject,
 )
 from gpuvalidate.node.kernel.loaded import DriverGpu, driver_gpus
-from gpuvalidate.node.kubelet import Kubelet, device_of, healthy_devices, is_mig
+from gpuvalidate.node.kubernetes.kubelet import Kubelet, device_of, healthy_devices, is_mig
 
 from .counting import Counts, NodeDevices, Shortage
 from .fixes import WHOLE_STACK, count_again

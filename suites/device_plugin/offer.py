@@ -3,8 +3,8 @@
 import math
 
 from gpuvalidate import SOME_GPU, Code, Examined, Fault, Findings, NotApplicable, Note, Root, check
-from gpuvalidate.cluster.readers import ClusterNode, NodePods, Offer, dra_devices, name_in_cluster
-from gpuvalidate.node.kubelet import Kubelet, gpu_sockets, is_mig, mig_instances
+from gpuvalidate.kube.facts.readers import ClusterNode, NodePods, Offer, dra_devices, name_in_cluster
+from gpuvalidate.node.kubernetes.kubelet import Kubelet, gpu_sockets, is_mig, mig_instances
 
 from .counting import Counts, NodeDevices, Shortage
 from .fixes import WHOLE_STACK, count_again, find_plugin_pod

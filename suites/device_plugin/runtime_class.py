@@ -4,7 +4,7 @@ import json
 import shlex
 
 from gpuvalidate import Code, Examined, Fault, Findings, Missing, NotApplicable, Note, Settings, Unreadable, check
-from gpuvalidate.cluster.readers import ClusterNode, NodePods, runtime_handler
+from gpuvalidate.kube.facts.readers import ClusterNode, NodePods, runtime_handler
 
 NO_RUNTIME_CLASS = Code(
     "device-plugin.no-runtime-class",

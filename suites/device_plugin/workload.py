@@ -1,9 +1,9 @@
 """The whole chain, from the scheduler and the plugin to a kernel on the GPU."""
 
 from gpuvalidate import SOME_GPU, Code, Examined, Fault, Findings, NotApplicable, Note, Settings, Unreadable, check
-from gpuvalidate.cluster.claims import DEVICE_CLASSES
-from gpuvalidate.cluster.pods import PodEnd
-from gpuvalidate.cluster.readers import ClusterNode, NodePods, Offer, dra_devices, workload_pod_end
+from gpuvalidate.kube.facts.claims import DEVICE_CLASSES
+from gpuvalidate.kube.facts.readers import ClusterNode, NodePods, Offer, dra_devices, workload_pod_end
+from gpuvalidate.kube.pods import PodEnd
 
 from .fixes import WHOLE_STACK
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from gpuvalidate import GPU, Code, Examined, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.module_packages import reinstall_firmware
 from gpuvalidate.advice.return_codes import POWER_CYCLE
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import (
     ends_with_failed_start,
     last_load,

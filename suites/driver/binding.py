@@ -3,7 +3,7 @@
 import shlex
 
 from gpuvalidate import Root
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.loaded import loaded_module
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice
 

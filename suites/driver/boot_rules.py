@@ -4,7 +4,7 @@ import shlex
 
 from gpuvalidate import Root
 from gpuvalidate.advice.packages import initramfs_command
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.module_rules import CMDLINE, Blacklisting, rules_to_lift
 from gpuvalidate.node.kernel.udev import UdevRule, udev_rules_against_gpus
 

@@ -4,9 +4,9 @@ import shlex
 from typing import NamedTuple
 
 from gpuvalidate import Code, Fault, Root
+from gpuvalidate.node.access.root import Entry
 from gpuvalidate.node.kernel.dev_char import Numbers
-from gpuvalidate.node.root import Entry
-from gpuvalidate.process.text import in_brief
+from gpuvalidate.text import in_brief
 
 MISSING = Code(
     "driver.device-missing",

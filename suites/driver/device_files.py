@@ -20,17 +20,17 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.node.containers import other_containers
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.root import Entry
+from gpuvalidate.node.driver.containers import other_containers
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import CUDA, Libraries
 from gpuvalidate.node.kernel.dev_char import Numbers
 from gpuvalidate.node.kernel.devices import device_files as files_in
 from gpuvalidate.node.kernel.devices import device_majors, device_root, is_setuid, nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import LoadedModule, device_parameters, driver_gpus
 from gpuvalidate.node.kernel.uvm import unprivileged_launcher
-from gpuvalidate.node.libraries import CUDA, Libraries
-from gpuvalidate.node.root import Entry
-from gpuvalidate.node.system import known_distribution, platform
+from gpuvalidate.node.system.machine import known_distribution, platform
 
 from .device_faults import DeviceFiles, missing_fault, numbers_fault, remake_command
 from .device_permissions import denied_to_us, permissions_finding

@@ -3,12 +3,12 @@
 import shlex
 
 from gpuvalidate import Caution, Code, Fault, Root
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Entry
 from gpuvalidate.node.kernel.device_rules import OPEN_TO_ALL, device_mode_options, restricting_udev_rules
 from gpuvalidate.node.kernel.devices import may_use
 from gpuvalidate.node.kernel.loaded import PARAMETERS_FILE
-from gpuvalidate.node.root import Entry
-from gpuvalidate.process.text import in_brief
+from gpuvalidate.text import in_brief
 
 PERMISSIONS = Code(
     "driver.device-permissions",

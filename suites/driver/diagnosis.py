@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from gpuvalidate import LIBRARIES, MODULE, Caution, Code, Examined, Fault, Findings
 from gpuvalidate.advice.library_action import library_action
-from gpuvalidate.node.containers import DriverView
-from gpuvalidate.node.libraries import COMPUTE, CORE, CUDA, NVML, NVVM, PTX_JIT, DriverFile, driver_file
+from gpuvalidate.node.driver.containers import DriverView
+from gpuvalidate.node.driver.libraries import COMPUTE, CORE, CUDA, NVML, NVVM, PTX_JIT, DriverFile, driver_file
 from gpuvalidate.node.linking.elf import elf
 from gpuvalidate.node.linking.ldcache import cached_library, configured_folders
 from gpuvalidate.node.linking.loader import Found
-from gpuvalidate.process.text import in_brief
+from gpuvalidate.text import in_brief
 
 # Judged even where no file of the right version tells us of them.
 WELL_KNOWN = (*COMPUTE, "libEGL_nvidia.so.0", "libGLX_nvidia.so.0", "libnvcuvid.so.1", "libnvidia-encode.so.1")

@@ -13,13 +13,13 @@ from gpuvalidate import (
 )
 from gpuvalidate.advice.module_reload import who_holds
 from gpuvalidate.advice.return_codes import EVERYTHING
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.holders import ANY_DEVICE
 from gpuvalidate.node.kernel.loaded import VERSION_FILE, loaded_module
 from gpuvalidate.node.kernel.module_files import installed_kernels, module_path
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER, DRIVER_CONTAINER_READY, VALIDATIONS
-from gpuvalidate.node.operator_traces import expects_driver_container
-from gpuvalidate.node.system import kernel_release
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER, DRIVER_CONTAINER_READY, VALIDATIONS
+from gpuvalidate.node.kubernetes.operator_traces import expects_driver_container
+from gpuvalidate.node.system.machine import kernel_release
 
 NOT_READY = Code(
     "driver.container-not-ready",

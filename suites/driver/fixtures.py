@@ -3,10 +3,10 @@
 import pytest
 
 from gpuvalidate import Missing, NotApplicable, Root, Settings
-from gpuvalidate.node.containers import own_container
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.containers import own_container
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import (
     LoadedModule,
     loaded_module,
@@ -15,7 +15,7 @@ from gpuvalidate.node.kernel.loaded import (
 )
 from gpuvalidate.node.kernel.modprobe import installed_driver_on
 from gpuvalidate.node.kernel.pci import PciDevice, gpus_for_driver, pci_gpus
-from gpuvalidate.node.system import platform
+from gpuvalidate.node.system.machine import platform
 
 from . import missing
 

@@ -6,14 +6,14 @@ import shlex
 from gpuvalidate import LIBRARIES, Caution, Code, Examined, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.library_action import library_action
 from gpuvalidate.advice.packages import remove_driver
-from gpuvalidate.node.containers import DriverView
-from gpuvalidate.node.driver import LAYOUTS, Driver
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.containers import DriverView
+from gpuvalidate.node.driver.layout import LAYOUTS, Driver
+from gpuvalidate.node.driver.libraries import CORE, DriverFile, Libraries, driver_file
 from gpuvalidate.node.kernel.pci import pci_gpus
-from gpuvalidate.node.libraries import CORE, DriverFile, Libraries, driver_file
 from gpuvalidate.node.linking.elf import Elf
 from gpuvalidate.node.linking.loader import Found
-from gpuvalidate.node.system import platform, version_key
+from gpuvalidate.node.system.machine import platform, version_key
 
 from .diagnosis import diagnose, is_compat, is_stub
 from .library_fixes import by_hand, ldconfig, take_off_the_path

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, Note, Root, Unreadable, check
 from gpuvalidate.advice.library_action import library_action
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.node.containers import DriverView
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.access.root import Entry
+from gpuvalidate.node.driver.containers import DriverView
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import COMPUTE, CORE, CUDA, NVML, DriverFile
 from gpuvalidate.node.engines.toolkit import wrapper_script
 from gpuvalidate.node.kernel.devices import device_files
-from gpuvalidate.node.libraries import COMPUTE, CORE, CUDA, NVML, DriverFile
-from gpuvalidate.node.root import Entry
-from gpuvalidate.node.system import platform
+from gpuvalidate.node.system.machine import platform
 
 from .diagnosis import AffectedLibraries, LibraryState, damage, diagnose, examined_roots, libraries_in_state
 from .library_fixes import ldconfig, restore_files

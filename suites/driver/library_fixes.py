@@ -4,12 +4,12 @@ import posixpath
 import shlex
 
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.node.containers import DriverView
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.containers import DriverView
 from gpuvalidate.node.linking.ldcache import configured_folders, files_naming_folder
 from gpuvalidate.node.linking.loader import Found
-from gpuvalidate.node.system import known_distribution
+from gpuvalidate.node.system.machine import known_distribution
 
 from .diagnosis import DEBIANS_FOLDER, LibraryDiagnosis, diagnose
 

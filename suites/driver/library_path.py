@@ -4,17 +4,17 @@ import posixpath
 
 from gpuvalidate import MODULE, RUNTIME, Caution, Code, Fault, Findings, Note, Root, check
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.node.containers import DriverView
-from gpuvalidate.node.driver import Driver, Layout
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.containers import DriverView
+from gpuvalidate.node.driver.layout import Driver, Layout
+from gpuvalidate.node.driver.libraries import COMPUTE, Libraries
 from gpuvalidate.node.engines.discovery import find_engines
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
-from gpuvalidate.node.libraries import COMPUTE, Libraries
+from gpuvalidate.node.kubernetes.operator_paths import TOOLKIT_HOMES
 from gpuvalidate.node.linking.glibc import Interpreter
 from gpuvalidate.node.linking.ldcache import cache_damage, cached_library, files_naming_folder
-from gpuvalidate.node.operator_paths import TOOLKIT_HOMES
-from gpuvalidate.node.system import version_key
+from gpuvalidate.node.system.machine import version_key
 
 from .diagnosis import AffectedLibraries, LibraryDiagnosis, LibraryState, diagnose, examined_roots, libraries_in_state
 from .library_fixes import by_hand, ldconfig, link_folder, put_on_the_path, relink, take_off_the_path

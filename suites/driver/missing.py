@@ -5,13 +5,13 @@ import re
 from gpuvalidate import DEVICES, GPU, LIBRARIES, MODULE, Code, Fault, Root, Settings
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.advice.platforms import BY_SOURCE
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.attempts import LOADED, last_load
 from gpuvalidate.node.kernel.loaded import VERSION_FILE, loaded_module
 from gpuvalidate.node.kernel.log import last_match, quote, readable_log
 from gpuvalidate.node.kernel.pci import DEVICES as PCI_DEVICES
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER
-from gpuvalidate.node.system import kernel_release, variable
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
+from gpuvalidate.node.system.machine import kernel_release, variable
 
 from .boot_rules import removal_rules, undo_udev_rules
 

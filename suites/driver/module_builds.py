@@ -3,9 +3,9 @@
 import shlex
 
 from gpuvalidate import Code, Fault, Root
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import NotRecorded, recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.dkms import DKMS, DkmsBuild, dkms_builds, dkms_packages
 from gpuvalidate.node.kernel.log import last_match, quoted
 from gpuvalidate.node.kernel.module_files import (
@@ -17,8 +17,8 @@ from gpuvalidate.node.kernel.module_files import (
     unindexed_module,
 )
 from gpuvalidate.node.kernel.module_rules import renamed_to
-from gpuvalidate.node.processes import processes
-from gpuvalidate.node.system import kernel_release
+from gpuvalidate.node.system.machine import kernel_release
+from gpuvalidate.node.system.processes import processes
 
 from .module_fixes import build_module, rebuild_module
 

@@ -5,7 +5,7 @@ import shlex
 from gpuvalidate import Root
 from gpuvalidate.advice import module_packages
 from gpuvalidate.advice.packages import driver_words
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.dkms import dkms_builds, dkms_packages
 from gpuvalidate.node.kernel.generations import Generation, generation_of
 from gpuvalidate.node.kernel.pci import gpus_for_driver

@@ -18,14 +18,14 @@ from gpuvalidate import (
 )
 from gpuvalidate.advice.module_reload import reload_uvm
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD, rebuild_initramfs
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import Unreadable, recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import Unreadable, recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.kernel.module_files import ModuleFile, module_on_disk, module_path
-from gpuvalidate.node.system import kernel_release
+from gpuvalidate.node.system.machine import kernel_release
 
 from .module_fixes import rebuild_module
 

@@ -14,15 +14,15 @@ from gpuvalidate import (
     check,
     gpu_subject,
 )
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import last_failed_load, last_load, log_since_installing
 from gpuvalidate.node.kernel.loaded import LoadedModule, loaded_module, module_states
 from gpuvalidate.node.kernel.log import readable_log
 from gpuvalidate.node.kernel.module_files import ModuleFile, module_on_disk
 from gpuvalidate.node.kernel.module_rules import loading_is_off
 from gpuvalidate.node.kernel.pci import PciDevice
-from gpuvalidate.node.system import kernel_release, platform
+from gpuvalidate.node.system.machine import kernel_release, platform
 
 from .driver_container import driver_container
 from .obstacles import crashed_load, first_obstacle, loading_off

@@ -2,7 +2,7 @@
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Unreadable, check
 from gpuvalidate.advice.module_packages import reinstall_firmware
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.devices import nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.kernel.module_files import (
@@ -14,7 +14,7 @@ from gpuvalidate.node.kernel.module_files import (
     module_path,
 )
 from gpuvalidate.node.kernel.module_rules import has_gsp_firmware, signatures_demanded, strongest_rule
-from gpuvalidate.node.system import boot_time, kernel_release
+from gpuvalidate.node.system.machine import boot_time, kernel_release
 
 from .boot_rules import blacklist_evidence, lift_blacklist
 from .module_fixes import build_module, rebuild_module

@@ -18,9 +18,9 @@ from gpuvalidate import (
     Settings,
     check,
 )
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen
-from gpuvalidate.node.slurm import JOB_GPUS
+from gpuvalidate.node.slurm.job import JOB_GPUS
 
 from .silent_gpus import silent_gpus
 from .slurm_job import job_gpus

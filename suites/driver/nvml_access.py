@@ -4,7 +4,7 @@ from gpuvalidate import DEVICES, GPU, Code, Examined, Fault, Findings, NotApplic
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import CONTROL
 from gpuvalidate.node.probes.stuck import process_age
-from gpuvalidate.node.system import variable
+from gpuvalidate.node.system.machine import variable
 
 NEVER_GRANTED = Code(
     "driver.access-never-granted",

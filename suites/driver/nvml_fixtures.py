@@ -9,17 +9,17 @@ import pytest
 from msgspec.structs import replace
 
 from gpuvalidate import Missing, NotApplicable, Root, Settings, Unreadable
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import CUDA, NVML
 from gpuvalidate.node.kernel.loaded import driver_gpus
-from gpuvalidate.node.libraries import CUDA, NVML
 from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, identified, survey_from_file
 from gpuvalidate.node.probes.nvml_caller import is_forbidden
 from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
 from gpuvalidate.node.probes.surroundings import confidential_without_daemon
 from gpuvalidate.node.probes.surveys import nvml_survey
-from gpuvalidate.node.system import platform
+from gpuvalidate.node.system.machine import platform
 
 from .probe_faults import NVML_API, kept_out, safe_library, start_fault
 from .slurm_job import without_hidden_gpus

@@ -2,9 +2,9 @@
 
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, Root, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.access.facts import NotRecorded
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.engines.injection import find_injection
-from gpuvalidate.node.facts import NotRecorded
 from gpuvalidate.node.probes.nvml import Nvml
 
 TOO_SLOW = Code(

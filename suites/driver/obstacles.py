@@ -4,9 +4,9 @@ import shlex
 
 from gpuvalidate import Code, Fault, Root
 from gpuvalidate.advice.module_packages import reinstall_kernel_modules
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import module_states
 from gpuvalidate.node.kernel.log import last_match, quoted
 from gpuvalidate.node.kernel.module_files import ModuleFile, module_dependencies, module_path
@@ -18,7 +18,7 @@ from gpuvalidate.node.kernel.module_rules import (
     rules_against_dependency,
     strongest_rule,
 )
-from gpuvalidate.node.system import kernel_release
+from gpuvalidate.node.system.machine import kernel_release
 
 from .boot_rules import blacklist_evidence, lift_blacklist
 from .module_builds import DOES_NOT_FIT, no_fitting_module

@@ -18,14 +18,14 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.remedy import Remedy
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
 from gpuvalidate.node.kernel.module_files import module_path
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice, gpus_for_driver, pci_gpus
 from gpuvalidate.node.probes.nvml import Nvml
-from gpuvalidate.node.system import kernel_release, platform
-from gpuvalidate.process.text import counted
+from gpuvalidate.node.system.machine import kernel_release, platform
+from gpuvalidate.text import counted
 
 from .binding import take_from_virtual_machines
 from .boot_rules import removal_rules, undo_udev_rules

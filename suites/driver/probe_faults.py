@@ -8,13 +8,13 @@ from gpuvalidate.advice.module_reload import reload_uvm
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.advice.platforms import platform_fix
 from gpuvalidate.advice.return_codes import EVERYTHING, REBOOT, Advice
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.libraries import NVML
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import NVML
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.probe import PROCESS_NAME, WHEN_KEPT_OUT, ProbedLibrary, library_to_probe
 from gpuvalidate.node.probes.stuck import process_age, stuck_probes
-from gpuvalidate.node.system import platform
+from gpuvalidate.node.system.machine import platform
 
 from .slurm_job import wrongly_refused
 

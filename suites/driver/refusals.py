@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from gpuvalidate import DEVICES, GPU, MODULE, Code, Fault, Root, gpu_subject
 from gpuvalidate.advice.packages import initramfs_command
 from gpuvalidate.advice.return_codes import POWER_CYCLE
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.attempts import lines_before, since_last_load
 from gpuvalidate.node.kernel.log import last_match, quote, quoted
 from gpuvalidate.node.kernel.pci import PciDevice, memory_regions

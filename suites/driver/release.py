@@ -16,11 +16,11 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.packages import branch_of
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.probes.nvml import survey_from_file
-from gpuvalidate.node.system import version_key
+from gpuvalidate.node.system.machine import version_key
 
 from .module_fixes import change_driver, generations_on
 

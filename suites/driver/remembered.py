@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpuvalidate import GPU, SOME_GPU, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.history.past import UNTIL_ACCEPTED, Remember, recall_or_raise
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.pci import DEVICES, pci_gpus
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, unknown_names

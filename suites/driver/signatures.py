@@ -5,8 +5,8 @@ import shlex
 from typing import NamedTuple
 
 from gpuvalidate import Code, Fault, Root
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.kernel.module_files import ModuleFile
 from gpuvalidate.node.kernel.module_rules import signatures_demanded

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from gpuvalidate import DEVICES, GPU, MODULE, SOME_GPU, Code, Fault, Missing, Root, Settings, Unreadable
 from gpuvalidate.advice.return_codes import NVML_ADVICE, UNLISTED
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
 from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
-from gpuvalidate.node.system import variable
+from gpuvalidate.node.system.machine import variable
 
 from .probe_faults import fit_to_node
 

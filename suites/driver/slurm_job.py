@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from gpuvalidate import Root, Settings, Unreadable
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.kernel.loaded import DriverGpu
 from gpuvalidate.node.probes.nvml import Nvml, identified, unknown_names
 from gpuvalidate.node.probes.nvml_caller import is_forbidden
-from gpuvalidate.node.slurm import Job, JobGpus, agreed, readings, slurm_job
-from gpuvalidate.node.slurm_numbers import as_nvml_counts, module_gpus, slurm_numberings
+from gpuvalidate.node.slurm.job import Job, JobGpus, agreed, readings, slurm_job
+from gpuvalidate.node.slurm.numbers import as_nvml_counts, module_gpus, slurm_numberings
 
 NO_GPUS = JobGpus((), ())
 

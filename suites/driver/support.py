@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from gpuvalidate import Code, Fault, Root
 from gpuvalidate.advice.packages import branch_of
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.generations import HIGHEST_KNOWN_ID, RECOMMENDED_BRANCH, Generation, generation_of
 from gpuvalidate.node.kernel.log import last_match, quoted
 from gpuvalidate.node.kernel.pci import PciDevice
-from gpuvalidate.node.system import is_virtual_machine
+from gpuvalidate.node.system.machine import is_virtual_machine
 
 from .module_fixes import change_driver, generations_on
 

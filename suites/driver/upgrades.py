@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from gpuvalidate import LIBRARIES, Code, Fault, Root
 from gpuvalidate.advice.module_reload import who_holds
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT, RESTART_DRIVER_POD, rebuild_initramfs
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.holders import ANY_DEVICE
 from gpuvalidate.node.kernel.loaded import LoadedModule, loaded_module
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.kernel.module_files import installed_kernels, module_on_disk
 from gpuvalidate.node.probes.nvml import survey_from_file
-from gpuvalidate.node.system import boot_time, kernel_release
+from gpuvalidate.node.system.machine import boot_time, kernel_release
 
 from .diagnosis import AffectedLibraries
 from .module_fixes import rebuild_module

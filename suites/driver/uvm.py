@@ -5,15 +5,15 @@ import shlex
 from gpuvalidate import DEVICES, LIBRARIES, MODULE, Code, Examined, Fault, Findings, NotApplicable, Note, Root, check
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT, RESTART_DRIVER_POD
 from gpuvalidate.advice.remedy import Remedy
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import CUDA
 from gpuvalidate.node.kernel.devices import nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
 from gpuvalidate.node.kernel.module_files import module_on_disk
 from gpuvalidate.node.kernel.module_rules import strongest_rule
 from gpuvalidate.node.kernel.uvm import Reason, uvm_obstacle
-from gpuvalidate.node.libraries import CUDA
-from gpuvalidate.node.system import kernel_release
+from gpuvalidate.node.system.machine import kernel_release
 
 from .boot_rules import lift_blacklist
 from .module_fixes import LOAD_BEFORE_IT_IS_OFF, build_module, rebuild_module

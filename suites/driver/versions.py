@@ -18,10 +18,10 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.node.containers import DriverView, held_driver_files
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.containers import DriverView, held_driver_files
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import COMPUTE, CORE, driver_file
 from gpuvalidate.node.kernel.loaded import LoadedModule
-from gpuvalidate.node.libraries import COMPUTE, CORE, driver_file
 
 from .diagnosis import AffectedLibraries, LibraryState, libraries_in_state
 from .library_fixes import relink

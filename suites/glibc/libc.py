@@ -5,7 +5,7 @@ import shlex
 
 from gpuvalidate import LIBRARIES, Caution, Code, Examined, Fault, Findings, Note, Unreadable, check
 from gpuvalidate.advice.library_action import library_action
-from gpuvalidate.node.containers import DriverView
+from gpuvalidate.node.driver.containers import DriverView
 from gpuvalidate.node.linking.glibc import glibc_release
 from gpuvalidate.node.linking.loader import Found
 

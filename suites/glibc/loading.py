@@ -19,14 +19,14 @@ from gpuvalidate import (
 from gpuvalidate.advice.library_action import library_action
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.advice.toolkit_fixes import install_toolkit
-from gpuvalidate.node.containers import DriverView
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.driver.containers import DriverView
+from gpuvalidate.node.driver.libraries import COMPUTE
 from gpuvalidate.node.engines.toolkit import Toolkit
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.libraries import COMPUTE
 from gpuvalidate.node.linking.elf import elf
 from gpuvalidate.node.linking.glibc import glibc_release
 from gpuvalidate.node.linking.loader import Loader, LoadFailure
-from gpuvalidate.node.system import version_key
+from gpuvalidate.node.system.machine import version_key
 
 TOOLKIT_TOO_NEW = Code(
     "glibc.toolkit-too-new",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuvalidate import SOME_GPU, Examined, NotApplicable, Note, Unreadable
-from gpuvalidate.node.facts import NotRecorded
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
 

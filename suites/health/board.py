@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from gpuvalidate import GPU, SOME_GPU, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.history.accepted import unless_accepted
 from gpuvalidate.history.past import Past, recall
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.pci import DEVICES, VGA_CLASS, PciDevice, nvidia_pci_devices, pci_gpus
 from gpuvalidate.node.network.roles import SWITCH_MANAGER, left_out
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.surroundings import FABRIC_MANAGER
-from gpuvalidate.node.processes import processes
-from gpuvalidate.node.system import is_virtual_machine
+from gpuvalidate.node.system.machine import is_virtual_machine
+from gpuvalidate.node.system.processes import processes
 
 from ..driver import remembered
 from ..driver.presence import bring_back

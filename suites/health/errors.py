@@ -6,8 +6,8 @@ from gpuvalidate import GPU, MODULE, Caution, Code, Examined, Fault, Findings, R
 from gpuvalidate.advice.module_reload import AFTER_A_SUSPEND
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT
 from gpuvalidate.advice.return_codes import POWER_CYCLE, reset
-from gpuvalidate.node.facts import NotRecorded, recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.attempts import ends_with_failed_start, since_last_load
 from gpuvalidate.node.kernel.loaded import loaded_module, module_in_sysfs
 from gpuvalidate.node.kernel.log import kernel_messages, readable_log

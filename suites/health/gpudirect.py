@@ -7,13 +7,13 @@ import pytest
 
 from gpuvalidate import MODULE, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER_READY
 
 NOT_LOADED = Code(
     "health.module-not-loaded",

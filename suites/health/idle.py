@@ -5,17 +5,17 @@ from msgspec.structs import replace
 
 from gpuvalidate import Code, Examined, Fault, Findings, NotApplicable, Root, Settings, Unreadable, check
 from gpuvalidate.advice.return_codes import EVERYTHING
-from gpuvalidate.node.allocations import slurm_job_of
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.idle_use import DISPLAY_SERVERS
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.nvml import GpuProcess, Nvml
 from gpuvalidate.node.probes.probe import PROCESS_NAME
 from gpuvalidate.node.probes.surroundings import sees_every_process
-from gpuvalidate.node.process_names import process_name
-from gpuvalidate.node.processes import COMM_LENGTH
-from gpuvalidate.node.slurm import EPILOG, Job
-from gpuvalidate.node.system import platform
+from gpuvalidate.node.slurm.job import EPILOG, Job
+from gpuvalidate.node.system.machine import platform
+from gpuvalidate.node.system.process_names import process_name
+from gpuvalidate.node.system.processes import COMM_LENGTH
+from gpuvalidate.node.usage.allocations import slurm_job_of
+from gpuvalidate.node.usage.idle_use import DISPLAY_SERVERS
 
 from ..cuda.devices import Device, is_named, selected_devices
 from ..cuda.held_memory import held_memory

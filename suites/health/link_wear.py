@@ -7,8 +7,8 @@ from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable,
 from gpuvalidate.history.accepted import IF_BUILT_SO, unless_accepted
 from gpuvalidate.history.counters import Limit
 from gpuvalidate.history.past import DAY, recall
-from gpuvalidate.node.facts import NotRecorded, recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.error_counts import LinkEnd, link_ends
 from gpuvalidate.node.kernel.log import quote
 from gpuvalidate.node.kernel.log_filter import BUS_ERROR, BUS_ERROR_NOTICE, Message

@@ -2,7 +2,7 @@
 
 from gpuvalidate import GPU, Caution, Code, Fault, Findings, Root, Settings, check
 from gpuvalidate.advice.return_codes import REPORT_IT, reset
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.kernel.xids import xids_if_readable
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 

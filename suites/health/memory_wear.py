@@ -5,7 +5,7 @@ import shlex
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Note, Root, Settings, check
 from gpuvalidate.history.counters import Limit
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.error_counts import uncorrectable_host_errors
 from gpuvalidate.node.kernel.log import quote, readable_log
 from gpuvalidate.node.kernel.log_filter import MEMORY_ERROR

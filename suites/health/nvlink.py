@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from gpuvalidate import SOME_GPU, Caution, Code, Fault, Findings, NotApplicable, Root, Settings, Unreadable, check
 from gpuvalidate.advice.return_codes import REBOOT, reset
-from gpuvalidate.node.facts import recorded_or
+from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import FABRIC_MANAGER, fabric_is_partitioned, nvswitch_count
-from gpuvalidate.node.processes import processes
+from gpuvalidate.node.system.processes import processes
 
 from ..cuda.fabric_manager import managed_board
 from .answers import examined_gpus

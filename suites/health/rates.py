@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuvalidate import Root, Settings
 from gpuvalidate.history.counters import Limit, follow
 from gpuvalidate.history.past import DAY, Remember, duration, recall
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.xids import uptime
 
 ASSUMED_UPTIME = 7 * DAY  # nvidia-smi does not say how long it has counted

@@ -8,11 +8,11 @@ import pynvml
 import pytest
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Settings, check
-from gpuvalidate.node.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.pci import DEVICES
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
-from gpuvalidate.node.system import is_virtual_machine
+from gpuvalidate.node.system.machine import is_virtual_machine
 
 from .answers import examined_gpus
 

@@ -23,7 +23,7 @@ from gpuvalidate.advice.remedy import Remedy
 from gpuvalidate.advice.return_codes import POWER_CYCLE, REBOOT, REPORT_IT, reset
 from gpuvalidate.history.past import recall
 from gpuvalidate.history.xids import xids_of_the_boot
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.log import kernel_messages, was_cut
 from gpuvalidate.node.kernel.log_filter import OVERWRITTEN

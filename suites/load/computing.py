@@ -2,7 +2,7 @@
 
 from gpuvalidate import GPU, Code, Examined, Fault, Findings, Unreadable, check
 from gpuvalidate.advice.return_codes import EVERYTHING, RIGHT_DATA
-from gpuvalidate.node.load.results import Arithmetic, DeviceRun
+from gpuvalidate.load.results import Arithmetic, DeviceRun
 
 from ..cuda.devices import Device
 from .device_memory import TAKE_OUT_OF_SERVICE

@@ -6,7 +6,7 @@ import pynvml
 from msgspec.structs import asdict
 
 from gpuvalidate import Caution, Code, Examined, Findings, Gpu, NotApplicable, Note, Unreadable, check
-from gpuvalidate.node.load.results import Conditions, Reading
+from gpuvalidate.load.results import Conditions, Reading
 
 from ..health.speed import SLOWDOWNS
 from .outcome import LoadTest

@@ -4,7 +4,7 @@ import pynvml
 
 from gpuvalidate import GPU, Code, Examined, Fault, Findings, Unreadable, check
 from gpuvalidate.advice.return_codes import RIGHT_DATA
-from gpuvalidate.node.load.results import DeviceRun, MemoryTest, Specs
+from gpuvalidate.load.results import DeviceRun, MemoryTest, Specs
 
 from ..cuda.devices import Device
 from .outcome import LoadTest

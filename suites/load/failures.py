@@ -2,7 +2,7 @@
 
 from gpuvalidate import GPU, SOME_GPU, Code, Fault
 from gpuvalidate.advice.return_codes import CUDA_ADVICE, EVERYTHING, REPORT_IT, RESET_ALL, Advice, reset
-from gpuvalidate.node.load.results import AllReduce, Part
+from gpuvalidate.load.results import AllReduce, Part
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import DEVICE_UNAVAILABLE, INVALID_DEVICE, OUT_OF_MEMORY
 

@@ -13,12 +13,12 @@ import pytest
 from msgspec.structs import replace
 
 from gpuvalidate import Caution, Missing, NotApplicable, Root, Settings, Unreadable, fact
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import Facts, NotRecorded, recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.load.results import LOAD_TEST_MARGIN, NCCL, LoadResult, Order, Target
+from gpuvalidate.node.access.facts import Facts, NotRecorded, recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import NVML, Libraries
 from gpuvalidate.node.kernel.loaded import LoadedModule
-from gpuvalidate.node.libraries import NVML, Libraries
-from gpuvalidate.node.load.results import LOAD_TEST_MARGIN, NCCL, LoadResult, Order, Target
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
@@ -166,7 +166,7 @@ def _nodes_nccl(node: Root, driver: Driver) -> str | None:
 
 def _result(request: pytest.FixtureRequest, node: Root, order: Order, taken: Callable[[], str | None]) -> LoadResult:
     """Run the load test without the parts that no selected check needs, or take its result from the capture."""
-    from gpuvalidate.node.load.rounds import run_load_test  # late, so that a plain run does not pay for it
+    from gpuvalidate.load.rounds import run_load_test  # late, so that a plain run does not pay for it
 
     @fact
     def load_result(node: Root, order: Order) -> LoadResult:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import asdict, replace
 
 from gpuvalidate import Examined, Fault, Findings, Root, Settings, check
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.probes.nvml import Nvml
 

@@ -4,10 +4,10 @@ import posixpath
 
 from gpuvalidate import GPU, Caution, Code, Examined, Fault, Findings, Gpu, NotApplicable, Root, check
 from gpuvalidate.advice.return_codes import EVERYTHING, RIGHT_DATA
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.load.results import HostCopies, Link
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.error_counts import GENERATIONS
 from gpuvalidate.node.kernel.pci import DEVICES
-from gpuvalidate.node.load.results import HostCopies, Link
 
 from ..cuda.devices import Device
 from .outcome import LoadTest

@@ -2,7 +2,7 @@
 
 from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, Measurement, Unreadable, check
 from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT, RIGHT_DATA
-from gpuvalidate.node.load.results import AllReduce
+from gpuvalidate.load.results import AllReduce
 from gpuvalidate.node.probes.answers import Failure
 
 from .failures import is_network_trouble, nccl_did_not_start

@@ -3,7 +3,7 @@
 from typing import NamedTuple, NoReturn
 
 from gpuvalidate import Gpu, Missing, NotApplicable, Settings, Unreadable
-from gpuvalidate.node.load.results import DeviceRun, LoadResult, Part, Reading
+from gpuvalidate.load.results import DeviceRun, LoadResult, Part, Reading
 from gpuvalidate.node.probes.nvml import Nvml
 
 from ..cuda.devices import Device

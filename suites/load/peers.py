@@ -4,7 +4,7 @@ import itertools
 
 from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, NotApplicable, check
 from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT, RIGHT_DATA
-from gpuvalidate.node.load.results import PeerCopies, PeerCopy
+from gpuvalidate.load.results import PeerCopies, PeerCopy
 
 from .outcome import LoadTest, require_finished
 from .speeds import FEWEST_PEERS, SLOW, SLOWER_COPIES, Speed, best_of, judge_speeds, rounded

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from gpuvalidate import Caution, Code, Findings, Measurement, Note
-from gpuvalidate.node.load.results import DeviceRun
+from gpuvalidate.load.results import DeviceRun
 
 from ..cuda.devices import Device
 

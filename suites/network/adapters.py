@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Note, Root, Settings, check
 from gpuvalidate.history.past import recall
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.pci import DEVICES
 from gpuvalidate.node.network.adapters import ADAPTERS, Adapter, Port, rdma_adapters
 from gpuvalidate.node.network.cards import AMAZON, Card, function_of, rdma_cards, slot_of

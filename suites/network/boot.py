@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpuvalidate import Fault, Root
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.xids import uptime
 
 STARTUP_SECONDS = 600

@@ -5,14 +5,14 @@ import re
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.history.accepted import unless_accepted
 from gpuvalidate.history.past import DAY, recall
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.log import kernel_messages, last_match, quote, quoted, readable_log
 from gpuvalidate.node.kernel.log_filter import COMMAND_TIMED_OUT
 from gpuvalidate.node.kernel.xids import recent_messages
 from gpuvalidate.node.network.adapters import Adapter, rdma_adapters
 from gpuvalidate.node.network.cards import MELLANOX, Card, rdma_cards, slot_of
-from gpuvalidate.node.system import version_key
-from gpuvalidate.process.text import some_of
+from gpuvalidate.node.system.machine import version_key
+from gpuvalidate.text import some_of
 
 from .peers import is_a_pattern
 

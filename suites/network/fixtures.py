@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pytest
 
 from gpuvalidate import Gpu, NotApplicable, Root, Settings
-from gpuvalidate.node.containers import other_containers
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.driver.containers import other_containers
 from gpuvalidate.node.kernel.generations import generation_of
 from gpuvalidate.node.kernel.pci import pci_gpus
 from gpuvalidate.node.network.adapters import Adapter, rdma_adapters

@@ -5,12 +5,13 @@ import re
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Unreadable, check
 from gpuvalidate.advice.platforms import platform_fix
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.generations import generation_of
 from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
 from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus, loaded_module, module_states
 from gpuvalidate.node.kernel.pci import gpus_for_driver, pci_gpus
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER_READY
 from gpuvalidate.node.network.adapters import Adapter
 from gpuvalidate.node.network.topology import (
     COMPLETION_REDIRECT,
@@ -20,8 +21,7 @@ from gpuvalidate.node.network.topology import (
     has_arm_cpu,
     iommu_mode,
 )
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY
-from gpuvalidate.node.system import is_virtual_machine, kernel_release, known_distribution, version_key
+from gpuvalidate.node.system.machine import is_virtual_machine, kernel_release, known_distribution, version_key
 
 NO_GPUDIRECT = Code(
     "network.no-gpudirect",

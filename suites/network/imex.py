@@ -3,6 +3,7 @@
 from gpuvalidate import Caution, Code, Examined, Findings, Gpu, NotApplicable, Root, Settings, check
 from gpuvalidate.node.engines.gpu_operator import dra_driver_runs
 from gpuvalidate.node.kernel.devices import device_majors, may_use
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
 from gpuvalidate.node.network.device_files import DEVICE_DIRECTORY
 from gpuvalidate.node.network.imex import (
     CHANNEL_DEVICE,
@@ -14,10 +15,9 @@ from gpuvalidate.node.network.imex import (
     slurm_makes_channels,
 )
 from gpuvalidate.node.network.roles import SWITCH_MANAGER, left_out
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER
 from gpuvalidate.node.probes.surroundings import nvswitch_count
-from gpuvalidate.node.processes import daemons, processes
-from gpuvalidate.node.system import service_enabled, variable
+from gpuvalidate.node.system.machine import service_enabled, variable
+from gpuvalidate.node.system.processes import daemons, processes
 
 from .boot import unless_starting
 

@@ -3,11 +3,11 @@
 import shlex
 
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Root, check
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.network.adapters import Adapter
 from gpuvalidate.node.network.job_limits import may_lock_any_amount, memlock_limit
 from gpuvalidate.node.network.launchers import Launcher, launchers, service_of
-from gpuvalidate.node.system import known_distribution
+from gpuvalidate.node.system.machine import known_distribution
 
 from .fixtures import Container
 

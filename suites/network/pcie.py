@@ -6,11 +6,11 @@ from typing import NamedTuple
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, Root, Settings, check
 from gpuvalidate.history.accepted import IF_BUILT_SO, unless_accepted
 from gpuvalidate.history.past import recall
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.pci import DEVICES
 from gpuvalidate.node.network.adapters import Adapter
 from gpuvalidate.node.network.topology import bridges_above
-from gpuvalidate.node.system import is_virtual_machine
+from gpuvalidate.node.system.machine import is_virtual_machine
 
 from .peers import is_a_pattern
 

@@ -18,7 +18,7 @@ from gpuvalidate import (
 )
 from gpuvalidate.history.accepted import ACCEPT, unless_accepted
 from gpuvalidate.history.past import recall
-from gpuvalidate.node.facts import NotRecorded
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.network.adapters import ADAPTERS, INFINIBAND, Adapter, rdma_adapters
 from gpuvalidate.node.network.cards import slot_of
 from gpuvalidate.node.network.device_files import rdma_device_files

@@ -21,8 +21,8 @@ from gpuvalidate.node.engines.cdi import GPU_KIND
 from gpuvalidate.node.engines.discovery import pod_engine
 from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.engines.injection import Injection
-from gpuvalidate.node.kubelet_config import plugin_options
-from gpuvalidate.node.system import known_distribution, service_enabled
+from gpuvalidate.node.kubernetes.kubelet_config import plugin_options
+from gpuvalidate.node.system.machine import known_distribution, service_enabled
 
 from .shared import config_in_use, require_readable
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from gpuvalidate import DEVICES, LIBRARIES, MODULE, RUNTIME, Code, Examined, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD
+from gpuvalidate.node.access.programs import which
+from gpuvalidate.node.driver.libraries import driver_file
 from gpuvalidate.node.engines.cdi import GPU_KIND, KINDS, DeviceNode, Spec
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
-from gpuvalidate.node.libraries import driver_file
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER
-from gpuvalidate.node.programs import which
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
 
 from .cdi import MOST_SHOWN, conflicts, regenerate, require_specs_in_use
 from .shared import fault_or_warning

@@ -7,8 +7,8 @@ from gpuvalidate.advice.toolkit_fixes import install_toolkit, set_options
 from gpuvalidate.node.engines.engine import cgroup_v2
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit_config import ACCEPT_MOUNTS, ACCEPT_VARIABLE, MODES, ToolkitConfig
-from gpuvalidate.node.kubelet_config import plugin_options
-from gpuvalidate.node.system import platform, version_key
+from gpuvalidate.node.kubernetes.kubelet_config import plugin_options
+from gpuvalidate.node.system.machine import platform, version_key
 
 from .shared import config_in_use, fault_or_warning
 

@@ -17,14 +17,14 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.engine_fixes import edit_and_restart
-from gpuvalidate.node.driver import DRIVER_CONTAINER_PROGRAMS
+from gpuvalidate.node.driver.layout import DRIVER_CONTAINER_PROGRAMS
 from gpuvalidate.node.engines.engine import Engine, Runtime
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import wrapper_script
 from gpuvalidate.node.kernel.loaded import VERSION_FILE, loaded_module
 from gpuvalidate.node.kernel.modprobe import installed_driver_on
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER
-from gpuvalidate.node.processes import processes
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
+from gpuvalidate.node.system.processes import processes
 
 from .shared import require_readable
 

@@ -5,11 +5,11 @@ import re
 
 from gpuvalidate import Code, Examined, Fault, Findings, NotApplicable, Root, Unreadable, check
 from gpuvalidate.advice.toolkit_fixes import set_options
+from gpuvalidate.node.access.programs import banner
 from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.engines.injection import Injection
-from gpuvalidate.node.kubelet_config import KubeletConfig, kubelet_config, plugin_options
-from gpuvalidate.node.programs import banner
-from gpuvalidate.node.system import platform
+from gpuvalidate.node.kubernetes.kubelet_config import KubeletConfig, kubelet_config, plugin_options
+from gpuvalidate.node.system.machine import platform
 
 from .shared import config_in_use, fault_or_warning
 

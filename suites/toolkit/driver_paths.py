@@ -3,17 +3,17 @@
 from gpuvalidate import LIBRARIES, MODULE, RUNTIME, Code, Examined, Fault, Findings, Root, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD, install_command
 from gpuvalidate.advice.toolkit_fixes import install_toolkit, set_options
-from gpuvalidate.node.driver import Driver, find_driver
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.programs import which
+from gpuvalidate.node.driver.layout import Driver, find_driver
+from gpuvalidate.node.driver.libraries import CORE
 from gpuvalidate.node.engines.cdi import GPU_KIND
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import wrapper_script
 from gpuvalidate.node.engines.toolkit_config import ToolkitConfig
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.libraries import CORE
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER
-from gpuvalidate.node.programs import which
-from gpuvalidate.node.system import known_distribution, version_key
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
+from gpuvalidate.node.system.machine import known_distribution, version_key
 
 from .low_level import restore
 from .shared import config_in_use, crash, damage

@@ -5,7 +5,7 @@ import shlex
 from gpuvalidate import RUNTIME, Code, Examined, Fault, Findings, NotApplicable, Root, Unreadable, check
 from gpuvalidate.advice.engine_fixes import edit_and_restart
 from gpuvalidate.node.engines.engine import Engine, Runtime
-from gpuvalidate.node.kubelet_config import kubelet_config
+from gpuvalidate.node.kubernetes.kubelet_config import kubelet_config
 
 from .shared import fault_or_warning, require_readable
 

@@ -2,14 +2,14 @@
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Note, Root, Unreadable, check
 from gpuvalidate.advice.engine_fixes import restart
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.programs import which
 from gpuvalidate.node.engines import docker
 from gpuvalidate.node.engines.bundles import BUNDLES
 from gpuvalidate.node.engines.discovery import find_engines
 from gpuvalidate.node.engines.engine import Engine, known_to_exist
 from gpuvalidate.node.engines.toolkit import Toolkit, toolkit_version
-from gpuvalidate.node.facts import recorded_or
 from gpuvalidate.node.kernel.pci import PciDevice
-from gpuvalidate.node.programs import which
 
 NOT_RUNNING = Code(
     "toolkit.engine-not-running",

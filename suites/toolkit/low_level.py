@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from gpuvalidate import Code, Fault, Root, Unreadable
 from gpuvalidate.advice.packages import package_manager
 from gpuvalidate.advice.toolkit_fixes import set_options
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.engines.engine import RUNC_SHIM, Engine
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import RUNTIME_PROGRAM
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.processes import process_variable
-from gpuvalidate.node.system import version_key
+from gpuvalidate.node.system.machine import version_key
+from gpuvalidate.node.system.processes import process_variable
 
 from .shared import crash, damage
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from gpuvalidate import RUNTIME, Examined, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.engine_fixes import edit_and_restart, register_runtime
 from gpuvalidate.advice.toolkit_fixes import install_toolkit, set_options
+from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.engines.containerd import RUNC_V2
 from gpuvalidate.node.engines.engine import HOOK_ENTRY, Engine, Runtime
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import CLI, HOOK, OLD_HOOK, RUNTIME_PROGRAM, Toolkit, wrapper_script
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.operator_paths import TOOLKIT_HOMES
+from gpuvalidate.node.kubernetes.operator_paths import TOOLKIT_HOMES
 
 from .low_level import PROGRAM_MISSING, low_level_faults, require_programs_found
 from .shared import fault_or_warning, require_readable

@@ -6,16 +6,16 @@ from gpuvalidate import MODULE, RUNTIME, Code, Examined, Fault, Findings, NotApp
 from gpuvalidate.advice.engine_fixes import configure_command, edit_and_restart, register_runtime, restart
 from gpuvalidate.advice.packages import package_manager
 from gpuvalidate.advice.toolkit_fixes import install_toolkit, set_options
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.driver.installation import GKE_DRIVER
 from gpuvalidate.node.engines.bundles import BUNDLES
 from gpuvalidate.node.engines.cdi import find_specs
 from gpuvalidate.node.engines.discovery import pod_engine
 from gpuvalidate.node.engines.engine import CDI_FOLDERS, Engine
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import RUNTIME_PROGRAM, Toolkit
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.installation import GKE_DRIVER
-from gpuvalidate.node.kubelet_config import kubelet_config
-from gpuvalidate.node.system import known_distribution, platform
+from gpuvalidate.node.kubernetes.kubelet_config import kubelet_config
+from gpuvalidate.node.system.machine import known_distribution, platform
 
 from .cdi_setup import CDI_MISSING, GENERATE, cdi_disabled
 from .shared import fault_or_warning, require_readable

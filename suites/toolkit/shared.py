@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from gpuvalidate import Caution, Fault, NotApplicable, Root, Unreadable
+from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.programs import ProgramBroken, banner
 from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import wrapper_script
 from gpuvalidate.node.engines.toolkit_config import ToolkitConfig
-from gpuvalidate.node.facts import NotRecorded, recorded_or
 from gpuvalidate.node.linking.elf import elf
-from gpuvalidate.node.programs import ProgramBroken, banner
 
 
 def fault_or_warning(fault: Fault, *, fails: bool) -> Fault:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpuvalidate import RUNTIME, Caution, Code, Examined, Fault, Findings, NotApplicable, Root, Unreadable, check
 from gpuvalidate.advice.toolkit_fixes import install_toolkit
+from gpuvalidate.node.access.programs import ProgramBroken, ProgramFailed, banner
 from gpuvalidate.node.engines.cdi import GPU_KIND
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import (
@@ -18,8 +19,7 @@ from gpuvalidate.node.engines.toolkit import (
     program_version,
 )
 from gpuvalidate.node.linking.loader import Loader
-from gpuvalidate.node.programs import ProgramBroken, ProgramFailed, banner
-from gpuvalidate.node.system import known_distribution, version_key
+from gpuvalidate.node.system.machine import known_distribution, version_key
 
 from .shared import damage, require_readable
 

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from gpuvalidate.capture.file import LIMIT
-from gpuvalidate.startup.replaying import replay_options
+from gpuvalidate.commands.shared.replaying import replay_options
 from tests.support.captures import capture, content, findings, replay, save
 from tests.support.command import run_installed, run_main
 from tests.support.node import Node

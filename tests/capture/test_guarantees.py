@@ -6,13 +6,13 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.captures import capture, content, findings, replay
 from tests.support.command import run_main
 from tests.support.node import CONTAINERD_CONFIG, H100, OPERATOR_TOOLKIT, TOOLKIT_CONFIG
+from tests.support.paths import STORED
 
 SECRET = "hunter2SECRET"
 AUTH = f'\n[plugins."io.containerd.grpc.v1.cri".registry.configs."r.example".auth]\npassword = "{SECRET}"\n'
@@ -174,7 +174,7 @@ def test_a_driver_that_gives_no_answer_replays_as_it_ran(node, tmp_path, behavio
     assert replayed.status == 1 and findings(replayed.report) == findings(content(path)["report"]), replayed
 
 
-FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_1 = STORED / "format-1"
 
 
 def test_files_of_format_1_still_open():
@@ -185,7 +185,7 @@ def test_files_of_format_1_still_open():
     assert run_main("merge", FORMAT_1 / "report.json").status == 1
 
 
-RELEASE = Path(__file__).parent / "release-0.1.0"
+RELEASE = STORED / "release-0.1.0"
 
 
 def test_a_sound_nodes_files_from_release_0_1_0_still_open():

@@ -4,7 +4,7 @@ import pytest
 
 from gpuvalidate.dropin import cli
 from gpuvalidate.dropin.flags import FLAGS, variable_of
-from gpuvalidate.node.operator_paths import VALIDATIONS
+from gpuvalidate.node.kubernetes.operator_paths import VALIDATIONS
 from tests.support.apiserver import ApiServer, gpu_node
 from tests.support.command import COMMAND, Outcome
 from tests.support.daemons import Daemon

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER_READY
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER_READY
 from tests.support.node import CAPS_MAJOR, DRIVER_CONTAINER, UVM_MAJOR
 
 ON_HOST = """IS_HOST_DRIVER=true

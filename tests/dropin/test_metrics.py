@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from gpuvalidate.cluster.nodes import UPGRADE_STATE
+from gpuvalidate.kube.nodes import UPGRADE_STATE
 from tests.support.daemons import promtool
 
 NODE = "gpu_operator_node_"

@@ -1,4 +1,4 @@
-"""Fixtures for tests on a real kubelet, containerd and API server. See tests/cluster/README.md."""
+"""Fixtures for tests on a real kubelet, containerd and API server. See tests/e2e/cluster/README.md."""
 
 import itertools
 import json
@@ -27,7 +27,7 @@ def built_image(tools):
     if name := os.environ.get("E2E_IMAGE"):
         return name
     if tools.script("buildah", "inspect", "--type", "image", "localhost/base:latest", check=False).returncode:
-        pytest.skip("run tests/cluster/cluster base-image")
+        pytest.skip("run tests/e2e/cluster/cluster base-image")
     name = f"localhost/gpuvalidate:{tools.name}"
     tools.script("build", "--layers", "-t", name, ".", timeout=1800)
     return name

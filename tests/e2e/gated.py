@@ -4,11 +4,11 @@ import contextlib
 import json
 import subprocess
 
-from gpuvalidate.cluster.nodes import RECORD
+from gpuvalidate.kube.nodes import RECORD
 from tests.e2e.kube import wait_for
-from tests.fleet.marks import record_in, shown
 from tests.support.command import COMMAND, Outcome
 from tests.support.daemons import sample
+from tests.support.marks import record_in, shown
 
 CHECKS = "--only=driver,cuda"
 # Under `cluster exec` a signal does not reach the command, so it is ended when its stdin closes.

@@ -1,4 +1,4 @@
-"""A handle on the test cluster (tests/cluster/cluster) for end-to-end tests and benchmarks."""
+"""A handle on the test cluster (tests/e2e/cluster/cluster) for end-to-end tests and benchmarks."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[2]
-SCRIPT = PROJECT / "tests/cluster/cluster"
+SCRIPT = PROJECT / "tests/e2e/cluster/cluster"
 CLUSTER_DIR = Path(os.environ.get("CLUSTER_DIR", "/var/tmp/gpuvalidate-cluster"))
 NODE = "test-node"
 
@@ -35,7 +35,7 @@ class Cluster:
         if os.geteuid() != 0:
             return "needs root"
         if not (CLUSTER_DIR / "pause/pause").exists():
-            return "run tests/cluster/cluster install"
+            return "run tests/e2e/cluster/cluster install"
         if not Path("/sys/fs/cgroup/memory").is_dir():
             return "the test cluster needs cgroup v1"
         return None

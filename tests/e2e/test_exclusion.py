@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuvalidate.cluster.exclusion import WELCOME_LABEL
-from gpuvalidate.cluster.nodes import condition_of
+from gpuvalidate.kube.exclusion import WELCOME_LABEL
+from gpuvalidate.kube.nodes import condition_of
 from tests.e2e.gated import pause
 from tests.e2e.kube import ready, wait_for
 from tests.e2e.releases import marks, pointed_at

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gpuvalidate.cluster.nodes import CONDITION, TAINT, condition_of, taints_of
+from gpuvalidate.kube.nodes import CONDITION, TAINT, condition_of, taints_of
 from tests.e2e.kube import wait_for
 from tests.support.command import COMMAND, Outcome
 

@@ -8,11 +8,11 @@ import time
 import pytest
 
 from gpuvalidate.cluster.job import JobSettings, node_job
-from gpuvalidate.cluster.nodes import HOLD, RECORD, TAINT, UPGRADE_STATE, condition_of
+from gpuvalidate.kube.nodes import HOLD, RECORD, TAINT, UPGRADE_STATE, condition_of
 from tests.e2e.gated import CHECKS, Gated, pause
 from tests.e2e.kube import PROJECT, ready, wait_for
-from tests.fleet.marks import EXISTS, record_in
 from tests.support.command import COMMAND
+from tests.support.marks import EXISTS, record_in
 from tests.support.node import Node
 
 pytestmark = pytest.mark.e2e
@@ -257,8 +257,8 @@ def test_ungate_leaves_nothing_of_ours(gated, node):
 
 RUN_WORKLOAD = """
 import sys
-from gpuvalidate.cluster.api import Api
-from gpuvalidate.cluster.workload import Workload, run_workload
+from gpuvalidate.kube.api import Api
+from gpuvalidate.kube.facts.workload import Workload, run_workload
 node, namespace, image = sys.argv[1:]
 only = ("--only=cuda.kernel", "--require-workload")
 workload = Workload(node=node, namespace=namespace, image=image, resource="gpu.nvidia.com", arguments=only, seconds=90)
@@ -271,7 +271,7 @@ def test_the_workload_pod_gets_its_gpu_through_a_claim(gated, workload_image):
     cluster, api = gated.cluster, {"apiVersion": "resource.k8s.io/v1", "metadata": {"name": "gpu.nvidia.com"}}
     pool = {"name": cluster.node, "generation": 1, "resourceSliceCount": 1}
     offered = {"driver": "gpu.nvidia.com", "nodeName": cluster.node, "pool": pool, "devices": [{"name": "gpu-0"}]}
-    with gated.running("/usr/bin/python3", PROJECT / "tests/cluster/dra_driver.py"):
+    with gated.running("/usr/bin/python3", PROJECT / "tests/e2e/cluster/dra_driver.py"):
         cluster.apply({**api, "kind": "DeviceClass", "spec": {}}, {**api, "kind": "ResourceSlice", "spec": offered})
         try:
             done = cluster.run(sys.executable, "-c", RUN_WORKLOAD, cluster.node, gated.namespace, workload_image)

@@ -9,13 +9,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gpuvalidate.process.errors import UsageError
-from gpuvalidate.reports.fleet import render_json
-from gpuvalidate.reports.json import find_report, render
-from gpuvalidate.results.fleet import summarize
-from tests.fleet.reports import report_of
+from gpuvalidate.errors import UsageError
+from gpuvalidate.fleet.summary import summarize
+from gpuvalidate.writers.fleet import render_json
+from gpuvalidate.writers.json import find_report, render
 from tests.support.command import COMMAND, run_main
 from tests.support.nvidia_files import REMAP_PENDING
+from tests.support.reports import report_of
 
 NOISE = ['{"time": "x", "message": "a"}', "Traceback (most recent call last):", '  File "a.py", line 1', "ok    driver"]
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from gpuvalidate import reports
-from tests.fleet.reports import report_of
+from gpuvalidate import writers
 from tests.fleet.test_merge import BROKEN, SOUND, merged
 from tests.support import nvidia_files
 from tests.support.captures import replay
 from tests.support.command import run_installed, run_main
+from tests.support.reports import report_of
 
 DEAD = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. Make sure that it runs.\n\n"
 UNREACHED = "ssh: connect to host gpu-2 port 22: No route to host\n"
@@ -76,7 +76,7 @@ def test_links_pipes_and_empty_directories():
 
 def test_what_is_no_nodes_file_is_left_out_and_listed():
     others = {"README": "Rack 7", "run.sh": "#!/bin/sh\n", ".gitkeep": "", "site.yaml": "strict: no"}
-    others |= {f"b.{writer}": reports.render(writer, report_of("b")) for writer in ("html", "junit", "prometheus")}
+    others |= {f"b.{writer}": writers.render(writer, report_of("b")) for writer in ("html", "junit", "prometheus")}
     for name, content in others.items():
         put(f"dir/{name}", content)
     for _ in range(2):

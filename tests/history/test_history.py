@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tests.support.command import run_main, validate
 from tests.support.history import DAY, at, reboot, remove_gpu
+from tests.support.paths import STORED
 
 SECOND = "0000:28:00.0"
 LINK, ECC, GPUS = "health.pcie-errors", "health.ecc", "driver.remembered-gpus"
@@ -165,7 +165,7 @@ def test_a_damaged_history_fails_no_node(run, state):
 def test_a_history_of_format_1_still_counts(node, run, state):
     """The file has three GPUs, a growth of GPU 1's replays, and its ECC errors in two boots. Never regenerate it."""
     state.mkdir()
-    shutil.copy(Path(__file__).with_name("format-1.json"), state / "history.json")
+    shutil.copy(STORED / "history/format-1.json", state / "history.json")
     node.nvml(ecc_errors={1: 2})
     outcome = run(f"{GPUS},{LINK},{ECC}")
     assert sorted(outcome.codes + outcome.warning_codes) == ["driver.gpu-missing", "health.ecc-errors", LINK]

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuvalidate.node.load import problems
-from gpuvalidate.node.load.arithmetic import Multiplier
-from gpuvalidate.node.load.context import Context
-from gpuvalidate.node.load.memory import Memory
-from gpuvalidate.node.load.patterns import Patterns
-from gpuvalidate.node.load.tallies import Tally, outvoted_by_sm
+from gpuvalidate.load import problems
+from gpuvalidate.load.arithmetic import Multiplier
+from gpuvalidate.load.context import Context
+from gpuvalidate.load.memory import Memory
+from gpuvalidate.load.patterns import Patterns
+from gpuvalidate.load.tallies import Tally, outvoted_by_sm
 from gpuvalidate.node.probes.cuda_calls import Caller
 
 SMS, BAD_SM = 3, 3

@@ -14,7 +14,7 @@ GB200 = GH200._replace(name="NVIDIA GB200")
 HOST, POD = "pid:[4026531836]", "pid:[4026532999]"
 NO_PERMISSION, NOT_SUPPORTED = 4, 3
 KERNEL_AND_LOAD = ("--only", "cuda.kernel,load.run", *ONE_ROUND)
-STORED = Path(__file__).parents[1] / "capture/before-idle-use"
+STORED = Path(__file__).parents[1] / "stored/before-idle-use"
 
 
 def gpu(node, namespace, model=P4, drawing=(), computing=(), cache_mib=None, **nvml):

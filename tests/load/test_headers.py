@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpuvalidate.advice import return_codes
-from gpuvalidate.node.load import context, copies, nccl
+from gpuvalidate.load import context, copies, nccl
 from gpuvalidate.node.probes import cuda, cuda_calls
 from gpuvalidate.suites.load import failures
 from tests.support import load_parts

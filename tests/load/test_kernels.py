@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuvalidate.node.load import kernels, nccl, problems
-from gpuvalidate.node.load.context import steady_rate
+from gpuvalidate.load import kernels, nccl, problems
+from gpuvalidate.load.context import steady_rate
 from gpuvalidate.node.probes import cuda_calls
 from tests.support import load_parts, parts
 from tests.support.kernels import KERNELS, TARGETS, compiled
@@ -60,7 +60,7 @@ def test_launches_fit_the_gpus_speed_and_their_start_does_not_count(pass_seconds
 
 
 def test_every_cuda_call_is_among_those_that_the_real_libraries_are_searched_for():
-    """tests/test_probes.py looks for each of SIGNATURES in drivers 470 and 535."""
+    """tests/node/test_probes.py looks for each of SIGNATURES in drivers 470 and 535."""
     sources = "".join(file.read_text() for file in Path(nccl.__file__).parent.glob("*.py"))
     called = set(re.findall(r'"(cu[A-Z]\w+)"', sources))
     assert len(called) > 25

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuvalidate.node import child
-from gpuvalidate.node.load import clock, guard, rounds, witness
+from gpuvalidate.load import clock, guard, rounds, witness
+from gpuvalidate.node.access import child
 from tests.support.daemons import eventually
 from tests.support.kubelet import CHECKPOINT, POD, give_to_pod, run_pod
 from tests.support.load import add_rdma_adapter, assert_undecided, install_nccl, load_test

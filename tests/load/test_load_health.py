@@ -1,18 +1,18 @@
 """What goes wrong with a GPU's health under load is found by the same run."""
 
 import json
-from pathlib import Path
 
 import msgspec
 import pytest
 
-from gpuvalidate.results.proof import flaws_after
-from gpuvalidate.results.report import Report
+from gpuvalidate.gate.proof import flaws_after
+from gpuvalidate.report.model import Report
 from gpuvalidate.suites.load.health import WHEN
 from tests.support.captures import capture, findings, replay
 from tests.support.command import validate
 from tests.support.load import ONE_ROUND, ONLY_LOAD, assert_undecided, load_test, once_loaded
 from tests.support.node import A100, H100, P4
+from tests.support.paths import STORED
 
 NO_PERMISSION = 4
 FIRST = "gpu 0000:1a:00.0"
@@ -183,6 +183,6 @@ def test_an_anonymized_capture_does_too(node, tmp_path):
 
 
 def test_the_first_releases_capture_of_a_load_test_still_passes():
-    outcome = replay(Path(__file__).parents[1] / "capture/release-0.1.0/load-test.json.gz")
+    outcome = replay(STORED / "release-0.1.0/load-test.json.gz")
     assert (outcome.status, outcome.check("load.nccl-rdma")["status"]) == (0, "passed"), outcome
     assert outcome.check("load.recovery")["unchecked"]

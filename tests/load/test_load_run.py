@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuvalidate.node.load import clock, probing, rounds
-from gpuvalidate.node.load.context import Context
-from gpuvalidate.node.load.nccl_setup import nccl_variables
-from gpuvalidate.node.load.results import AllReduce, Conditions, Readings
+from gpuvalidate.load import clock, probing, rounds
+from gpuvalidate.load.context import Context
+from gpuvalidate.load.nccl_setup import nccl_variables
+from gpuvalidate.load.results import AllReduce, Conditions, Readings
 from gpuvalidate.node.probes.answers import CallFailed, Failure
 from gpuvalidate.suites.load.conditions import _slowdowns
 from tests.support.captures import capture, findings, replay
@@ -286,7 +286,7 @@ def test_a_link_that_does_not_carry_the_copies_is_not_judged(node):
 
 
 def test_without_nccl_the_skip_says_how_to_get_it(node, monkeypatch):
-    monkeypatch.setattr("gpuvalidate.node.load.nccl_setup.NCCL", "not-installed.so")
+    monkeypatch.setattr("gpuvalidate.load.nccl_setup.NCCL", "not-installed.so")
     node.healthy(model=P4).cuda(peer_access=0)
     outcome = load_test(node)
     assert outcome.status == 0, outcome

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuvalidate.node.load import clock, device_run, rounds
-from gpuvalidate.node.load.results import AllReduce, DeviceRun, Order, PeerCopies, Target
+from gpuvalidate.load import clock, device_run, rounds
+from gpuvalidate.load.results import AllReduce, DeviceRun, Order, PeerCopies, Target
 
 
 class SlowNode:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpuvalidate.cluster.exclusion import affinity_against_new_pods
+from gpuvalidate.kube.exclusion import affinity_against_new_pods
 from gpuvalidate.options import Parser, Sources, table
 from tests.shipping.test_manifests import EVERYTHING, K8S, chart, objects, pod, rights, tool
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support import load_parts
 
-KERNELS = Path(__file__).parents[2] / "gpuvalidate/node/load/kernels"
+KERNELS = Path(__file__).parents[2] / "gpuvalidate/load/kernels"
 GLOBAL_LOCALE = c_void_p(-1)
 # Each kernel's oldest GPU, and the PTX version that it needs. Driver 410 knows 6.3.
 TARGETS = {"memory": (35, "6.0"), "fp32": (35, "6.0"), "tensor": (70, "6.3")}

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-REMAP_PENDING = (Path(__file__).parents[1] / "capture/samples/gpu-7.txt").read_text()
+REMAP_PENDING = (Path(__file__).parents[1] / "inputs/samples/gpu-7.txt").read_text()
 UUID = "GPU-c0ffee00-0000-4000-8000-000000000000"
 SOUND = REMAP_PENDING.replace(": Yes", ": No")
 HEADER, _GPU = re.split(r"(?m)^(?=GPU 0)", SOUND)

@@ -1,7 +1,7 @@
 """Simulated nodes of platforms that bring their own driver.
 
 Bottlerocket and Talos follow those projects' packaging. Their loader is this machine's, which finds libc through
-ld.so.cache; tests/test_loader.py covers the directories that their own loaders have compiled in.
+ld.so.cache; tests/node/test_loader.py covers the directories that their own loaders have compiled in.
 """
 
 import platform

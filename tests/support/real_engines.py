@@ -4,9 +4,9 @@ import functools
 import re
 import subprocess
 
+from gpuvalidate.node.access.formats import parse_toml
 from gpuvalidate.node.engines.containerd_config import CRI_V2, CRI_V3
 from gpuvalidate.node.engines.engine import setting, table
-from gpuvalidate.node.formats import parse_toml
 from tests.support import parts
 
 CONTAINERDS = ["containerd-1.6", "containerd-1.7", "containerd-2"]

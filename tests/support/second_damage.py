@@ -2,7 +2,7 @@
 
 Every failing twin gets a few seeded damages, one at a time, among the files that its failing checks read:
 
-    pytest -m e2e -k damaged tests/findings
+    pytest -m e2e -k damaged tests/suites
 
 SWEEP_SEED draws other damages, and SWEEP_SIZE says how many for each twin.
 """

@@ -75,7 +75,7 @@ def _assert_raised(outcome, code, clues, fix, causes):
 
 
 def codes_with_twins():
-    """Every code that has twins in tests/findings, whichever tests were selected."""
-    for file in (Path(__file__).parents[1] / "findings").glob("test_*.py"):
-        importlib.import_module(f"tests.findings.{file.stem}")
+    """Every code that has twins in tests/suites, whichever tests were selected."""
+    for file in (Path(__file__).parents[1] / "suites").glob("test_*.py"):
+        importlib.import_module(f"tests.suites.{file.stem}")
     return set(_REGISTERED)

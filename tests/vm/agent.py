@@ -15,9 +15,9 @@ import tempfile
 def preloaded_command():
     """Import gpuvalidate only once. Under emulation that is more than half of a run."""
     from gpuvalidate import Settings, cli
-    from gpuvalidate.run.catalog import Catalog
+    from gpuvalidate.run.engine.catalog import Catalog
 
-    for name in ("pynvml", "gpuvalidate.run.supervisor", "gpuvalidate.run.engine"):
+    for name in ("pynvml", "gpuvalidate.run.supervisor", "gpuvalidate.run.engine.pytest_run"):
         importlib.import_module(name)
     Catalog(Settings())
     gc.freeze()

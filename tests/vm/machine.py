@@ -8,7 +8,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from gpuvalidate.node.child import die_with_parent
+from gpuvalidate.node.access.child import die_with_parent
 from tests.support.command import Outcome
 
 VM_DIR = Path(os.environ.get("VM_DIR", "/var/tmp/gpuvalidate-vm"))

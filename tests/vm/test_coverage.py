@@ -1,7 +1,7 @@
 """Each cause of the driver and devchar validators is tried on the machine, or is known not to occur there."""
 
 from gpuvalidate import Settings
-from gpuvalidate.run.catalog import Catalog
+from gpuvalidate.run.engine.catalog import Catalog
 from tests.vm import test_containers, test_files, test_modules
 from tests.vm.faults import DEAD_CARDS, UNSEEN
 

@@ -4,11 +4,11 @@ import contextlib
 import re
 from typing import NamedTuple
 
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.formats import parse_yaml
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import known_to_exist, setting
-from gpuvalidate.node.facts import Unreadable
-from gpuvalidate.node.formats import parse_yaml
-from gpuvalidate.node.processes import Process
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.system.processes import Process
 
 RANCHER = ("k3s", "rke2")
 BELOW_DATA_DIR = "agent/etc/containerd/config.toml"

@@ -7,11 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
+from gpuvalidate.node.access.formats import parse_json, parse_yaml
+from gpuvalidate.node.access.resolver import LONGEST_PATH
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import setting, table
-from gpuvalidate.node.facts import Malformed, Unreadable, fact
-from gpuvalidate.node.formats import parse_json, parse_yaml
-from gpuvalidate.node.resolver import LONGEST_PATH
-from gpuvalidate.node.root import Root
 
 GPU_KIND, MANAGEMENT_KIND = "nvidia.com/gpu", "management.nvidia.com/gpu"
 PLUGIN_KIND = "k8s.device-plugin.nvidia.com/gpu"

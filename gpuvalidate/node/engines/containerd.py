@@ -3,6 +3,8 @@
 import copy
 from typing import Any
 
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.bundles import BUNDLES, MICROK8S_STOCK_RUNTIME, PLAIN, RANCHER, bundle_of, default_config
 from gpuvalidate.node.engines.containerd_config import (
     CRI_TABLES,
@@ -23,10 +25,8 @@ from gpuvalidate.node.engines.engine import (
     table,
     texts,
 )
-from gpuvalidate.node.facts import Unreadable, fact
-from gpuvalidate.node.processes import Process, last_flag_value
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import version_key
+from gpuvalidate.node.system.machine import version_key
+from gpuvalidate.node.system.processes import Process, last_flag_value
 
 CDI_SINCE = (1, 7)
 RUNC_V1, RUNC_V2, LINUX_V1 = "io.containerd.runc.v1", "io.containerd.runc.v2", "io.containerd.runtime.v1.linux"

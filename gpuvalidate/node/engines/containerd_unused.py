@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.bundles import BUNDLES, MICROK8S_STOCK_RUNTIME, PLAIN
 from gpuvalidate.node.engines.containerd_config import (
     CRI_TABLES,
@@ -19,8 +21,6 @@ from gpuvalidate.node.engines.containerd_config import (
 )
 from gpuvalidate.node.engines.containerd_refusals import keep_runc, short_names
 from gpuvalidate.node.engines.engine import Engine, Unused, known_matches, setting, table
-from gpuvalidate.node.facts import Unreadable
-from gpuvalidate.node.root import Root
 
 
 def unused_runtimes(root: Root, engine: Engine, config: ContainerdConfig) -> list[Unused]:

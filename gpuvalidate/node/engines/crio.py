@@ -3,6 +3,9 @@
 import shlex
 from typing import Any
 
+from gpuvalidate.node.access.facts import Malformed, fact
+from gpuvalidate.node.access.formats import parse_toml
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import (
     Engine,
     Runtime,
@@ -14,10 +17,7 @@ from gpuvalidate.node.engines.engine import (
     texts,
 )
 from gpuvalidate.node.engines.oci_hooks import add_hooks
-from gpuvalidate.node.facts import Malformed, fact
-from gpuvalidate.node.formats import parse_toml
-from gpuvalidate.node.processes import Process, flag_values, last_flag_value
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.system.processes import Process, flag_values, last_flag_value
 
 CONFIG, DROP_INS = "/etc/crio/crio.conf", "/etc/crio/crio.conf.d"
 

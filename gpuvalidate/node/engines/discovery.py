@@ -2,17 +2,17 @@
 
 from msgspec.structs import replace
 
+from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.programs import which
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines import docker
 from gpuvalidate.node.engines.bundles import PLAIN
 from gpuvalidate.node.engines.containerd import containerd_engine
 from gpuvalidate.node.engines.crio import crio_engine
 from gpuvalidate.node.engines.engine import Engine, known_to_exist
 from gpuvalidate.node.engines.podman import podman_engine
-from gpuvalidate.node.facts import recorded_or
-from gpuvalidate.node.kubelet_config import kubelet_config
-from gpuvalidate.node.processes import daemons
-from gpuvalidate.node.programs import which
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.kubernetes.kubelet_config import kubelet_config
+from gpuvalidate.node.system.processes import daemons
 
 # A word of the kubelet's runtime endpoint.
 ENDPOINTS = {"docker": "Docker", "crio": "CRI-O", "containerd": "containerd"}

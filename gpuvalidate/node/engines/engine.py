@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
-from gpuvalidate.node.facts import Malformed, Unreadable
-from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.processes import TICKS_A_SECOND, Process, command_line, process_variable, start_ticks
-from gpuvalidate.node.programs import PATH, banner, which
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import boot_time
+from gpuvalidate.node.access.facts import Malformed, Unreadable
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.programs import PATH, banner, which
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.system.machine import boot_time
+from gpuvalidate.node.system.processes import TICKS_A_SECOND, Process, command_line, process_variable, start_ticks
 
 CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 RUNC_SHIM = "containerd-shim-runc-v2"

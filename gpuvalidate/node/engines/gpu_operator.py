@@ -2,12 +2,12 @@
 
 import contextlib
 
+from gpuvalidate.node.access.facts import NotRecorded, Unreadable
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import known_matches, known_to_exist
-from gpuvalidate.node.facts import NotRecorded, Unreadable
-from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.operator_paths import VALIDATIONS
-from gpuvalidate.node.processes import processes
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.kubernetes.operator_paths import VALIDATIONS
+from gpuvalidate.node.system.processes import processes
 
 TOOLKIT_INSTALLERS = ("nvidia-toolkit", "nvidia-ctk-installer")
 DRA_DRIVER = "/var/lib/kubelet/plugins/gpu.nvidia.com"

@@ -4,6 +4,9 @@ import contextlib
 import posixpath
 from functools import cached_property
 
+from gpuvalidate.node.access.facts import Unreadable, recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.cdi import GPU_KIND, MANAGEMENT_KIND, PLUGIN_KIND, Spec, find_specs
 from gpuvalidate.node.engines.discovery import find_engines
 from gpuvalidate.node.engines.engine import CDI_FOLDERS, Engine, known_to_exist
@@ -18,11 +21,8 @@ from gpuvalidate.node.engines.toolkit import (
     toolkit_version,
 )
 from gpuvalidate.node.engines.toolkit_config import ToolkitConfig, toolkit_config
-from gpuvalidate.node.facts import Unreadable, recorded_or
-from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.kubelet_config import plugin_options
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import platform, version_key
+from gpuvalidate.node.kubernetes.kubelet_config import plugin_options
+from gpuvalidate.node.system.machine import platform, version_key
 
 JIT_CDI_SINCE = (1, 18)
 DOCKER_GPUS_BY_CDI_SINCE = (29, 2)

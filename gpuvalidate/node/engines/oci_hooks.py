@@ -4,10 +4,10 @@ import contextlib
 import shlex
 from collections.abc import Sequence
 
+from gpuvalidate.node.access.facts import Malformed
+from gpuvalidate.node.access.formats import parse_json
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import HOOK_ENTRY, Engine, Runtime, Unused, setting
-from gpuvalidate.node.facts import Malformed
-from gpuvalidate.node.formats import parse_json
-from gpuvalidate.node.root import Root
 
 HOOK_FOLDERS = ("/usr/share/containers/oci/hooks.d", "/etc/containers/oci/hooks.d", "/run/containers/oci/hooks.d")
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from gpuvalidate.node.access.facts import Malformed, fact
+from gpuvalidate.node.access.formats import parse_toml
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import (
     Engine,
     Runtime,
@@ -13,9 +16,6 @@ from gpuvalidate.node.engines.engine import (
     texts,
 )
 from gpuvalidate.node.engines.oci_hooks import add_hooks
-from gpuvalidate.node.facts import Malformed, fact
-from gpuvalidate.node.formats import parse_toml
-from gpuvalidate.node.root import Root
 
 VENDOR_CONFIG, CONFIG = "/usr/share/containers/containers.conf", "/etc/containers/containers.conf"
 TYPES: dict[str, type] = {"runtime": str, "cgroup_manager": str, "hooks_dir": list}

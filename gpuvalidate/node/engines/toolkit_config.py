@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from gpuvalidate.node.access.facts import Malformed, fact
+from gpuvalidate.node.access.formats import parse_toml
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import mistyped, setting, table, texts
-from gpuvalidate.node.facts import Malformed, fact
-from gpuvalidate.node.formats import parse_toml
-from gpuvalidate.node.root import Root
 
 MODES = ("auto", "legacy", "cdi", "jit-cdi", "csv")
 ACCEPT_VARIABLE = "accept-nvidia-visible-devices-envvar-when-unprivileged"

@@ -5,7 +5,8 @@ A node that someone has worked on has the lines of earlier attempts too. They sa
 
 import re
 
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log import kernel_messages
 from gpuvalidate.node.kernel.log_filter import (
     LINES_BEFORE_A_FAILURE,
@@ -17,8 +18,7 @@ from gpuvalidate.node.kernel.log_filter import (
     is_of_others,
 )
 from gpuvalidate.node.kernel.module_files import ModuleFile
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import boot_time
+from gpuvalidate.node.system.machine import boot_time
 
 LOADED = "NVRM: loading NVIDIA UNIX"  # the module logs this after it has probed the GPUs
 # The kernel refuses the module before any of its code runs. "(err -22)" only repeats the line before it.

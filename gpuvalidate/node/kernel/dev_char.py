@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from gpuvalidate.node.facts import Unreadable
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.programs import banner, which
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.devices import device_files, device_majors
-from gpuvalidate.node.programs import banner, which
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import variable
+from gpuvalidate.node.system.machine import variable
 
 FOLDER = "/dev/char"
 SWITCH = "DISABLE_DEV_CHAR_SYMLINK_CREATION"

@@ -2,9 +2,9 @@
 
 import re
 
-from gpuvalidate.node.facts import fact
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.module_rules import config_files
-from gpuvalidate.node.root import Root
 
 UDEV_MODE = re.compile(r'\bMODE\s*:?=\s*"([0-7]{3,4})"|\b(?:mknod -m|chmod) ([0-7]{3,4})\b')
 MODULE_MODE = re.compile(r"\bNVreg_DeviceFileMode=(0[0-7]{1,4}|[1-9][0-9]{0,3})\b")

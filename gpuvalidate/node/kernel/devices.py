@@ -5,10 +5,10 @@ import errno
 import os
 import re
 
-from gpuvalidate.node.child import libc
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import Malformed, fact
-from gpuvalidate.node.root import Entry, Root
+from gpuvalidate.node.access.child import libc
+from gpuvalidate.node.access.facts import Malformed, fact
+from gpuvalidate.node.access.root import Entry, Root
+from gpuvalidate.node.driver.layout import Driver
 
 
 @fact

@@ -4,8 +4,8 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 
 DKMS = "/var/lib/dkms"
 LONGEST_LOG = 32 << 20

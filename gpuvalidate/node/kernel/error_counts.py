@@ -5,10 +5,10 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import fact
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log_filter import PCI_ADDRESS
 from gpuvalidate.node.kernel.pci import DEVICES
-from gpuvalidate.node.root import Root
 
 CONTROLLERS = "/sys/devices/system/edac/mc"
 GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}  # by GT/s

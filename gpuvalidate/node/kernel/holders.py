@@ -6,9 +6,9 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Unreadable, fact
-from gpuvalidate.node.processes import pids_by_name
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.system.processes import pids_by_name
 
 ANY_DEVICE = "/dev/nvidia"
 UVM_DEVICE = "/dev/nvidia-uvm"

@@ -6,8 +6,8 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Malformed, Unreadable, fact
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
+from gpuvalidate.node.access.root import Root
 
 VERSION_FILE = "/proc/driver/nvidia/version"
 PARAMETERS_FILE = "/proc/driver/nvidia/params"

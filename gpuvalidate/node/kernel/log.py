@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from gpuvalidate.node.facts import Unreadable, fact
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log_filter import (
     CUT,
     OVERWRITTEN,
     Message,
     needed,
 )
-from gpuvalidate.node.root import Root
 
 KMSG, KMSG_DEVICE = "/dev/kmsg", (1, 11)
 LIMIT = 64 << 20

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.root import Root
 
 DECOMPRESSORS = {".xz": "lzma", ".gz": "gzip", ".zst": "compression.zstd"}  # the last is new in Python 3.14
 SIGNATURE = b"~Module signature appended~\n"

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.node.driver import Driver, find_driver
-from gpuvalidate.node.facts import Unreadable
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.programs import run, which
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.driver.layout import Driver, find_driver
 from gpuvalidate.node.kernel.loaded import loaded_module, module_states
 from gpuvalidate.node.kernel.module_files import module_path
 from gpuvalidate.node.kernel.pci import pci_gpus
 from gpuvalidate.node.kernel.uvm import uvm_obstacle
-from gpuvalidate.node.programs import run, which
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import kernel_release, platform
+from gpuvalidate.node.system.machine import kernel_release, platform
 
 MODULES = ("nvidia", "nvidia-uvm", "nvidia-modeset")
 

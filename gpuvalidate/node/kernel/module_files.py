@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Entry, Root
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.dkms import DKMS
 from gpuvalidate.node.kernel.modinfo import DECOMPRESSORS, Modinfo, read_modinfo
 from gpuvalidate.node.kernel.module_rules import renamed_to
-from gpuvalidate.node.root import Entry, Root
-from gpuvalidate.node.system import distribution, version_key
+from gpuvalidate.node.system.machine import distribution, version_key
 
 # Besides the usual two: NixOS, and Flatcar's host and driver container.
 TREES = (

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import NotRecorded, Unreadable, fact, recorded_or
-from gpuvalidate.node.hints import known_or
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import NotRecorded, Unreadable, fact, recorded_or
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 
 SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 LOCKDOWN = "/sys/kernel/security/lockdown"

@@ -5,11 +5,11 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Malformed, Unreadable, fact
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.generations import generation_of
 from gpuvalidate.node.kernel.loaded import driver_gpus
-from gpuvalidate.node.root import Root
 
 DEVICES = "/sys/bus/pci/devices"
 NVIDIA = 0x10DE

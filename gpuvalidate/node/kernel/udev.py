@@ -4,9 +4,9 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import fact
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.module_rules import config_files
-from gpuvalidate.node.root import Root
 
 FOR_NVIDIA = re.compile(r'\{vendor\}\s*==\s*"0x10de"', re.IGNORECASE)
 # NVIDIA's own power rules remove only a card's audio and USB functions.

@@ -4,19 +4,19 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gpuvalidate.node.driver import Driver
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.engines.toolkit import PACKAGE_CONFIG
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.hints import known_or
 from gpuvalidate.node.kernel.attempts import log_since_installing, since_last_load
 from gpuvalidate.node.kernel.devices import is_setuid, nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import loaded_module
 from gpuvalidate.node.kernel.log import last_match, quote
 from gpuvalidate.node.kernel.module_files import from_packages, module_on_disk, module_path
 from gpuvalidate.node.kernel.module_rules import MODULES_DISABLED, loading_is_off, strongest_rule
-from gpuvalidate.node.processes import daemons
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import kernel_release
+from gpuvalidate.node.system.machine import kernel_release
+from gpuvalidate.node.system.processes import daemons
 
 # These start a job without privileges and with no_new_privs, under which a setuid program gains none.
 UNPRIVILEGED_LAUNCHERS = ("enroot", "apptainer", "singularity", "ch-run")

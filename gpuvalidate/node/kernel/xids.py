@@ -3,13 +3,13 @@
 import re
 from typing import Literal, NamedTuple
 
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
 from gpuvalidate.node.kernel.log_filter import MODULE_BEGAN, PCI_ADDRESS, XID_HEAD, Message
 from gpuvalidate.node.kernel.xid_catalogue import HARDWARE, HARMLESS, NAMES_THE_REMEDY, NEEDS_RESET, OFF_THE_BUS
 from gpuvalidate.node.probes.nvml import sysfs_address
-from gpuvalidate.node.root import Root
 
 Kind = Literal["harmless", "reset", "hardware", "lost", "unknown"]
 

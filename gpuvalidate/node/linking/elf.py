@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 
 MOST_ENTRIES = 1024  # in any one table
 LONGEST_PATH = 4095  # the kernel opens no longer one

@@ -5,9 +5,9 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import fact
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.linking.elf import elf
-from gpuvalidate.node.root import Root
 
 INTERPRETERS = {
     "x86_64": "/lib64/ld-linux-x86-64.so.2",

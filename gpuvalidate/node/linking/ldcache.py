@@ -4,9 +4,9 @@ import posixpath
 import struct
 from collections.abc import Iterator
 
-from gpuvalidate.node.facts import Malformed, fact
+from gpuvalidate.node.access.facts import Malformed, fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.linking.elf import LONGEST_PATH
-from gpuvalidate.node.root import Root
 
 OLD_MAGIC, NEW_MAGIC = b"ld.so-1.7.0", b"glibc-ld.so.cache1.1"
 LIMIT = 32 << 20

@@ -8,12 +8,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Unreadable
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.linking.elf import Elf, elf
 from gpuvalidate.node.linking.glibc import Interpreter, interpreter, system_interpreter
 from gpuvalidate.node.linking.search import Found as Found
 from gpuvalidate.node.linking.search import candidates, entries, expand
-from gpuvalidate.node.root import Root
 
 MOST_OBJECTS = 512  # that one program loads
 

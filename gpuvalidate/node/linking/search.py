@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Unreadable
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.linking.elf import LONGEST_PATH, Elf
 from gpuvalidate.node.linking.glibc import Interpreter
 from gpuvalidate.node.linking.ldcache import cached_library
-from gpuvalidate.node.root import Root
 
 MOST_ENTRIES = 2000  # in one search path, or in LD_PRELOAD
 

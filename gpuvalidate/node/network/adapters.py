@@ -5,10 +5,10 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Malformed, Unreadable, fact
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log_filter import PCI_ADDRESS
-from gpuvalidate.node.root import Root
 
 ADAPTERS = "/sys/class/infiniband"
 INFINIBAND = "InfiniBand"

@@ -4,9 +4,9 @@ import posixpath
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import fact
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import DEVICES, PASSTHROUGH_DRIVERS, pci_addresses, pci_number
-from gpuvalidate.node.root import Root
 
 MELLANOX, AMAZON = 0x15B3, 0x1D0F
 EFA_DEVICE_IDS = range(0xEFA0, 0xEFB0)

@@ -2,10 +2,10 @@
 
 import re
 
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.network.adapters import ADAPTERS, interfaces_of
-from gpuvalidate.node.root import Root
 
 # By their directory, which is given from the adapter's.
 COUNTERS = {

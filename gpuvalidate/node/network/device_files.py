@@ -4,8 +4,8 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Malformed, fact
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import Malformed, fact
+from gpuvalidate.node.access.root import Root
 
 DEVICE_DIRECTORY = "/dev/infiniband"
 CLASSES = {"uverbs": "/sys/class/infiniband_verbs", "umad": "/sys/class/infiniband_mad"}

@@ -2,8 +2,8 @@
 
 import re
 
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 
 CHANNELS = "/dev/nvidia-caps-imex-channels"
 CHANNEL_DEVICE = "nvidia-caps-imex-channels"  # its name in /proc/devices

@@ -4,8 +4,8 @@ import re
 
 from msgspec import Struct
 
-from gpuvalidate.node.facts import Unreadable, fact
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.root import Root
 
 UNLIMITED = 1 << 62
 CAP_IPC_LOCK = 14

@@ -3,12 +3,12 @@
 import re
 from typing import NamedTuple
 
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.discovery import find_engines
 from gpuvalidate.node.engines.engine import Engine
-from gpuvalidate.node.facts import fact
 from gpuvalidate.node.network.job_limits import memlock_limit
-from gpuvalidate.node.processes import command_line, daemons
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.system.processes import command_line, daemons
 
 COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 RUNTIME_SPEC = re.compile(r"""base_runtime_spec\s*=\s*["'](/[^"'\n]+)""")

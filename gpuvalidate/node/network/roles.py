@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 
-from gpuvalidate.node.facts import fact
-from gpuvalidate.node.hints import known_or
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import pci_gpus
 from gpuvalidate.node.network.adapters import ADAPTERS, Adapter, rdma_adapters
 from gpuvalidate.node.network.cards import slot_of
-from gpuvalidate.node.root import Root
 
 SWITCH_MANAGER = "manages the NVSwitches"
 DEFAULT_ROUTE = re.compile(r"^(\S+)\s+0{8}(?:\s+\S+){5}\s+0{8}\s", re.MULTILINE)  # destination and mask

@@ -5,10 +5,10 @@ import re
 import struct
 from typing import BinaryIO
 
-from gpuvalidate.node.facts import Unreadable, fact
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log_filter import PCI_ADDRESS
 from gpuvalidate.node.kernel.pci import DEVICES
-from gpuvalidate.node.root import Root
 
 # From linux/pci_regs.h.
 EXTENDED_START = 0x100

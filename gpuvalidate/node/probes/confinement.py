@@ -2,7 +2,7 @@
 
 import ctypes
 
-from gpuvalidate.node.child import libc
+from gpuvalidate.node.access.child import libc
 
 PR_SET_NO_NEW_PRIVS = 38
 CAPABILITY_VERSION_3 = 0x20080522

@@ -6,7 +6,7 @@ import uuid
 from ctypes import addressof, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p, create_string_buffer, sizeof
 from typing import Any
 
-from gpuvalidate.node.facts import Unreadable
+from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.probes.answers import CallFailed, Failure
 from gpuvalidate.node.probes.cuda import Cuda, CudaDevice, Launch
 from gpuvalidate.node.probes.nvml import cuda_release

@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuvalidate.api.findings import SOME_GPU, gpu_subject
-from gpuvalidate.node.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import DriverGpu
 from gpuvalidate.node.probes.answers import Answer, Failure
-from gpuvalidate.node.root import Root
 
 # With these return codes NVML never got as far as the GPUs: no permission, no module, or the wrong libraries.
 # They are numbers because the public API imports this module, and pynvml is slow to import.

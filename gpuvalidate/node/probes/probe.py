@@ -17,17 +17,17 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuvalidate.node import heartbeat
-from gpuvalidate.node.child import Child, NoAnswer, libc
-from gpuvalidate.node.driver import Driver
-from gpuvalidate.node.facts import Unreadable
+from gpuvalidate.node.access import heartbeat
+from gpuvalidate.node.access.child import Child, NoAnswer, libc
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.root import Entry, Root
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.driver.libraries import CUDA
 from gpuvalidate.node.kernel.devices import device_files, device_root
-from gpuvalidate.node.libraries import CUDA
 from gpuvalidate.node.probes.answers import Answer, Failure
 from gpuvalidate.node.probes.confinement import forbid_module_loading
 from gpuvalidate.node.probes.scratch_dev import enter_scratch_dev
-from gpuvalidate.node.root import Entry, Root
-from gpuvalidate.node.system import platform
+from gpuvalidate.node.system.machine import platform
 
 log = logging.getLogger(__name__)
 PROCESS_NAME = "gpuval-probe"

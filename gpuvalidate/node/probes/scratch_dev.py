@@ -4,8 +4,8 @@ import os
 import stat
 from collections.abc import Mapping
 
-from gpuvalidate.node.child import libc
-from gpuvalidate.node.root import Entry
+from gpuvalidate.node.access.child import libc
+from gpuvalidate.node.access.root import Entry
 
 CLONE_NEWNS, MS_REC, MS_PRIVATE, MS_BIND, MNT_DETACH = 0x20000, 0x4000, 0x40000, 0x1000, 2
 BASICS = {"/dev/null": (1, 3), "/dev/zero": (1, 5), "/dev/random": (1, 8), "/dev/urandom": (1, 9)}

@@ -5,10 +5,10 @@ import os
 import re
 import signal
 
-from gpuvalidate.node.facts import Unreadable, fact
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.probes.probe import PROCESS_NAME
-from gpuvalidate.node.processes import TICKS_A_SECOND, pids_by_name, start_ticks
-from gpuvalidate.node.root import Root
+from gpuvalidate.node.system.processes import TICKS_A_SECOND, pids_by_name, start_ticks
 
 SIGKILL_BIT = 1 << (signal.SIGKILL - 1)
 

@@ -4,12 +4,12 @@ import contextlib
 import os
 import re
 
-from gpuvalidate.node.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import NVSWITCH_CLASS, nvidia_pci_devices
-from gpuvalidate.node.operator_paths import DRIVER_CONTAINER
-from gpuvalidate.node.processes import COMM_LENGTH, command_line, last_flag_value, pids_by_name, processes
-from gpuvalidate.node.root import Root
-from gpuvalidate.node.system import variable
+from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
+from gpuvalidate.node.system.machine import variable
+from gpuvalidate.node.system.processes import COMM_LENGTH, command_line, last_flag_value, pids_by_name, processes
 
 FIRST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel gives it this number on every machine
 CONFIDENTIAL_GUEST_DEVICES = ("/dev/sev-guest", "/dev/tdx_guest", "/dev/tdx-guest")

@@ -3,12 +3,12 @@
 import functools
 import time
 
-from gpuvalidate.node.facts import fact
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.probes import cuda_calls, nvml_calls
 from gpuvalidate.node.probes.cuda import Cuda, Launch, kernel_text
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import Probe, ProbedLibrary
-from gpuvalidate.node.root import Root
 
 SIDE_BY_SIDE = 4  # each context costs a few hundred MiB of the node's memory
 SECONDS_BETWEEN_LOOKS = 1.0

@@ -12,7 +12,7 @@
 {{- if regexMatch "[1-9]" $duration }}true{{ end }}
 {{- end }}
 
-{{- /* The rule of gpuvalidate/cluster/exclusion.py. Only for a pod with a nodeName: the scheduler would apply it to
+{{- /* The rule of gpuvalidate/kube/exclusion.py. Only for a pod with a nodeName: the scheduler would apply it to
        that pod too, and find no node that is empty. */ -}}
 {{- define "gpuvalidate.againstNewPods" -}}
 affinity:

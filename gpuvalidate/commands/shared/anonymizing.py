@@ -1,0 +1,69 @@
+"""Anonymize a capture, and make sure that it still replays to the same findings."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from gpuvalidate import redaction
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.capture.anonymize import without_names
+from gpuvalidate.capture.file import Capture
+from gpuvalidate.commands.shared.replaying import judge
+from gpuvalidate.inputs.replay import from_capture
+from gpuvalidate.report.model import Report
+from gpuvalidate.run.engine.sources import is_built_in, sources_of
+
+log = logging.getLogger(__name__)
+
+
+def anonymize(capture: Capture, settings: Settings) -> Capture:
+    """The capture with stand-ins for its names. Its report comes from a replay, so nothing of the live one is left."""
+    thorough = _anonymized(capture, settings, node_everywhere=True)
+    if _outcomes(thorough.report) == _outcomes(capture.report):
+        return thorough
+    # A node named nvidia or dev: the word is part of paths that the checks ask for.
+    careful = _anonymized(capture, settings, node_everywhere=False)
+    if _outcomes(careful.report) == _outcomes(capture.report):
+        log.warning("the node's name is also a word in its paths or settings, and stays there")
+        return careful
+    log.warning("the anonymized capture replays to other findings than this run gave")
+    return thorough
+
+
+def _outcomes(report: Report) -> list[tuple[str, str, list[str]]]:
+    return [(result.id, result.status, result.codes) for result in report.checks]
+
+
+def _anonymized(capture: Capture, settings: Settings, node_everywhere: bool) -> Capture:
+    """Return the capture without names, with the report that its own replay gives and the live run's times."""
+    anonymous, swap = without_names(capture, node_everywhere)
+    own = {field: getattr(settings, field) for field in ("check_dirs", "site", "log_level", "log_format")}
+    with redaction.withholding():
+        report = judge(from_capture(anonymous), "the capture", **own)
+    redaction.remember_site(settings.site)
+    _clean_what_a_site_wrote(report, settings, lambda text: swap(redaction.without_secrets(text)))
+    live = capture.report
+    report = replace(report, started=live.started, seconds=live.seconds, replayed=live.replayed, source=live.source)
+    return replace(anonymous, report=report)
+
+
+def _clean_what_a_site_wrote(report: Report, settings: Settings, clean: Callable[[str], str]) -> None:
+    """Even in a replay, a site's code can read its settings and this machine, and quote them."""
+    sites = {name for name, source in sources_of(settings).items() if not is_built_in(source)}
+    if not sites:
+        return
+    for finding in (*report.causes, *report.warnings, *report.ignored):
+        if finding.validator in sites or finding.validator not in report.by_validator():
+            finding.summary, finding.fix = clean(finding.summary), clean(finding.fix)
+            finding.subject, finding.evidence = clean(finding.subject), list(map(clean, finding.evidence))
+    for result in report.checks:
+        if result.validator in sites or result.status == "blocked":  # then its reason may be a site's finding
+            result.reason = clean(result.reason)
+        if result.validator in sites:
+            result.notes, result.subjects = list(map(clean, result.notes)), list(map(clean, result.subjects))
+    ours = {subject for result in report.checks if result.validator not in sites for subject in result.subjects}
+    report.measurements = [
+        each if each.subject in ours else replace(each, subject=clean(each.subject)) for each in report.measurements
+    ]
+    report.problems, report.notices = list(map(clean, report.problems)), list(map(clean, report.notices))

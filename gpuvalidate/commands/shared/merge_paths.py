@@ -1,0 +1,94 @@
+"""Which files `merge` reads. A file in a directory counts as if it were named, unless it is plainly no node's."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from gpuvalidate.errors import UsageError
+from gpuvalidate.inputs import hosts, kinds
+from gpuvalidate.inputs.reading import LOG_LIMIT, read_head, read_input
+from gpuvalidate.writers import own_files
+from gpuvalidate.writers.files import is_same_file
+
+OWN_OUTPUT = "an output of this command"
+STREAMS = ("/proc/self/fd/1", "/proc/self/fd/2")  # the shell may have sent them into the directory
+# Files and directories that people and their programs keep beside the reports.
+NO_NODES_NAME = re.compile(
+    r"(readme|licen[cs]e|notes|changelog)(\.\w+)?|.*\.(md|rst)"
+    r"|\.git(ignore|keep|attributes)?|\.hg|\.svn|\.keep|\.ds_store|\._.*|\..*\.sw[op]|__macosx|lost\+found",
+    re.IGNORECASE,
+)
+NO_NODES_START = re.compile(rb"#!|" + kinds.PICTURE)
+OTHER_FORMATS = (own_files.NODE_HTML, own_files.NODE_JUNIT, own_files.FLEET_JUNIT, own_files.METRICS)
+
+
+class MergePaths:
+    """The files that the command line names. `spoken_for` are the command's other files, each with what it is."""
+
+    def __init__(self, words: Iterable[str], spoken_for: Mapping[str, str]) -> None:
+        """Raises UsageError."""
+        self.left_out: dict[str, list[str]] = {}  # a reason, and the files
+        self.problems: list[str] = []
+        self._spoken_for = dict.fromkeys(STREAMS, OWN_OUTPUT) | dict(spoken_for)
+        self._files: dict[str, str] = {}  # by real path, so that each is read once
+        self._directories: set[str] = set()
+        for word in words:
+            if word != "-" and os.path.isdir(word):
+                self._add_tree(word)
+            else:
+                self._files.setdefault(os.path.realpath(word), word)
+
+    @property
+    def files(self) -> list[str]:
+        return list(self._files.values())
+
+    def _add_tree(self, top: str) -> None:
+        waiting = [top]
+        while waiting:
+            for path in self._entries(waiting.pop(0)):
+                if reason := self._why_left_out(path):
+                    self.left_out.setdefault(reason, []).append(path)
+                elif os.path.isdir(path):
+                    waiting.append(path)
+                elif os.path.exists(path) and not os.path.isfile(path):
+                    raise UsageError(f"{path} is a pipe, a socket or a device; name the files beside it one by one")
+                else:
+                    self._files.setdefault(os.path.realpath(path), path)
+
+    def _entries(self, directory: str) -> list[str]:
+        """The paths in a directory, or none if a link has led here before."""
+        real = os.path.realpath(directory)
+        if real in self._directories:
+            return []
+        self._directories.add(real)
+        try:
+            names = sorted(os.listdir(directory))
+        except OSError as error:
+            raise UsageError(f"cannot read {directory}: {error.strerror}") from None
+        if not names and not any(is_same_file(real, os.path.dirname(path)) for path in self._spoken_for):
+            self.problems.append(f"No report was found in {directory}, which is empty")
+        return [os.path.join(directory, name) for name in names]
+
+    def _why_left_out(self, path: str) -> str | None:
+        for other, what in self._spoken_for.items():
+            if is_same_file(path, other):
+                return what
+        head = b""
+        if os.path.isfile(path):
+            head = read_head(path)
+        if kinds.is_json(head) or kinds.nvidia_kind(head):
+            return None
+        if any(kind.surely_starts_with(head) for kind in OTHER_FORMATS):
+            return "HTML, JUnit or metrics from gpuvalidate"
+        looks_foreign = NO_NODES_NAME.fullmatch(os.path.basename(path)) or NO_NODES_START.match(head)
+        if looks_foreign and not (head and _holds_a_nodes_output(path)):
+            return "not from a node"
+        return None
+
+
+def _holds_a_nodes_output(path: str) -> bool:
+    """Whether a report or NVIDIA's output stands among the lines, as in a job's log that starts with its script."""
+    try:
+        return hosts.has_output(read_input(path, LOG_LIMIT).data)
+    except UsageError:  # too large for a node's file
+        return False

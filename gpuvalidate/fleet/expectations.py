@@ -1,0 +1,80 @@
+"""Hold a node's report to what was asked of the whole fleet, whichever checks ran on the node."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gpuvalidate.fleet.codes import OTHER_DRIVER, OTHER_GPU_COUNT, finding
+from gpuvalidate.node.system.machine import version_key
+from gpuvalidate.report.inventory import gpu_count
+from gpuvalidate.report.model import CheckResult, Report
+from gpuvalidate.text import counted
+
+
+def is_version(version: str, wanted: str) -> bool:
+    """Whether `version` is the wanted one, which may be a branch."""
+    return version_key(version)[: len(version_key(wanted))] == version_key(wanted)
+
+
+def hold_to_driver(report: Report, wanted: str) -> None:
+    """Fail a passing report that does not show the wanted driver."""
+    driver = str(report.inventory.get("driver") or "")
+    if report.verdict != "pass" or is_version(driver, wanted):
+        return
+    if driver:
+        summary = f"The driver is {driver}, not {wanted}"
+        fix = f"Upgrade the node to driver {wanted}"
+    else:
+        summary = f"The report does not show driver {wanted}"
+        fix = "Let the driver validator run on the node"
+    evidence = [f"inventory.driver: {driver or 'missing'}"]
+    report.causes.append(finding(OTHER_DRIVER, summary, evidence, fix))
+    report.verdict = "fail"
+
+
+def hold_to_gpu_count(report: Report, wanted: int) -> None:
+    """Too few GPUs fail and too many warn, as on the node itself. A report that shows no number is undecided."""
+    found = gpu_count(report)
+    if report.verdict == "fail" or found == wanted:
+        return
+    if found is None:
+        report.problems.append("--expect-gpus: the report does not show how many GPUs the node has")
+        report.verdict = "undecided"
+        return
+    summary = f"The node has {counted(found, 'GPU')}, not {wanted}"
+    evidence = [f"--expect-gpus {wanted}"]
+    if found < wanted:
+        fix = "Drain the node and power it off and on; if a GPU stays away, check its seating and power"
+        report.causes.append(finding(OTHER_GPU_COUNT, summary, evidence, fix))
+        report.verdict = "fail"
+        return
+    warning = finding(OTHER_GPU_COUNT, summary, evidence, fix=f"Pass --expect-gpus {found} for this node")
+    warning.action = "reconfigure"
+    if warning not in report.warnings:  # it is there if the report comes from an earlier merge
+        report.warnings.append(warning)
+
+
+def require_a_look(results: Iterable[CheckResult]) -> list[CheckResult]:
+    """Make undecided, and return, the optional checks that could not look."""
+    blind = [result for result in results if result.unchecked and result.status == "skipped"]
+    for result in blind:
+        result.status, result.unchecked = "error", False
+        result.reason += " (--strict needs every check, unless --skip names it)"
+    return blind
+
+
+def hold_strictly(report: Report) -> None:
+    """Make every warning a cause, and a check that could not look undecided, as --strict does on the node itself."""
+    if not report.replayed:
+        blind = require_a_look(report.checks)
+        report.problems += [f"{result.id}: {result.reason}" for result in blind]
+        if blind and report.verdict == "pass":
+            report.verdict = "undecided"
+    if not report.warnings:
+        return
+    report.causes += [replace(warning, tuned="warn -> fail") for warning in report.warnings]
+    report.warnings = []
+    report.verdict = "fail"
+    for result in report.checks:
+        if result.status == "warned":
+            result.status = "failed"

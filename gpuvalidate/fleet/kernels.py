@@ -1,0 +1,57 @@
+"""How many of a fleet's GPUs ran a kernel. A busy GPU runs none, and its node can still pass."""
+
+from msgspec import Struct
+
+from gpuvalidate.gate.flaws import KERNEL
+from gpuvalidate.report.inventory import entries, gpu_count
+from gpuvalidate.report.model import Report
+from gpuvalidate.text import counted
+
+
+class Kernels(Struct):
+    gpus: int = 0  # all that the reports show
+    ran: int = 0
+    untested: list[str] = []  # the nodes on which some GPU ran none, or whose report shows no GPU
+
+    @property
+    def summary(self) -> str:
+        return f"{self.ran} of {counted(self.gpus, 'GPU')} ran a kernel"
+
+    @property
+    def shortfall(self) -> str:
+        """A few words on the GPUs that ran no kernel. Empty if there are none."""
+        if self.ran < self.gpus:
+            return f"{self.gpus - self.ran} of {counted(self.gpus, 'GPU')} ran no kernel"
+        if self.untested:
+            return f"no kernel ran on {counted(len(self.untested), 'node')}"
+        return ""
+
+
+def count_kernels(nodes: list[Report]) -> Kernels:
+    total = Kernels()
+    for report in nodes:
+        ran, gpus = kernels_on(report)
+        total.ran += ran
+        total.gpus += gpus
+        if ran < gpus or not ran:
+            total.untested.append(report.node)
+    return total
+
+
+def kernels_on(report: Report) -> tuple[int, int]:
+    """How many of a node's GPUs ran a kernel, and how many it has."""
+    gpus = gpu_count(report) or len(entries(report.inventory, "gpus"))
+    ran = sum(len(result.subjects) for result in report.checks if result.id == KERNEL)
+    if not ran and "workload_uuids" not in report.inventory:
+        ran = _ran_by_device_counts(report, gpus)
+    return ran, max(gpus, ran)
+
+
+def _ran_by_device_counts(report: Report, gpus: int) -> int:
+    """Release 0.1.0 only counts devices, which may be MIG instances. Each busy one is taken for a whole GPU."""
+    match report.inventory.get("workload"):
+        case {"tested": int(tested), "busy": int(busy)} if tested > 0:
+            if not gpus:
+                return tested
+            return min(tested, max(gpus - busy, 1))
+    return 0

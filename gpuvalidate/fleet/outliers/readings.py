@@ -1,0 +1,123 @@
+"""Sort what the nodes' reports show into series, each of which holds only values that can be compared."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from gpuvalidate.report import inventory
+from gpuvalidate.report.inventory import Entry, entries, number, word
+from gpuvalidate.report.model import Report
+from gpuvalidate.report.wording import amount
+from gpuvalidate.text import counted
+
+GPU_COUNT = "gpu-count"
+MODEL = "model"
+VBIOS = "vbios"
+POWER_LIMIT = "power-limit"
+NVLINKS = "nvlinks"
+ACTIVE_PORTS = "active-ports"
+PORT_RATE = "port-rate"
+FIRMWARE = "firmware"
+NODE = "node"
+
+
+class Topic(NamedTuple):
+    """What a series is of."""
+
+    name: str
+    unit: str
+    peers: str  # what the nodes or GPUs have in common, such as `NVIDIA H100, 8 GPUs, 700 W`
+
+
+class NodeValue(NamedTuple):
+    node: str
+    subject: str
+    value: Any  # a number or, in the inventory, also text
+
+
+Series = dict[Topic, list[NodeValue]]
+
+
+def measured(nodes: Iterable[Report]) -> Series:
+    """The measurements, by GPU model, MIG mode, GPU count and power limit."""
+    series: Series = defaultdict(list)
+    for report in nodes:
+        gpus = entries(report.inventory, "gpus")
+        of_gpu = {inventory.gpu_subject(gpu): _peers_under_load(gpu, len(gpus)) for gpu in gpus}
+        of_node = " + ".join(sorted(set(of_gpu.values()))) or _kind({})
+        for each in report.measurements:
+            if number(each.value) is not None:
+                topic = Topic(each.name, each.unit, of_gpu.get(each.subject, of_node))
+                series[topic].append(NodeValue(report.node, each.subject, each.value))
+    return series
+
+
+def measurement_counts(nodes: Iterable[Report]) -> dict[str, dict[str, Counter[str]]]:
+    """For each group of like nodes, how many measurements of each name each node has."""
+    groups: dict[str, dict[str, Counter[str]]] = defaultdict(dict)
+    for report in nodes:
+        if gpus := entries(report.inventory, "gpus"):
+            group = " + ".join(sorted(map(_kind, gpus)))
+            groups[group][report.node] = Counter(each.name for each in report.measurements)
+    return groups
+
+
+def listed(nodes: Iterable[Report]) -> Series:
+    """The inventories, by GPU model and MIG mode. What a report does not show is left out."""
+    series: Series = defaultdict(list)
+    for report in nodes:
+        for topic, subject, value in _inventory_of(report):
+            if word(value):
+                series[topic].append(NodeValue(report.node, subject, value))
+    return series
+
+
+def _kind(gpu: Entry) -> str:
+    model = word(gpu.get("name")) or "unknown model"
+    if gpu.get("mig") in ("enabled", True):
+        return f"{model} in MIG mode"
+    return model
+
+
+def _peers_under_load(gpu: Entry, count: int) -> str:
+    parts = [_kind(gpu), counted(count, "GPU")]
+    if watts := number(gpu.get("power_limit_watts")):
+        parts.append(amount(watts, "W"))
+    return ", ".join(parts)
+
+
+def _inventory_of(report: Report) -> Iterator[tuple[Topic, str, Any]]:
+    """Each value of a node's inventory, after its topic and subject. A node's kind is that of most of its GPUs."""
+    gpus = [gpu for gpu in entries(report.inventory, "gpus") if gpu.get("name")]
+    if not gpus:
+        return
+    kinds = [_kind(gpu) for gpu in gpus]
+    node_kind, _ = Counter(kinds).most_common(1)[0]
+    count = inventory.gpu_count(report)
+    if count and report.scope == "node":  # a container has only the GPUs that it was given
+        yield Topic(GPU_COUNT, "", node_kind), NODE, count
+    for gpu, kind in zip(gpus, kinds, strict=True):
+        subject = inventory.gpu_subject(gpu)
+        yield Topic(MODEL, "", node_kind), subject, gpu["name"]
+        yield Topic(VBIOS, "", kind), subject, gpu.get("vbios")
+        yield Topic(POWER_LIMIT, "W", kind), subject, gpu.get("power_limit_watts")
+        yield Topic(NVLINKS, "", f"{kind}, {counted(len(gpus), 'GPU')}"), subject, gpu.get("nvlinks_up")
+    if "adapters" in report.inventory and report.scope == "node":
+        yield from _network_of(entries(report.inventory, "adapters"), node_kind, len(gpus))
+
+
+def _network_of(adapters: list[Entry], node_kind: str, gpus: int) -> Iterator[tuple[Topic, str, Any]]:
+    """The number of active ports and, among adapters of one board, the firmware and each active port's rate."""
+    active = 0
+    for adapter in adapters:
+        peers = f"{node_kind}, board {word(adapter.get('board')) or 'unknown'}"
+        yield Topic(FIRMWARE, "", peers), inventory.adapter_subject(adapter), adapter.get("firmware")
+        for port in filter(_is_active, entries(adapter, "ports")):
+            active += 1
+            topic = Topic(PORT_RATE, "Gb/s", f"{peers}, {word(port.get('link_layer')) or 'unknown link layer'}")
+            yield topic, inventory.port_subject(adapter, port), port.get("rate")
+    yield Topic(ACTIVE_PORTS, "", f"{node_kind}, {counted(gpus, 'GPU')}"), NODE, active
+
+
+def _is_active(port: Entry) -> bool:
+    return word(port.get("state")).upper().split()[-1:] == ["ACTIVE"]  # sysfs writes "4: ACTIVE"

@@ -1,0 +1,34 @@
+"""How a fleet's nodes differ in their versions."""
+
+from msgspec import Struct
+
+from gpuvalidate.report.model import Report
+from gpuvalidate.report.wording import natural
+
+SKEW_KEYS = ("driver", "toolkit", "kernel")
+
+
+class Skew(Struct):
+    key: str  # driver, toolkit or kernel
+    versions: dict[str, list[str]]  # the nodes that have each, the commonest first
+    odd: list[str]  # the nodes that differ from a version which more than half share
+
+
+def find_skew(nodes: list[Report]) -> list[Skew]:
+    return list(filter(None, (_skew(nodes, key) for key in SKEW_KEYS)))
+
+
+def _skew(nodes: list[Report], key: str) -> Skew | None:
+    """How the nodes differ in one version of their inventories. None if they agree."""
+    versions: dict[str, list[str]] = {}
+    for report in nodes:
+        if version := report.inventory.get(key):
+            versions.setdefault(str(version), []).append(report.node)
+    if len(versions) < 2:
+        return None
+    versions = dict(sorted(versions.items(), key=lambda item: -len(item[1])))
+    commonest, *others = versions.values()
+    rest = sorted((name for names in others for name in names), key=natural)
+    if len(commonest) > len(rest):
+        return Skew(key, versions, odd=rest)
+    return Skew(key, versions, odd=[])

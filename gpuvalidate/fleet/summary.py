@@ -1,0 +1,211 @@
+"""The report on many nodes: theirs, with like causes grouped and the differences between them."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct, field
+
+from gpuvalidate.fleet.codes import OUTLIER, TOO_FEW
+from gpuvalidate.fleet.expectations import hold_strictly, hold_to_driver, hold_to_gpu_count
+from gpuvalidate.fleet.kernels import Kernels, count_kernels
+from gpuvalidate.fleet.outliers.comparison import Comparison, Outlier, Spread
+from gpuvalidate.fleet.outliers.findings import as_finding, forget_outliers
+from gpuvalidate.fleet.skew import Skew, find_skew
+from gpuvalidate.report.model import EXIT_STATUS, SCHEMA, Finding, Report, Verdict
+from gpuvalidate.report.wording import natural
+from gpuvalidate.text import counted
+from gpuvalidate.version import __version__
+
+# What differs between two nodes that have the same trouble: PCI addresses, UUIDs and a GPU's index.
+PARTICULARS = re.compile(
+    r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}(\.\d)?|\b(GPU|MIG)-[0-9a-f-]{8,}|\bGPU \d{1,2}\b", re.I
+)
+# A kubectl command for one node of a group would restart that node's pod, whichever node the user has drained.
+SELECTED_NODE = re.compile(r"(?<=spec\.nodeName=)[\w.-]*\w")
+
+
+class Group(Struct):
+    """One finding, and the nodes that have it. Summary, evidence and fix are the first node's.
+
+    The group of an outlier has the evidence of all its nodes.
+    """
+
+    code: str
+    summary: str
+    evidence: list[str]
+    fix: str
+    nodes: list[str] = []  # empty for a finding about the fleet as a whole
+    action: str | None = None
+
+    def as_finding(self, subject: str = "node") -> Finding:
+        return Finding(self.code, "cluster", subject, self.summary, self.evidence, self.fix, action=self.action)
+
+
+class Fleet(Struct, kw_only=True):
+    schema: int = SCHEMA
+    kind: Literal["fleet"] = "fleet"
+    verdict: Verdict
+    causes: list[Group] = []  # the most widespread first
+    warnings: list[Group] = []
+    undecided: dict[str, list[str]] = {}  # a reason, and the nodes that it left undecided
+    problems: list[str] = []  # what kept the run as a whole from deciding
+    skew: list[Skew] = []  # it does not change the verdict
+    kernels: Kernels = field(default_factory=Kernels)
+    outliers: list[Outlier] = []
+    spreads: list[Spread] = []
+    not_compared: dict[str, list[str]] = {}  # a reason, and the nodes in which it may hide an outlier
+    left_out: dict[str, list[str]] = {}  # a reason, such as "cordoned", and the nodes that were not validated
+    files_left_out: dict[str, list[str]] = {}  # a reason, and the files of a directory that `merge` did not read
+    gating: dict[str, list[str]] = {}  # what --publish and --taint did or withheld, and to which nodes
+    started: str = ""
+    seconds: float = 0.0
+    version: str = __version__
+    nodes: list[Report] = []  # by name
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]
+
+    @property
+    def notices(self) -> dict[str, list[str]]:
+        """Each of the nodes' notices, with the nodes that have it."""
+        nodes_by_notice: dict[str, list[str]] = {}
+        for report in self.nodes:
+            for notice in report.notices:
+                nodes_by_notice.setdefault(notice, []).append(report.node)
+        return nodes_by_notice
+
+    @property
+    def headline(self) -> str:
+        """Such as `3 nodes: 2 passed, 1 failed`."""
+        verdicts: list[str] = [report.verdict for report in self.nodes]
+        words = {"pass": "passed", "fail": "failed", "undecided": "undecided"}
+        counts = [f"{verdicts.count(key)} {word}" for key, word in words.items() if key in verdicts]
+        if self.left_out:
+            counts.append(f"{sum(map(len, self.left_out.values()))} left out")
+        return ": ".join(filter(None, [counted(len(verdicts), "node"), ", ".join(counts)]))
+
+    @property
+    def reservations(self) -> list[str]:
+        """What keeps the headline from telling all: warnings, nodes without peers, and GPUs that ran no kernel."""
+        parts = []
+        if warned := sum(bool(report.warnings) for report in self.nodes):
+            parts.append(f"{warned} with warnings")
+        if alone := {name for names in self.not_compared.values() for name in names}:
+            parts.append(f"{len(alone)} not compared")
+        if self.kernels.shortfall:
+            parts.append(self.kernels.shortfall)
+        return parts
+
+
+def verdict_word(report: Report) -> str:
+    """The verdict as a fleet's table shows it, where a pass with warnings reads `warn`."""
+    if report.verdict == "pass" and report.warnings:
+        return "warn"
+    return report.verdict
+
+
+def summarize(
+    reports: Iterable[Report],
+    problems: Iterable[str] = (),
+    expect_nodes: int = 0,
+    expect_driver: str | None = None,
+    distinct: int | None = None,
+    *,
+    expect_gpus: int | None = None,
+    strict: bool = False,
+    baseline: Sequence[Report] = (),
+) -> Fleet:
+    """Sum up the nodes' reports, and add to each what the fleet shows of it.
+
+    `distinct` is the number of nodes, where some gave more than one report. `baseline` are an earlier fleet's reports.
+    """
+    nodes = sorted(reports, key=lambda report: natural(report.node))
+    comparison = Comparison(nodes, baseline)
+    outliers = _by_node(comparison.outliers)
+    for report in nodes:
+        forget_outliers(report)
+        if expect_driver:
+            hold_to_driver(report, expect_driver)
+        if expect_gpus is not None:
+            hold_to_gpu_count(report, expect_gpus)
+        report.warnings += map(as_finding, outliers.get(report.node, []))
+        if strict:
+            hold_strictly(report)
+    fleet = Fleet(
+        verdict="undecided",
+        nodes=nodes,
+        problems=list(problems),
+        causes=_grouped(nodes, lambda report: report.causes),
+        warnings=_grouped(nodes, lambda report: report.warnings),
+        undecided=_undecided(nodes),
+        skew=find_skew(nodes),
+        kernels=count_kernels(nodes),
+        outliers=sorted(comparison.outliers, key=lambda outlier: natural(outlier.node)),
+        spreads=comparison.spreads,
+        not_compared={why: sorted(names, key=natural) for why, names in comparison.not_compared.items()},
+    )
+    if distinct is None:
+        distinct = len(nodes)
+    _hold_to_count(fleet, distinct, expect_nodes)
+    fleet.verdict = _verdict(fleet)
+    return fleet
+
+
+def _by_node(outliers: list[Outlier]) -> dict[str, list[Outlier]]:
+    by_node: dict[str, list[Outlier]] = {}
+    for outlier in outliers:
+        by_node.setdefault(outlier.node, []).append(outlier)
+    return by_node
+
+
+def _undecided(nodes: list[Report]) -> dict[str, list[str]]:
+    """The nodes that neither passed nor have a cause, by their first problem."""
+    by_reason: dict[str, list[str]] = {}
+    for report in nodes:
+        if report.verdict != "pass" and not report.causes:
+            reason = next(iter(report.problems), "no reason")
+            by_reason.setdefault(reason, []).append(report.node)
+    return by_reason
+
+
+def _hold_to_count(fleet: Fleet, found: int, expected: int) -> None:
+    """Add a cause for too few nodes, or a problem for none at all."""
+    if fleet.problems and not fleet.nodes:  # the problem already says why there are none
+        return
+    if found < expected:
+        too_few = Group(
+            code=TOO_FEW.name,
+            summary=f"Found {counted(found, 'node')}, not the {expected} expected",
+            evidence=[f"--expect-nodes {expected}"],
+            fix="Compare the nodes in this report with your inventory, and bring the missing ones back",
+            action=TOO_FEW.action,
+        )
+        fleet.causes.append(too_few)
+    elif not fleet.nodes:
+        fleet.problems.append("No GPU node was found")
+
+
+def _verdict(fleet: Fleet) -> Verdict:
+    if fleet.causes:
+        return "fail"
+    if fleet.problems or fleet.undecided:
+        return "undecided"
+    return "pass"
+
+
+def _grouped(nodes: list[Report], findings_of: Callable[[Report], list[Finding]]) -> list[Group]:
+    """Like findings as one group each, the most widespread first."""
+    found = ((report.node, each) for report in nodes for each in findings_of(report))
+    groups: dict[tuple[str, str], Group] = {}
+    for node, each in found:
+        key = each.code, PARTICULARS.sub("", each.summary)
+        if key not in groups:
+            groups[key] = Group(each.code, each.summary, list(each.evidence), each.fix, [node], each.action)
+        elif each.code == OUTLIER.name:
+            groups[key].evidence += each.evidence
+        if groups[key].nodes[-1] != node:
+            groups[key].nodes.append(node)
+            groups[key].fix = SELECTED_NODE.sub("NODE", groups[key].fix)
+    return sorted(groups.values(), key=lambda group: -len(group.nodes))

@@ -1,0 +1,158 @@
+"""What closed a node, as plain data that can be kept on the Node or in a file. proof.py says when it has healed."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gpuvalidate.report.inventory import entries
+from gpuvalidate.report.model import Finding, Report
+
+KERNEL = "cuda.kernel"
+WRONG_RESULT = "cuda.wrong-result"
+KERNEL_FAILED = "cuda.kernel-failed"
+SELECTED_GPUS = "selected_gpus"  # the inventory has this key if the run had --gpus
+HISTORY = "history"  # and this one if it had --state-dir
+TEXT_LIMIT = 300
+
+
+class Flaw(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One cause on one subject, with the checks that can prove it healed."""
+
+    code: str
+    subject: str
+    checks: tuple[str, ...] = ()  # one of them must pass; with none, any passing report will do
+    summary: str = ""
+    fix: str = ""
+    uuid: str = ""  # of the GPU that the subject names
+    gpus: int = 0  # how many the node had; 0 if the report does not say
+    selected: tuple[str, ...] = ()  # the --gpus of the run that showed it
+    warning: bool = False  # only --strict or the config made it a cause
+    history: bool = False  # it is such a warning, and may show only to a run that has the history
+    since: float = 0  # when it was first seen, in seconds since 1970
+    times: int = 1  # how many reports have shown it
+
+    @property
+    def key(self) -> tuple[str, str, tuple[str, ...]]:
+        """Flaws with the same key are one flaw."""
+        return self.code, self.subject, self.checks
+
+    @property
+    def needs(self) -> str:
+        """Such as `cuda.kernel to pass on gpu 0000:10:00.0`."""
+        if not self.checks:
+            return "a pass"
+        words = f"{self.checks[0]} to pass"
+        if self.subject not in ("node", "container"):
+            words += f" on {self.subject}"
+        if self.history:
+            words += " with --state-dir"
+        return words
+
+
+def is_gpu(subject: str) -> bool:
+    return subject.startswith("gpu ")
+
+
+def listed_gpus(report: Report) -> dict[str, dict[str, Any]]:
+    """Return the inventory's GPUs by subject. It is empty if the run did not list them."""
+    return {f"gpu {gpu['address']}": gpu for gpu in entries(report.inventory, "gpus") if gpu.get("address")}
+
+
+def selected_gpus(report: Report) -> tuple[str, ...]:
+    """Return the run's --gpus. It is empty if the run was about all of them."""
+    selected = report.inventory.get(SELECTED_GPUS)
+    if not isinstance(selected, list):
+        return ()
+    return tuple(map(str, selected))
+
+
+def gpus_seen(report: Report) -> int:
+    """Return how many GPUs the bus or NVML shows, whichever is more. It is 0 if the run asked neither."""
+    on_the_bus = report.inventory.get("gpu_count")
+    if not isinstance(on_the_bus, int):
+        on_the_bus = 0
+    return max(on_the_bus, len(listed_gpus(report)))
+
+
+def kernel_count(report: Report, which: str) -> int:
+    """Return how many devices were `tested`, or `busy`."""
+    counts = report.inventory.get("workload")
+    if isinstance(counts, dict) and isinstance(counts.get(which), int):
+        return int(counts[which])
+    return 0
+
+
+def faults_in(report: Report) -> list[Finding]:
+    """Return the findings that can close the node: the causes, and the kernel's faults that were folded under them."""
+    return report.causes + _folded_kernel_faults(report)
+
+
+def flaws_in(report: Report, now: float = 0) -> list[Flaw]:
+    """Return the flaws that this report's faults show."""
+    flaws = []
+    for cause in report.causes:
+        checks = _witnesses(report, cause)
+        flaws += [_flaw(report, cause, subject, checks, now) for subject in _subjects(report, cause, checks)]
+    for fault in _folded_kernel_faults(report):
+        flaws.append(_flaw(report, fault, fault.subject, (KERNEL,), now))
+    return list({flaw.key: flaw for flaw in flaws}.values())
+
+
+def _flaw(report: Report, fault: Finding, subject: str, checks: tuple[str, ...], now: float) -> Flaw:
+    warning = fault.tuned.startswith("warn")
+    return Flaw(
+        code=fault.code,
+        subject=subject,
+        checks=checks,
+        summary=fault.summary[:TEXT_LIMIT],
+        fix=fault.fix[:TEXT_LIMIT],
+        uuid=str(listed_gpus(report).get(subject, {}).get("uuid") or ""),
+        gpus=_gpus_before(report, subject),
+        selected=selected_gpus(report),
+        warning=warning,
+        history=warning and HISTORY in report.inventory,
+        since=now,
+    )
+
+
+def _gpus_before(report: Report, subject: str) -> int:
+    """Return how many GPUs a later run must find, for a flaw on this subject."""
+    gpus = listed_gpus(report)
+    if gpus:  # a GPU that is lost has a cause, and no entry in the inventory
+        return len(gpus.keys() | {cause.subject for cause in report.causes if is_gpu(cause.subject)})
+    if is_gpu(subject):
+        return 0
+    return gpus_seen(report)
+
+
+def _folded_kernel_faults(report: Report) -> list[Finding]:
+    """Return a finding for each cause that hides a kernel which ran and failed. It may outlast that cause."""
+    kernel = next((result for result in report.checks if result.id == KERNEL), None)
+    if not kernel or kernel.status != "blocked" or not kernel_count(report, "tested"):
+        return []
+    faults = []
+    for cause in report.causes:
+        if cause.code not in kernel.codes:
+            continue
+        suspects = [cause.subject] if is_gpu(cause.subject) else list(listed_gpus(report))
+        ran_to_its_end = bool(suspects) and set(suspects) <= set(kernel.subjects)
+        faults.append(replace(cause, code=WRONG_RESULT if ran_to_its_end else KERNEL_FAILED))
+    return faults
+
+
+def _witnesses(report: Report, cause: Finding) -> tuple[str, ...]:
+    """Return the checks of which one must pass."""
+    involved = [result for result in report.checks if cause.code in result.codes]
+    if failed := tuple(result.id for result in involved if result.status == "failed"):
+        return failed
+    # A fixture raised it. Its warning skips its checks, and they stay so when `cluster --strict` makes it a cause.
+    return tuple(result.id for result in involved if result.status in ("blocked", "skipped"))
+
+
+def _subjects(report: Report, cause: Finding, checks: tuple[str, ...]) -> list[str]:
+    """Return the cause's subject. For a kernel that failed on several GPUs, each GPU on which it did not run."""
+    if checks != (KERNEL,) or cause.code != KERNEL_FAILED or is_gpu(cause.subject):
+        return [cause.subject]
+    ran = {subject for result in report.checks if result.id == KERNEL for subject in result.subjects}
+    return [subject for subject in listed_gpus(report) if subject not in ran] or [cause.subject]

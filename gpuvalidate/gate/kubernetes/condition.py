@@ -1,0 +1,91 @@
+"""Show a node's state as the condition GPUValidated, and each change of it as an event."""
+
+import re
+from typing import NamedTuple
+
+from gpuvalidate.gate.flaws import Flaw
+from gpuvalidate.gate.kubernetes.marks import Marks
+from gpuvalidate.gate.kubernetes.record import Record
+from gpuvalidate.kube.api import Object
+from gpuvalidate.kube.events import MESSAGE_LIMIT, node_event, timestamp, try_to_create
+from gpuvalidate.kube.nodes import CONDITION, HOLD, condition_of
+from gpuvalidate.report.model import Finding, Report
+from gpuvalidate.text import printable, some_of
+
+
+class State(NamedTuple):
+    status: str
+    reason: str
+    message: str
+    actions: str = ""  # that fix the causes
+
+
+def state_after(report: Report, record: Record) -> State:
+    """Return the condition for this report. A pass gives True only if nothing is left to prove."""
+    if report.verdict == "fail":
+        actions = ",".join(dict.fromkeys(cause.action for cause in report.causes if cause.action))
+        return State("False", "Failed", _described(report.causes) or report.headline, actions)
+    if report.verdict == "undecided":
+        return State("Unknown", "Undecided", report.headline)
+    if record.flaws:
+        return State("False", "Failed", f"Waiting for {awaited_proof(record)}. {_described(record.flaws)}")
+    if record.stale:
+        return stale_state(record)
+    return State("True", "Passed", report.headline)
+
+
+def stale_state(record: Record) -> State:
+    return State("Unknown", "Stale", f"Waiting for a new pass, because {record.stale}")
+
+
+def is_outdated(marks: Marks) -> bool:
+    """Whether the condition must turn Unknown without waiting for a report."""
+    status = condition_of(marks.node, CONDITION).get("status")
+    if not status:
+        return HOLD in marks.record.closed and bool(marks.record.stale)
+    return status == "True" and bool(marks.record.stale)
+
+
+def awaited_proof(record: Record) -> str:
+    return some_of(list(dict.fromkeys(flaw.needs for flaw in record.flaws)), most=3)
+
+
+def publish(marks: Marks, state: State) -> bool:
+    """Write the condition. If that is news, create an event and return True."""
+    before = condition_of(marks.node, CONDITION)
+    condition = {
+        "type": CONDITION,
+        "status": state.status,
+        "reason": state.reason,
+        "message": printable(state.message)[:MESSAGE_LIMIT],
+        "lastHeartbeatTime": timestamp(),
+        "lastTransitionTime": timestamp(),
+    }
+    same_status = before.get("status") == state.status
+    if same_status and "lastTransitionTime" in before:
+        condition["lastTransitionTime"] = before["lastTransitionTime"]
+    marks.set_condition(condition)
+    # A summary may hold an age, so only the codes are compared.
+    if same_status and _codes_in(before.get("message", "")) == _codes_in(condition["message"]):
+        return False
+    try_to_create(marks.api, _event(marks.node, state))
+    return True
+
+
+def _event(node: Object, state: State) -> Object:
+    """Return the Event that tells of the Node's new condition."""
+    event = node_event(node, f"GPUValidation{state.reason}", state.message)
+    if state.status == "True":
+        event["type"] = "Normal"
+    if state.actions:
+        event["action"] = state.actions
+        event["message"] += f" (action: {state.actions})"  # kubectl shows only the message
+    return event
+
+
+def _described(findings: list[Finding] | list[Flaw]) -> str:
+    return "; ".join(dict.fromkeys(f"{each.summary} [{each.code}]. Fix: {each.fix}" for each in findings))
+
+
+def _codes_in(message: str) -> list[str]:
+    return re.findall(r"\[([\w.-]+)\]\. Fix: ", message)

@@ -1,0 +1,86 @@
+"""What the gate remembers of a node. It is an annotation, so every run and watcher shares it, also after a restart."""
+
+import logging
+
+import msgspec
+from msgspec import Struct
+
+from gpuvalidate.gate.flaws import Flaw
+from gpuvalidate.gate.kubernetes.taints import has_taint
+from gpuvalidate.kube.api import Object
+from gpuvalidate.kube.maintenance import upgrade_labels, work_in_progress
+from gpuvalidate.kube.nodes import HOLD, RECORD, TAINT, annotations_of, boot_id_of
+
+log = logging.getLogger(__name__)
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    """Times are seconds since 1970."""
+
+    flaws: list[Flaw] = []  # those that wait for proof
+    tainting: list[str] = []  # the codes among them for which a run has asked for the taint
+    closed: dict[str, float] = {}  # each of our taints that the node has, and since when
+    withheld: dict[str, str] = {}  # each taint that it should have, and why it does not: cap or toleration
+    reminded: float = 0  # when an event last said that it is still closed
+    stale: str = ""  # why the last pass no longer counts
+    # How the node was when we last looked.
+    boot: str = ""
+    driver: str = ""  # by its last report
+    driver_label: str = ""
+
+    def encoded(self) -> str | None:
+        """Return the annotation's value, or None if there is nothing to remember."""
+        if self == Record():
+            return None
+        return msgspec.json.encode(self).decode()
+
+
+def stored_record(node: Object) -> Record:
+    """Return the record as it was last written. A node that an older version marked has an empty one."""
+    try:
+        return msgspec.json.decode(annotations_of(node).get(RECORD, "{}"), type=Record)
+    except msgspec.DecodeError as error:
+        log.warning("ignoring the damaged annotation %s of %s: %s", RECORD, node["metadata"]["name"], error)
+        return Record()
+
+
+def current_record(node: Object, now: float) -> Record:
+    """Return the record, with what has happened to the node since it was written."""
+    record = stored_record(node)
+    _follow_taints(record, node, now)
+    record.stale = _change(record, node) or record.stale
+    record.boot = boot_id_of(node)
+    record.driver_label = upgrade_labels(node).driver or record.driver_label
+    return record
+
+
+def changed_during_run(before: Object, after: Object) -> bool:
+    """Whether a reboot or an upgrade has made a run out of date before its report arrived."""
+    if work_in_progress(after) or boot_id_of(before) != boot_id_of(after):
+        return True
+    return bool(current_record(after, 0).stale) and not current_record(before, 0).stale
+
+
+def _follow_taints(record: Record, node: Object, now: float) -> None:
+    """Take note of the taints that others added, and respect that an operator removed one by hand."""
+    if TAINT in record.closed and not has_taint(node, TAINT):
+        record.flaws = []
+        record.tainting = []
+    if HOLD in record.closed and not has_taint(node, HOLD):
+        record.stale = ""
+    if HOLD not in record.closed and has_taint(node, HOLD):
+        record.stale = "the node was given the pending taint"
+    record.closed = {key: record.closed.get(key, now) for key in (TAINT, HOLD) if has_taint(node, key)}
+
+
+def _change(record: Record, node: Object) -> str:
+    """Return what makes the last pass stale, or an empty text."""
+    labels = upgrade_labels(node)
+    if labels.work_in_progress:
+        return "the GPU Operator began to change the node"
+    if record.boot and record.boot != boot_id_of(node):
+        return "the node has rebooted"
+    # The label lags, so it may only be catching up with a driver that has passed already.
+    if record.driver_label and labels.driver not in ("", record.driver_label, record.driver):
+        return f"the driver changed to {labels.driver}"
+    return ""

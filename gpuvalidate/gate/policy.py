@@ -1,0 +1,56 @@
+"""Which causes may taint a node, and when."""
+
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from gpuvalidate.fleet.codes import OTHER_DRIVER
+from gpuvalidate.gate.flaws import Flaw, faults_in
+from gpuvalidate.report.model import Report
+
+DEFAULT_GRACE = 300.0
+# A node with only these is sound, and merely has another driver than the one that was asked for.
+NOT_UPGRADED = ("driver.unexpected-version", OTHER_DRIVER.name)
+
+
+class Policy(Struct, frozen=True):
+    patterns: tuple[str, ...] = ()  # --taint-on; none stands for every code
+    grace: float = DEFAULT_GRACE  # for how long a cause that can heal does not taint
+
+    def chooses(self, code: str) -> bool:
+        """Whether a cause with this code taints."""
+        if code in NOT_UPGRADED:
+            return code in self.patterns
+        return not self.patterns or any(matches(code, pattern) for pattern in self.patterns)
+
+    def needs_proof(self, flaw: Flaw) -> bool:
+        return flaw.code not in NOT_UPGRADED or self.chooses(flaw.code)
+
+    def accepts(self, report: Report) -> bool:
+        """Whether the report is a pass, or would be one without the causes that do not taint."""
+        if report.verdict != "fail":
+            return report.verdict == "pass"
+        return not report.problems and not any(self.chooses(cause.code) for cause in faults_in(report))
+
+    def due_codes(self, report: Report, flaws: list[Flaw], now: float) -> list[str]:
+        """Return the codes for which this report asks for the taint. `flaws` tells since when each has lasted."""
+        due = []
+        for cause in faults_in(report):
+            since = min((flaw.since for flaw in flaws if flaw.code == cause.code), default=now)
+            may_heal = cause.heals and max(now - since, 0) < self.grace
+            if self.chooses(cause.code) and not may_heal:
+                due.append(cause.code)
+        return due
+
+    def why_not_tainted(self, report: Report) -> str:
+        """Say why none of a failed report's causes is due."""
+        if any(self.chooses(cause.code) for cause in faults_in(report)):
+            return f"the cause may heal, and has not yet lasted {self.grace:g} s (--taint-grace)"
+        if all(cause.code in NOT_UPGRADED for cause in report.causes):
+            return "the node only has another driver version"
+        return "--taint-on does not name the cause"
+
+
+def matches(code: str, pattern: str) -> bool:
+    """A pattern is a code, a validator, or a code with wildcards."""
+    return pattern in (code, code.partition(".")[0]) or fnmatchcase(code.partition("[")[0], pattern)

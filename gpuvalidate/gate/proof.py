@@ -1,0 +1,219 @@
+"""Only proof reopens a node: the check that closed it must pass, on the same GPU or on its replacement."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gpuvalidate.gate.flaws import (
+    HISTORY,
+    KERNEL,
+    Flaw,
+    flaws_in,
+    gpus_seen,
+    is_gpu,
+    kernel_count,
+    listed_gpus,
+    selected_gpus,
+)
+from gpuvalidate.report.model import CheckResult, Report
+
+# These are skipped only once the thing that they judge is gone, such as a stale CDI spec or a module that waited to
+# be loaded. Any other skip proves nothing: the GPU may be busy, or the run may lack an option.
+HEALED_WHEN_SKIPPED = {
+    "toolkit",
+    "devchar",
+    "glibc.toolkit-programs",
+    "driver.container-ready",
+    "driver.module-loadable",
+    "driver.next-boot",
+    "driver.passthrough",
+    "driver.second-driver",
+    "cuda.confidential",
+    "cuda.fabric-after-reboot",
+}
+LEFT_OUT = ("not selected", "the run ended first", "only in ")
+ABOUT_THE_COUNT = ("driver.gpu-count", "driver.gpu-missing")  # their own checks know how many GPUs there must be
+
+
+def flaws_after(flaws: Iterable[Flaw], report: Report, now: float, known: Iterable[Flaw] | None = None) -> list[Flaw]:
+    """Return the flaws that this report does not prove healed, and its own. The node may reopen when none is left.
+
+    Where runs can overlap, pass as `known` the flaws as they were when this run began. It cannot prove the others.
+    """
+    flaws = list(flaws)
+    provable = set(flaws)
+    if known is not None:
+        provable = set(known)
+    remaining = {flaw.key: flaw for flaw in flaws}
+    shown = {flaw.key: flaw for flaw in flaws_in(report, now)}
+    for flaw in flaws:
+        if again := shown.get(flaw.key):
+            shown[flaw.key] = _seen_again(flaw, again)
+        elif flaw in provable and is_healed(flaw, report):
+            del remaining[flaw.key]
+    return list((remaining | shown).values())
+
+
+def is_healed(flaw: Flaw, report: Report) -> bool:
+    """Whether this later report proves the flaw gone, or says that the site no longer cares about it."""
+    if report.replayed:
+        return False
+    if not {flaw.code, flaw.code.partition("[")[0]}.isdisjoint(report.waivers):
+        return True
+    if flaw.checks and all(is_waived(check, report) or _repeats_a_waived(check, flaw, report) for check in flaw.checks):
+        return True
+    if flaw.warning and any(warning.code == flaw.code for warning in report.warnings):
+        return False  # it is still there, and this run is only less strict
+    if flaw.history and HISTORY not in report.inventory:
+        return False  # only the history knows that a port which is down was once up
+    if not flaw.checks:
+        return report.verdict == "pass"
+    return any(_proves(result, flaw, report) for result in report.checks if result.id in flaw.checks)
+
+
+def is_waived(check_id: str, report: Report) -> bool:
+    """Whether the check was skipped because the site's config says so."""
+    ran = any(result.id == check_id and result.status != "skipped" for result in report.checks)
+    return not ran and not _names_of(check_id).isdisjoint(report.waivers)
+
+
+def _repeats_a_waived(check_id: str, flaw: Flaw, report: Report) -> bool:
+    """Whether this is load.NAME, which found another validator's code by running health.NAME or cuda.NAME again."""
+    validator, _, name = check_id.partition(".")
+    if validator != "load" or flaw.code.startswith("load."):
+        return False
+    original = "cuda" if flaw.code.startswith("cuda.") else "health"
+    return is_waived(f"{original}.{name}", report)
+
+
+def tried_the_kernel(report: Report) -> bool:
+    """Whether a kernel ran wherever one can. None can on a busy GPU, or on one that is for virtual machines."""
+    if is_waived(KERNEL, report):
+        return True
+    return any(
+        result.id == KERNEL and result.status not in ("blocked", "error") and not result.reason.startswith(LEFT_OUT)
+        for result in report.checks
+    )
+
+
+def met_busy_gpus(report: Report) -> bool:
+    """Whether the kernel left out a device because it was in use."""
+    return kernel_count(report, "busy") > 0
+
+
+def _seen_again(flaw: Flaw, again: Flaw) -> Flaw:
+    """Return the newer flaw, with what the older one knew: since when, how often, and on which GPUs."""
+    selected: tuple[str, ...] = ()
+    if flaw.selected and again.selected:
+        selected = tuple(sorted({*flaw.selected, *again.selected}))
+    return replace(
+        again,
+        uuid=again.uuid or flaw.uuid,
+        gpus=max(flaw.gpus, again.gpus),
+        selected=selected,
+        since=flaw.since,
+        times=flaw.times + 1,
+    )
+
+
+def _names_of(check_id: str) -> set[str]:
+    """Return the names that waive this check: its id, the id without a [case], and its validator."""
+    return {check_id, check_id.partition("[")[0], check_id.partition(".")[0]}
+
+
+def _proves(result: CheckResult, flaw: Flaw, report: Report) -> bool:
+    """Whether this check's result shows that the flaw's subject is now sound."""
+    if result.status == "skipped":
+        return _no_longer_applies(result, flaw) or _gave_way_to_expected_gpus(result, report)
+    if result.status not in ("passed", "warned"):
+        return False
+    if is_gpu(flaw.subject):
+        subjects = _gpu_or_replacement(flaw, report)
+        return bool(subjects) and _covers_gpus(result, subjects, report)
+    if flaw.subject == report.scope:
+        return _covers_node(result, flaw, report)
+    return flaw.subject in result.subjects or not result.subjects
+
+
+def _no_longer_applies(skipped: CheckResult, flaw: Flaw) -> bool:
+    if skipped.unchecked or skipped.codes or skipped.reason.startswith(LEFT_OUT):
+        return False
+    if skipped.reason.endswith("virtual machines"):  # such a node needs no driver, but a faulty GPU stays faulty
+        return not is_gpu(flaw.subject)
+    return not _names_of(skipped.id).isdisjoint(HEALED_WHEN_SKIPPED)
+
+
+def _gave_way_to_expected_gpus(skipped: CheckResult, report: Report) -> bool:
+    """Whether --expect-gpus is met, which is judged instead of the count in the history."""
+    if skipped.id != "driver.remembered-gpus" or skipped.reason.startswith(LEFT_OUT):
+        return False
+    return any(result.id == "driver.expected-gpus" and result.status == "passed" for result in report.checks)
+
+
+def _gpu_or_replacement(flaw: Flaw, report: Report) -> list[str]:
+    """Return the GPUs on which the check must pass. There are none if the GPU is gone, and no other took its place."""
+    gpus = listed_gpus(report)
+    if not gpus:
+        return [flaw.subject]
+    for subject, gpu in gpus.items():
+        if flaw.uuid and gpu.get("uuid") == flaw.uuid:  # a virtual machine may give it another address at each boot
+            return [subject]
+    if len(gpus) < flaw.gpus:
+        return []
+    if flaw.subject in gpus:
+        return [flaw.subject]
+    if flaw.gpus:  # any of them may be the replacement
+        return list(gpus)
+    return []
+
+
+def _covers_node(result: CheckResult, flaw: Flaw, report: Report) -> bool:
+    """Such a flaw may lie in any GPU, or between two of them."""
+    if flaw.code not in ABOUT_THE_COUNT and 0 < gpus_seen(report) < flaw.gpus:
+        return False  # the GPU that is gone may be the faulty one
+    if result.validator in ("cuda", "load") and _selects_fewer_gpus(report, flaw):
+        return False
+    if result.validator == "load":
+        return _load_left_no_gpu(report)
+    if result.id == KERNEL and met_busy_gpus(report):
+        return False
+    if "node" in result.subjects:
+        return True
+    return _covers_gpus(result, list(listed_gpus(report)), report)
+
+
+def _selects_fewer_gpus(report: Report, flaw: Flaw) -> bool:
+    """Whether --gpus left out a GPU that the run which showed the flaw had."""
+    selected = set(selected_gpus(report))
+    if not selected:
+        return False
+    return not flaw.selected or not selected.issuperset(flaw.selected)
+
+
+def _load_left_no_gpu(report: Report) -> bool:
+    account = report.inventory.get("load_test")
+    return isinstance(account, dict) and not account.get("left")
+
+
+def _covers_gpus(result: CheckResult, subjects: list[str], report: Report) -> bool:
+    examined = set(filter(is_gpu, result.subjects))
+    if result.id != KERNEL:  # a check that names no GPU judges them all at once
+        return not examined or examined.issuperset(subjects)
+    if not examined:
+        return _kernel_ran_everywhere(report)
+    return examined.issuperset(subjects) and _kernel_ran_on_each_instance(subjects, report)
+
+
+def _kernel_ran_on_each_instance(subjects: list[str], report: Report) -> bool:
+    """Under MIG the faulty instance may be the busy one."""
+    tested = set(map(str, report.inventory.get("workload_uuids") or ()))
+    gpus = listed_gpus(report)
+    if not gpus:
+        return not met_busy_gpus(report) or not any(uuid.startswith("MIG-") for uuid in tested)
+    return all(tested.issuperset(gpus.get(subject, {}).get("mig_instances") or ()) for subject in subjects)
+
+
+def _kernel_ran_everywhere(report: Report) -> bool:
+    """Judge a report of version 0.1.0, which counts the tested devices and does not name them."""
+    devices = sum(len(gpu.get("mig_instances") or ()) or 1 for gpu in listed_gpus(report).values())
+    return not met_busy_gpus(report) and kernel_count(report, "tested") >= max(devices, 1)

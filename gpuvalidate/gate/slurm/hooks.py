@@ -1,0 +1,159 @@
+"""What the prolog, the epilog and the health check each validate, and what they do with the result."""
+
+import contextlib
+import logging
+import os
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuvalidate import writers
+from gpuvalidate.api.findings import NO_GPU
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.gate.slurm import controller
+from gpuvalidate.gate.slurm.controller import NodeState
+from gpuvalidate.gate.slurm.draining import PREFIX, SlurmGate, reason_for
+from gpuvalidate.node.access.child import Child, NoAnswer
+from gpuvalidate.node.access.facts import Facts, Unreadable
+from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.slurm.job import JOB_GPUS, agreed, gpus_in_variables, readings
+from gpuvalidate.node.slurm.numbers import slurm_numberings
+from gpuvalidate.report.model import Report
+from gpuvalidate.run.selection import without_workloads
+from gpuvalidate.run.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+# These judge container engines and the kubelet, which Slurm does not use.
+NOT_FOR_SLURM = ("toolkit", "devchar", "device-plugin", "glibc.toolkit-programs")
+LEFT_BY_A_JOB = ("health.leaked-process", "cuda.memory-held")
+SECONDS_TO_EXIT = 15.0
+SECONDS_TO_LOOK = 5
+HEALTH_CHECK_SECONDS = 60  # then slurmd kills it
+
+
+class Result(NamedTuple):
+    status: int
+    lines: list[str]  # for the log; none while nothing changes
+
+
+NOTHING_TO_DO = Result(0, [])
+
+
+def prolog(gate: SlurmGate, settings: Settings) -> Result:
+    """Test the GPUs of the job that is about to start."""
+    if not (gpus := _job_gpus(settings)):
+        return NOTHING_TO_DO
+    with gate.store.lock("gpus", HEALTH_CHECK_SECONDS, shared=True):
+        report = _validate_for_job(replace(settings, gpus=gpus, expect_idle=False))
+        return _result_for_job(gate, report, "prolog")
+
+
+def epilog(gate: SlurmGate, settings: Settings) -> Result:
+    """Look for what the job that has ended left on its GPUs. This runs no kernel."""
+    if not (gpus := _job_gpus(settings)):
+        return NOTHING_TO_DO
+    markers = without_workloads(settings.markers)
+    settings = replace(settings, gpus=gpus, markers=markers, expect_idle=True, require_workload=False)
+    with gate.store.lock("gpus", HEALTH_CHECK_SECONDS, shared=True):
+        report = _validate_for_job(replace(settings, wait=0))
+        if any(cause.code in LEFT_BY_A_JOB for cause in report.causes):
+            report = _validate_for_job(_for_a_second_look(settings))
+        return _result_for_job(gate, report, "epilog")
+
+
+def health_check(gate: SlurmGate, settings: Settings) -> Result:
+    """Test every GPU of an idle node. Drain it if it is broken, and resume it if we drained it and it has healed."""
+    # A job that arrives meanwhile waits in its prolog, so our kernel never meets the job's.
+    with gate.store.lock("gpus", seconds=0) as is_free:
+        if not is_free:
+            return NOTHING_TO_DO
+        state = controller.node_state(gate.name)
+        drain = gate.our_drain(state)
+        if not drain and state.reason.startswith(PREFIX):
+            return Result(0, ["There is no record of what drained the node, so resume it yourself once it is fixed"])
+        if not state.is_idle or (state.reason and not drain):
+            return NOTHING_TO_DO
+        known = []
+        if drain:
+            known = drain.flaws
+        if any(flaw.code in LEFT_BY_A_JOB for flaw in known):
+            settings = replace(settings, expect_idle=True)
+        report = _validate(settings)
+        if _is_cpu_node(state, report):
+            return NOTHING_TO_DO
+        if report.causes:
+            return _failed(report, gate.close(report, "health-check", known))
+        if drain and report.verdict == "pass":
+            return Result(0, gate.reopen(report, known))
+        return _without_a_cause(report)
+
+
+def _is_cpu_node(state: NodeState, report: Report) -> bool:
+    """Slurm runs the health check on every node, also on those that are meant to have no GPU."""
+    return not state.offers_gpus and any(cause.code == NO_GPU for cause in report.causes)
+
+
+def _job_gpus(settings: Settings) -> tuple[str, ...]:
+    """Return the GPUs that may be the job's, as --gpus names them, as far as Slurm's config tells."""
+    if not (given := gpus_in_variables()):
+        return ()
+    node = Root(settings.host_root, Facts(), mounts=settings.mounts)
+    # In a child, because a driver that hangs can block a read of its files.
+    with contextlib.suppress(NoAnswer, Unreadable):
+        look = Child(lambda: agreed(readings(given, slurm_numberings(node))).possible, SECONDS_TO_LOOK)
+        if gpus := look.result(list[str]):
+            return tuple(gpus)
+    # These select no GPU. The run still finds what is wrong with the node as a whole.
+    return tuple(f"Slurm's GPU {name}" for name in given)
+
+
+def _validate_for_job(settings: Settings) -> Report:
+    """Validate the job's GPUs. A run also sees MIG and the job's cgroup, so it may correct our choice of them."""
+    report = _validate(settings)
+    gpus = tuple(report.inventory.get(JOB_GPUS, settings.gpus))
+    if set(gpus) == set(settings.gpus):
+        return report
+    return _validate(replace(settings, gpus=gpus))
+
+
+def _for_a_second_look(settings: Settings) -> Settings:
+    """Return the settings for another run, after the first found a GPU in use.
+
+    On a shared GPU a process is normal. On any other, it gets time to exit.
+    """
+    try:
+        is_shared = controller.shares_its_gpus(os.environ.get("SLURM_JOB_ID", ""))
+    except controller.SlurmError as error:
+        log.warning("leaked processes are not checked, since the job may have shared its GPUs: %s", error)
+        is_shared = True
+    if is_shared:
+        return replace(settings, expect_idle=False, wait=0)
+    return replace(settings, wait=settings.wait or SECONDS_TO_EXIT)
+
+
+def _validate(settings: Settings) -> Report:
+    skip = (*settings.skip, *(name for name in NOT_FOR_SLURM if name not in settings.only))
+    settings = replace(settings, skip=skip, load_test=0)
+    report = Supervisor(settings).validate()
+    writers.write_files(report, settings)
+    return report
+
+
+def _result_for_job(gate: SlurmGate, report: Report, hook: str) -> Result:
+    if not report.causes:
+        return _without_a_cause(report)
+    job = "".join(filter(str.isdecimal, os.environ.get("SLURM_JOB_ID", "")))
+    lines = gate.close(report, f"{hook}-job-{job}", known=[])
+    return _failed(report, lines or ["The node is already drained for this"])
+
+
+def _failed(report: Report, lines: list[str]) -> Result:
+    if not lines:
+        return Result(1, [])
+    return Result(1, [f"FAIL {reason_for(report).removeprefix(PREFIX)}", *lines])
+
+
+def _without_a_cause(report: Report) -> Result:
+    if report.verdict == "pass":
+        return NOTHING_TO_DO
+    return Result(report.exit_status, [f"UNDECIDED, so the node stays as it is: {report.headline}"])

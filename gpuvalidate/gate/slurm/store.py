@@ -1,0 +1,105 @@
+"""The files in STATE-DIR/slurm: why we drained the node, the reports that showed it, and two locks."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import tenacity
+
+from gpuvalidate import writers
+from gpuvalidate.gate.flaws import Flaw
+from gpuvalidate.report.model import Report
+from gpuvalidate.writers.files import write_atomically
+
+log = logging.getLogger(__name__)
+MOST_REPORTS = 50
+
+
+class Drain(msgspec.Struct, frozen=True, kw_only=True):
+    """A drain of ours. It stays ours for as long as Slurm shows this reason."""
+
+    format: int = 1
+    reason: str
+    flaws: list[Flaw]
+
+
+class Store:
+    """Trouble with these files is logged, and never keeps a broken node from being drained."""
+
+    def __init__(self, state_dir: str) -> None:
+        self._directory = Path(state_dir, "slurm")
+        self._drain = self._directory / "drain.json"
+        self._reports = self._directory / "reports"
+        with _logged(f"create {self._reports}"):
+            self._reports.mkdir(parents=True, exist_ok=True)
+
+    def last_drain(self) -> Drain | None:
+        """Return what was recorded. None if nothing was, or if it cannot be read."""
+        with _logged(f"read {self._drain}"), contextlib.suppress(FileNotFoundError):
+            return msgspec.json.decode(self._drain.read_bytes(), type=Drain)
+        return None
+
+    def record(self, drain: Drain) -> None:
+        """Store why we drained the node.
+
+        If this fails, the old record goes too: it lacks a flaw, so it could resume a broken node.
+        """
+        self.forget()
+        with _logged(f"write {self._drain}"):
+            write_atomically(str(self._drain), msgspec.json.encode(drain))
+
+    def forget(self) -> None:
+        with _logged(f"remove {self._drain}"):
+            self._drain.unlink(missing_ok=True)
+
+    def keep_report(self, report: Report, label: str) -> Path | None:
+        """Save the report beside the latest others, and return its path."""
+        path = self._reports / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{label}.json"
+        with _logged(f"write {path}"):
+            older = sorted(self._reports.glob("*.json"), reverse=True)
+            for each in older[MOST_REPORTS - 1 :]:
+                each.unlink(missing_ok=True)
+            write_atomically(str(path), writers.render("json", report))
+            return path
+        return None
+
+    @contextlib.contextmanager
+    def lock(self, name: str, seconds: float, shared: bool = False) -> Iterator[bool]:
+        """Wait this long for the lock. Gives False if another process still holds it."""
+        with contextlib.ExitStack() as files:
+            is_free = True
+            with _logged(f"lock {self._directory / name}"):
+                descriptor = os.open(self._directory / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+                files.callback(os.close, descriptor)
+                is_free = _acquire(descriptor, seconds, shared)
+            yield is_free
+
+
+def _acquire(descriptor: int, seconds: float, shared: bool) -> bool:
+    """Children do not inherit this kind of lock, so a probe that is stuck in the driver cannot keep it."""
+    kind = fcntl.LOCK_EX
+    if shared:
+        kind = fcntl.LOCK_SH
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(BlockingIOError),
+        stop=tenacity.stop_after_delay(seconds),
+        wait=tenacity.wait_fixed(0.1),
+    )
+    try:
+        retrying(fcntl.lockf, descriptor, kind | fcntl.LOCK_NB)
+    except tenacity.RetryError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _logged(attempt: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, msgspec.DecodeError) as error:
+        log.warning("cannot %s: %s", attempt, error)

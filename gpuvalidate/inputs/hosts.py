@@ -1,0 +1,213 @@
+"""Split what pdsh, clush, srun and the like printed into each host's own lines."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from gpuvalidate.errors import UsageError
+from gpuvalidate.inputs import kinds
+from gpuvalidate.inputs.reading import Input
+from gpuvalidate.text import some_of
+
+MOST_HOSTS = 50_000
+LONGEST_PREFIX = 1024
+FIRST_HEADING_WITHIN = 1 << 20
+NAME = rb"[\w.@-]{1,253}"
+NAMES = rb"[\w.@,\[\]-]{1,2000}"  # such as gpu-[1-3,7]
+
+# kubectl logs --prefix; srun --label, pdsh and clush. An editor may have trimmed the space on an empty line.
+COLON = rb":(?: |(?=\r?$))"
+LABEL = rb"\[pod/(?P<pod>%b)/\S{1,253}\] ?| {0,8}(?P<task>\d{1,8})%b|(?P<host>%b)%b" % (NAME, COLON, NAMES, COLON)
+TIME = rb"\d{4}-\d\d-\d\dT[\d:.]{8,20}(?:Z|[+-]\d\d:\d\d) "  # kubectl logs and docker logs, with --timestamps
+LINE = re.compile(rb"^(?P<label>%b)?(?P<time>%b)?(?P<text>.*\n?)" % (LABEL, TIME), re.MULTILINE)
+STYLES = ("pod", "task", "host")
+# Their own messages look like a host's lines.
+NO_HOSTS = re.compile(
+    rb"pdsh@.*|clush|srun|salloc|sbatch|slurmstepd.*|ssh|-?(ba|z)?sh|sudo|warning|error", re.IGNORECASE
+)
+
+# The line above each host's output.
+HEADINGS = (
+    re.compile(rb"^-{15,16}\r?\n(%b)(?: \(\d+\))?\r?\n-{15,16}\r?\n" % NAMES, re.MULTILINE),  # clush -b and dshbak
+    re.compile(rb"^(%b) \| (?:CHANGED|SUCCESS|FAILED|UNREACHABLE)\b.*\n?" % NAME, re.MULTILINE),  # ansible
+    re.compile(rb"^\[\d+\] [\d:]{8} \[(?:SUCCESS|FAILURE)\] (%b).*\n?" % NAME, re.MULTILINE),  # pssh -i
+)
+# What says that the command failed on a host, which may have printed nothing.
+COMPLAINT = re.compile(
+    rb"(?:pdsh@\S+|clush): (?P<hosts>%b)(?: \(\d+\))?: .+"
+    rb"|srun: error: (?P<nodes>%b): tasks? (?P<tasks>[\d,-]{1,2000}): .+"
+    rb"|ssh: (?:connect to host|Could not resolve hostname) (?P<unreached>%b).*" % (NAMES, NAMES, NAME)
+)
+COMPLAINT_WORDS = (b"pdsh@", b"clush: ", b"srun: error: ", b"ssh: ")
+PROGRAMS = (b"gpuvalidate", b"nvidia-smi")
+NOT_INSTALLED = re.compile(rb"(?:\S*sh|sudo|env): .*(?:not found|No such file or directory)")
+
+OUTPUT_WORDS = (b'"schema":', b"Attached GPUs", *kinds.NVIDIA_MARKS, *kinds.SMI_ERRORS)
+OUTPUT_START = re.compile(rb'(?:  |\{)"schema": ?\d|=*(?:%b)' % b"|".join(map(re.escape, OUTPUT_WORDS[1:])))
+
+
+def by_host(given: Input) -> list[Input]:
+    """Each host's bare lines, also of one that only failed. A file that names no host is left as it is.
+
+    Lines of no host come last, if they hold a report or nvidia-smi's output. Raises UsageError.
+    """
+    if _is_bare_bug_report(given.data):  # its logs are full of what looks like a label
+        return [given]
+    parts = _under_headings(given) or _after_labels(given)
+    if not parts:
+        return [given]
+    rest = parts.pop("", b"")
+    if parts:
+        _add_silent_hosts(parts, given)
+    found = [Input(f"{host} in {given.name}", _from_the_error(parts[host]), given.damaged, host) for host in parts]
+    if any(word in rest for word in OUTPUT_WORDS):
+        found.append(given._replace(data=rest))
+    return found
+
+
+def only_host(given: Input) -> Input:
+    """The bare lines of a file that must be about one node. Raises UsageError for several."""
+    parts = by_host(given)
+    if len(parts) > 1:
+        names = some_of([part.host or "one without a name" for part in parts])
+        raise UsageError(f"{given.name} holds the output of several hosts ({names}); give it to gpuvalidate merge")
+    return parts[0]
+
+
+def has_output(data: bytes) -> bool:
+    """Whether a report or nvidia-smi's output starts on some line, with or without a label."""
+    return any(_output_starts(data))
+
+
+def first_complaint(data: bytes) -> str | None:
+    """The first line in which pdsh, clush, srun or ssh says that the command failed on a host."""
+    if _is_bare_bug_report(data):
+        return None
+    return next((line.decode(errors="replace").strip() for _, line in _complaints(data, by_task=False)), None)
+
+
+def first_error(data: bytes) -> str | None:
+    """The first line that is nvidia-smi's or the shell's error in place of an answer."""
+    for line in _lines_with(data, tuple(program + b": " for program in PROGRAMS)):
+        if NOT_INSTALLED.match(line[0]):
+            return line[0].decode(errors="replace").strip()
+    for line in _lines_with(data, kinds.SMI_ERRORS):
+        if line["text"].lstrip().startswith(kinds.SMI_ERRORS):
+            return line[0].decode(errors="replace").strip()
+    return None
+
+
+def _is_bare_bug_report(data: bytes) -> bool:
+    return b"\n" + kinds.BUG_REPORT_START in data[: kinds.HEAD]
+
+
+def _lines_with(data: bytes, words: tuple[bytes, ...]) -> Iterator[re.Match[bytes]]:
+    """Each line that has one of the words near its start. It looks at no other, since a fleet's own file is large."""
+    for word in words:
+        for found in re.finditer(re.escape(word) + rb".*", data):
+            start = data.rfind(b"\n", max(0, found.start() - LONGEST_PREFIX), found.start()) + 1
+            is_near = found.start() - start <= LONGEST_PREFIX
+            if is_near and (line := LINE.match(data, start, found.start() + LONGEST_PREFIX)):
+                yield line
+
+
+def _output_starts(data: bytes) -> Iterator[re.Match[bytes]]:
+    return (line for line in _lines_with(data, OUTPUT_WORDS) if OUTPUT_START.match(line["text"]))
+
+
+def _under_headings(given: Input) -> dict[str, bytes]:
+    """Each host's output, and under "" what stands before the first. Empty if no heading has output under it."""
+    for heading in HEADINGS:
+        if not heading.search(given.data, 0, FIRST_HEADING_WITHIN):
+            continue
+        before, *pieces = heading.split(given.data, maxsplit=MOST_HOSTS + 1)
+        names, texts = pieces[::2], pieces[1::2]
+        _verify_count(len(names), given)
+        if any(word in text for text in texts for word in OUTPUT_WORDS):
+            return _joined(zip(map(bytes.decode, names), texts, strict=True)) | {"": before}
+    return {}
+
+
+def _after_labels(given: Input) -> dict[str, bytes]:
+    """Each host's lines, and under "" the others. Empty if no output starts after a label or a time."""
+    prefixes = {group for line in _output_starts(given.data) for group in (*STYLES, "time") if line[group]}
+    if not prefixes:
+        return {}
+    styles = prefixes - {"time"}
+    by_label: dict[tuple[str, bytes], bytearray] = defaultdict(bytearray)  # a pod has a label for each container
+    for line in LINE.finditer(given.data):
+        if host := _host_of(line, styles):
+            by_label[host, line["label"].strip()] += line["text"]
+            _verify_count(len(by_label), given)
+        elif line["label"]:
+            by_label["", b""] += line[0]
+        else:
+            by_label["", b""] += line["text"]
+    return _joined((host, bytes(text)) for (host, _), text in by_label.items())
+
+
+def _joined(pieces: Iterable[tuple[str, bytes]]) -> dict[str, bytes]:
+    by_name = defaultdict(list)
+    for name, text in pieces:
+        by_name[name].append(text)
+    return {name: b"".join(texts) for name, texts in by_name.items()}
+
+
+def _verify_count(hosts: int, given: Input) -> None:
+    if hosts > MOST_HOSTS:
+        raise UsageError(f"{given.name} names more than {MOST_HOSTS:,} hosts, the limit for one file")
+
+
+def _host_of(line: re.Match[bytes], styles: set[str]) -> str:
+    """The host whose line this is. Empty unless it has a label of one of the log's styles."""
+    style = next((style for style in styles if line[style]), None)
+    if not style or NO_HOSTS.fullmatch(line[style]):
+        return ""
+    if style == "task":
+        return f"task-{int(line[style])}"
+    return line[style].decode()
+
+
+def _from_the_error(output: bytes) -> bytes:
+    """A host's output without what ssh and the login printed before an error of nvidia-smi."""
+    if any(word in output for word in OUTPUT_WORDS if word not in kinds.SMI_ERRORS):
+        return output
+    starts = [output.find(error) for error in kinds.SMI_ERRORS if error in output]
+    return output[min(starts, default=0) :]
+
+
+def _add_silent_hosts(parts: dict[str, bytes], given: Input) -> None:
+    """Give each host that failed without a word the line that says so. Raises UsageError for too many."""
+    spoke = (host for names, text in parts.items() if text.strip() for host in _expanded(names))
+    named = set(itertools.islice(spoke, MOST_HOSTS))
+    complaints = _complaints(given.data, by_task=any(name.startswith("task-") for name in parts))
+    for host, line in itertools.islice(complaints, MOST_HOSTS + 1):
+        if host not in named:
+            parts[host] = line
+    _verify_count(len(parts), given)
+
+
+def _complaints(data: bytes, by_task: bool) -> Iterator[tuple[str, bytes]]:
+    """Each host of which a line says that the command failed there, with that line."""
+    for line in _lines_with(data, COMPLAINT_WORDS):
+        if not (found := COMPLAINT.match(line[0])):
+            continue
+        names = (found["hosts"] or found["nodes"] or found["unreached"]).decode()
+        if by_task and found["tasks"]:
+            names = f"task-[{found['tasks'].decode()}]"
+        for host in _expanded(names):
+            yield host, line[0]
+
+
+def _expanded(names: str) -> Iterator[str]:
+    """Give gpu-1, gpu-2 and login for `gpu-[1-2],login`. Any other form stays one name."""
+    for name in re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", names):
+        listed = re.fullmatch(r"([^\[]*)\[(\d{1,8}(?:[,-]\d{1,8})*)\]([^\[]*)", name)
+        if not listed:
+            yield name
+            continue
+        for span in listed[2].split(","):
+            ends = span.split("-")
+            for number in range(int(ends[0]), int(ends[-1]) + 1):
+                yield f"{listed[1]}{number:0{len(ends[0])}}{listed[3]}"

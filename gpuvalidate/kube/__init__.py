@@ -1,0 +1,1 @@
+"""Talk to Kubernetes' API server, and read its Nodes and Pods."""

@@ -1,0 +1,46 @@
+"""Events about a node."""
+
+import logging
+import os
+import time
+
+from gpuvalidate.kube.api import EVENTS, Api, ApiError, Object
+from gpuvalidate.text import printable
+
+log = logging.getLogger(__name__)
+MESSAGE_LIMIT = 1000
+# Kubernetes accepts a node's events only in this namespace.
+NODE_EVENTS = EVENTS.within("default")
+
+
+def node_event(node: Object, reason: str, message: str, kind: str = "Warning") -> Object:
+    """Return the manifest of an Event about this Node."""
+    name = node["metadata"]["name"]
+    now = timestamp()
+    return {
+        "metadata": {"name": f"{name[:200].rstrip('.-')}.{os.urandom(8).hex()}"},
+        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]},
+        "type": kind,
+        "reason": reason,
+        "message": printable(message)[:MESSAGE_LIMIT],
+        "source": {"component": "gpuvalidate", "host": name},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+
+
+def try_event(api: Api, node: Object, reason: str, message: str, kind: str = "Warning") -> None:
+    try_to_create(api, node_event(node, reason, message, kind))
+
+
+def try_to_create(api: Api, event: Object) -> None:
+    """Create an event, or log why not. A refused event must not keep the taint off a broken node."""
+    try:
+        api.create(NODE_EVENTS, event)
+    except ApiError as error:
+        log.warning("cannot create the event %s for %s: %s", event["reason"], event["involvedObject"]["name"], error)
+
+
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

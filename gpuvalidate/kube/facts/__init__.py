@@ -1,0 +1,1 @@
+"""What checks learn from the API server, the workload pod included."""

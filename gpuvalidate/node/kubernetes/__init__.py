@@ -1,0 +1,1 @@
+"""What the kubelet and the GPU Operator keep on a node."""

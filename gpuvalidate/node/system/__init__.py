@@ -1,0 +1,1 @@
+"""The machine, its distribution and its processes."""

@@ -1,0 +1,1 @@
+"""Who has a GPU, or is about to."""

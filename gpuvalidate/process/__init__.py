@@ -1,1 +1,0 @@
-"""Our own process: its logs, its signals, its usage errors and the text that it prints."""

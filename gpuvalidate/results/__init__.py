@@ -1,1 +1,0 @@
-"""The result of a run, for one node and for a fleet."""

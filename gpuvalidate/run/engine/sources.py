@@ -1,0 +1,48 @@
+"""Find where each validator comes from, and give it its name."""
+
+import importlib.metadata
+import os
+import re
+
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.errors import UsageError
+
+BUILT_IN = ("driver", "toolkit", "glibc", "cuda", "health", "network", "devchar", "device-plugin", "load")
+# Built in since the first release, so no site has a working validator of such a name. Never add to this list.
+RESERVED = ("driver", "toolkit", "glibc", "cuda", "health", "devchar", "device-plugin")
+# Goes before the name of any later built-in validator, where a site's validator has that name.
+BUILT_IN_PREFIX = "builtin-"
+
+
+def is_built_in(source: str) -> bool:
+    return source.startswith("gpuvalidate.plugins.")
+
+
+def sources_of(settings: Settings) -> dict[str, str]:
+    """Return each validator's module name or directory, by its name. The built-in ones come first."""
+    points = importlib.metadata.entry_points(group="gpuvalidate.validators")
+    found = [(_plain(point.name), point.module) for point in points]
+    found += [(_plain(os.path.basename(directory)), directory) for directory in settings.check_dirs]
+    found.sort(key=_rank)
+    site_names = {name for name, source in found if not is_built_in(source)}
+
+    sources: dict[str, str] = {}
+    for name, source in found:
+        if is_built_in(source) and name in site_names and name not in RESERVED:
+            name = BUILT_IN_PREFIX + name
+        if sources.setdefault(name, source) != source:
+            raise UsageError(f"two validators are named {name!r}: {sources[name]} and {source}")
+    return sources
+
+
+def _plain(name: str) -> str:
+    """Return a directory's or an entry point's name as a validator's: lower case, with `-` between words."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+
+
+def _rank(validator: tuple[str, str]) -> tuple[int, str]:
+    """Return a sort key that puts the built-in validators first, in their usual order."""
+    name, source = validator
+    if is_built_in(source) and name in BUILT_IN:
+        return BUILT_IN.index(name), name
+    return len(BUILT_IN), name

@@ -1,0 +1,140 @@
+"""Prometheus metrics: for the textfile collector, and for `gpuvalidate watch` to serve."""
+
+import calendar
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, get_args
+
+from prometheus_client import Metric, generate_latest
+from prometheus_client.registry import Collector
+
+from gpuvalidate.report import inventory
+from gpuvalidate.report.model import Report, Status, Verdict
+from gpuvalidate.text import printable
+from gpuvalidate.version import __version__
+
+Sample = tuple[dict[str, str], float]
+
+
+class Page(Collector):
+    """Metrics of one node. Each run makes a new page, so a finding that is gone leaves no series behind."""
+
+    def __init__(self, node: str) -> None:
+        self._node, self._metrics = node, list[Metric]()
+
+    def add(self, name: str, meaning: str, samples: float | Iterable[Sample]) -> None:
+        """Add a gauge: one number, or a number for each set of labels."""
+        self._add(Metric(name, meaning, "gauge"), name, samples)
+
+    def add_counter(self, name: str, meaning: str, value: float) -> None:
+        self._add(Metric(name, meaning, "counter"), f"{name}_total", value)
+
+    def _add(self, metric: Metric, name: str, samples: float | Iterable[Sample]) -> None:
+        if isinstance(samples, (int, float)):
+            samples = [({}, samples)]
+        for labels, value in samples:
+            safe_labels = {key: printable(text) for key, text in {"node": self._node, **labels}.items()}
+            metric.add_sample(name, safe_labels, value)
+        self._metrics.append(metric)
+
+    def collect(self) -> Iterator[Metric]:
+        return iter(self._metrics)
+
+    def text(self) -> str:
+        return generate_latest(self).decode()
+
+
+def render(report: Report) -> str:
+    page = Page(report.node)
+    page.add(
+        "gpuvalidate_verdict",
+        "1 for the verdict of the last run, 0 for the others.",
+        [({"verdict": verdict}, verdict == report.verdict) for verdict in get_args(Verdict)],
+    )
+    _add_findings(page, report)
+    statuses = Counter(result.status for result in report.checks)
+    page.add(
+        "gpuvalidate_checks",
+        "Checks of the last run, by status.",
+        [({"status": status}, statuses[status]) for status in get_args(Status)],
+    )
+    page.add("gpuvalidate_not_checked", "Checks that were skipped because they could not look.", report.not_checked)
+    page.add("gpuvalidate_last_run_timestamp_seconds", "When the last run ended.", _ended(report))
+    page.add("gpuvalidate_last_run_duration_seconds", "How long the last run took.", report.seconds)
+    versions = {part: str(report.inventory.get(part, "")) for part in ("driver", "kernel", "toolkit")}
+    page.add("gpuvalidate_info", "Versions that the last run saw.", [({"version": __version__, **versions}, 1)])
+    _add_measurements(page, report)
+    _add_counters(page, report)
+    return page.text()
+
+
+def _add_measurements(page: Page, report: Report) -> None:
+    values = {(each.name, each.subject, each.unit): each.value for each in report.measurements}
+    if values:
+        page.add(
+            "gpuvalidate_measurement",
+            "What the last run measured, such as a bandwidth in the load test.",
+            _samples(("name", "subject", "unit"), values),
+        )
+
+
+def _add_counters(page: Page, report: Report) -> None:
+    """The hardware's own error counters. They are gauges, since a reset or a reboot sets some of them back."""
+    counts = {}
+    for subject, holder in _counter_holders(report):
+        if isinstance(holder.get("counters"), dict):
+            for name, value in holder["counters"].items():
+                if inventory.number(value) is not None:
+                    counts[name, subject] = value
+    if counts:
+        page.add(
+            "gpuvalidate_hardware_counter",
+            "An error counter of a GPU, an RDMA port or the host's memory, as the last run read it.",
+            _samples(("counter", "subject"), counts),
+        )
+
+
+def _counter_holders(report: Report) -> Iterator[tuple[str, inventory.Entry]]:
+    """Each part of the inventory that has counters, after its subject."""
+    for key in ("gpus", "pcie_links"):
+        for gpu in inventory.entries(report.inventory, key):
+            yield inventory.gpu_subject(gpu), gpu
+    if isinstance(report.inventory.get("host_memory"), dict):
+        yield "node", report.inventory["host_memory"]
+    for adapter in inventory.entries(report.inventory, "adapters"):
+        for port in inventory.entries(adapter, "ports"):
+            yield inventory.port_subject(adapter, port), port
+
+
+def _add_findings(page: Page, report: Report) -> None:
+    findings: Counter[tuple[str, ...]] = Counter()
+    actions: Counter[tuple[str, ...]] = Counter()
+    for kind, found in (("cause", report.causes), ("warning", report.warnings), ("ignored", report.ignored)):
+        for finding in found:
+            findings[finding.code, kind, finding.subject] += 1
+            if finding.action:
+                actions[finding.code, kind, finding.subject, finding.action] += 1
+    page.add(
+        "gpuvalidate_findings",
+        "Findings of the last run. gpuvalidate explain CODE says what one means.",
+        _samples(("code", "kind", "subject"), findings),
+    )
+    # A metric of its own, since one more label would make new series of those that alerts already follow.
+    page.add(
+        "gpuvalidate_actions",
+        "Findings of the last run, with what their fix comes down to.",
+        _samples(("code", "kind", "subject", "action"), actions),
+    )
+
+
+def _samples(labels: tuple[str, ...], counts: Mapping[Any, float]) -> list[Sample]:
+    """Return a sample for each entry. Its key holds the values of the labels."""
+    return [(dict(zip(labels, values, strict=True)), count) for values, count in counts.items()]
+
+
+def _ended(report: Report) -> float:
+    """When the run ended, in seconds since 1970."""
+    if not report.started:  # a run that wrong usage kept from starting
+        return time.time()
+    return calendar.timegm(time.strptime(report.started, "%Y-%m-%dT%H:%M:%SZ")) + report.seconds
