@@ -17,6 +17,7 @@ from pathlib import Path
 from gpuvalidate import cli
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.node.access.child import Child
+from gpuvalidate.run.engine import pytest_run
 from gpuvalidate.run.plan import Answered, Event, Plan
 from gpuvalidate.run.supervisor import Supervisor
 from tests.support.apiserver import ApiServer, gpu_node

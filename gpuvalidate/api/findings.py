@@ -51,6 +51,7 @@ class Code(Struct, frozen=True):
     name: str
     meaning: str
     action: Action | None = None
+    rule: str = ""  # when it is raised and when not, with its thresholds and their reasons
 
 
 class Fault(Struct, frozen=True):
