@@ -11,7 +11,7 @@ from typing import Any
 
 import tenacity
 
-from gpuvalidate.load.results import Specs
+from gpuvalidate.load.results import HANG_SECONDS, Specs
 from gpuvalidate.node.probes.answers import CallFailed
 from gpuvalidate.node.probes.cuda import DEVICE_UNAVAILABLE, INVALID_DEVICE
 from gpuvalidate.node.probes.cuda_calls import CAPABILITY_MAJOR, Caller
@@ -20,7 +20,6 @@ SM_COUNT, INTEGRATED, MEMORY_CLOCK_KHZ, MEMORY_BUS_BITS = 16, 18, 36, 37
 FIRST_WITH_TENSOR_CORES = 7
 EVENT_BLOCKING_SYNC = 1  # sleep while waiting, or a pod with a CPU limit would be throttled
 DEFAULT_STREAM = None
-HANG_SECONDS = 7  # for work that should take well under one
 TAKEN = (DEVICE_UNAVAILABLE, INVALID_DEVICE)  # driver 470 gives the second for the first
 HANDOVER_SECONDS = 5
 FEWEST_SAMPLES = 3

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from gpuvalidate.load.context import DEFAULT_STREAM, GIGA, HANG_SECONDS, steady_rate
+from gpuvalidate.load.context import DEFAULT_STREAM, GIGA, steady_rate
 from gpuvalidate.load.copies import Peer, buffer_on_each, open_peers
 from gpuvalidate.load.found import Found
 from gpuvalidate.load.patterns import new_seed
-from gpuvalidate.load.results import AllReduce, Target
+from gpuvalidate.load.results import HANG_SECONDS, AllReduce, Target
 from gpuvalidate.load.steps import DONE, READY, Steps
 from gpuvalidate.node.probes.answers import CallFailed, Failure
 from gpuvalidate.node.probes.cuda_calls import Caller

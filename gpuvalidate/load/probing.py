@@ -9,14 +9,13 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gpuvalidate.load.clock import GRACE_SECONDS, Clock
-from gpuvalidate.load.context import HANG_SECONDS
 from gpuvalidate.load.copies import peer_copies
 from gpuvalidate.load.device_run import Task, run_device
 from gpuvalidate.load.found import Found, P, run_part
 from gpuvalidate.load.guard import Guard
 from gpuvalidate.load.nccl import all_reduce
 from gpuvalidate.load.nccl_setup import nccl_file, nccl_variables, rdma_devices
-from gpuvalidate.load.results import NCCL, AllReduce, DeviceRun, Order, PeerCopies, Target
+from gpuvalidate.load.results import HANG_SECONDS, NCCL, AllReduce, DeviceRun, Order, PeerCopies, Target
 from gpuvalidate.load.steps import DONE, POLL_SECONDS, READY, Steps
 from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.access.root import Root

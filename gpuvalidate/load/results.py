@@ -7,6 +7,7 @@ from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import ProbedLibrary
 
 NCCL = "libnccl.so.2"
+HANG_SECONDS = 7  # for work that should take well under one
 LOAD_TEST_MARGIN = 10  # seconds that a load test may take beyond its duration, besides starting CUDA and NCCL
 
 

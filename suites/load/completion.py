@@ -11,7 +11,10 @@ from .speeds import NOT_CALIBRATED
 
 @check(needs=EVERYTHING, workload=True)
 def run(settings: Settings, load: LoadTest) -> Findings:
-    """Every free GPU works through every round without a hang or an error."""
+    """Every free GPU works through every round without a hang or an error.
+
+    The report says which GPUs were tested, and which were left. With no free GPU, the run is undecided.
+    """
     rounds = len(load.result.rounds)
     tested = [gpu.label for gpu in load.gpus]
     account = {"calibrated": False, "rounds": rounds, "tested": tested, "left": load.left}

@@ -13,13 +13,17 @@ WRONG = Code(
     "load.wrong-result",
     "Under load, an SM computed sums that differ from the exact answer, or from those of the other SMs.",
     action="inspect-hardware",
+    rule="The finding names the SM, if its sums differ from the CPU's or most other SMs disagree with it.",
 )
 MOST_SMS_SHOWN = 4
 
 
 @check(needs=EVERYTHING, breaks=GPU, workload=True)
 def arithmetic(load: LoadTest) -> Findings:
-    """On all GPUs at once, the FP32 units and tensor cores of every SM agree with the CPU and with each other."""
+    """On all GPUs at once, the FP32 units and tensor cores of every SM agree with the CPU and with each other.
+
+    The tensor cores are tested from Volta on. The run is undecided if an SM took no work.
+    """
     speeds, unreached = [], []
     for device, run in load.runs():
         units = {name: unit for name, unit in (("fp32", run.fp32), ("tensor-fp16", run.tensor)) if unit}

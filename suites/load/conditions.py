@@ -27,7 +27,10 @@ HARDWARE_SLOWDOWN = pynvml.nvmlClocksEventReasonHwSlowdown
 
 @check(workload=True, required=False)
 def conditions(load: LoadTest) -> Findings:
-    """Under load, no GPU is slowed down by heat or a power brake, and none runs far below its highest clock."""
+    """Under load, no GPU is slowed down by heat or a power brake, and none runs far below its highest clock.
+
+    The temperature, the clock, the power and the reasons for a slowdown are read twice a second during the arithmetic.
+    """
     if not load.nvml:
         raise NotApplicable("there is no NVML to ask")
     inventory = {}

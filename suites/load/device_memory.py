@@ -8,10 +8,14 @@ from gpuvalidate.load.results import DeviceRun, MemoryTest, Specs
 
 from ..cuda.devices import Device
 from .outcome import LoadTest
-from .speeds import CHECK_COOLING, Speed, judge_speeds, rounded, sized_name
+from .speeds import CHECK_COOLING, LEAST_OF_PEAK, Speed, judge_speeds, rounded, sized_name
 
 CORRUPT = Code(
-    "load.memory-corrupt", "A GPU's memory gave back other data than was written to it.", action="inspect-hardware"
+    "load.memory-corrupt",
+    "A GPU's memory gave back other data than was written to it.",
+    action="inspect-hardware",
+    rule="The evidence has the first bad address, which is virtual. With ECC on, expect a bad cell to show as load.ecc"
+    " or load.xid instead.",
 )
 TAKE_OUT_OF_SERVICE = (
     "Drain the node and keep work off this GPU. Run nvidia-bug-report.sh, and send the result with this report to the"
@@ -19,13 +23,17 @@ TAKE_OUT_OF_SERVICE = (
 )
 LEAST_TESTED = 0.9  # of what is free
 LEAST_FREE = 0.5  # of all memory
-LEAST_OF_PEAK = 0.5
 MIB = 1 << 20
 
 
 @check(breaks=GPU | RIGHT_DATA, workload=True)
 def memory(load: LoadTest) -> Findings:
-    """At least 90 % of the free memory keeps random patterns that depend on the address, also once it is hot."""
+    """At least 90 % of the free memory keeps random patterns that depend on the address, also once it is hot.
+
+    A pattern and then its complement are written to 95 % of it. The last one is read during the arithmetic, and again
+    afterwards. The run is undecided if less than half of a GPU's memory is free. An integrated GPU shares the host's
+    memory, so only a tenth of what is free is tested there, and at most 1 GiB.
+    """
     speeds, too_little = [], []
     for device, run in load.runs():
         if not (run.memory and run.specs):

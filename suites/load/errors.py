@@ -7,7 +7,13 @@ from gpuvalidate.node.kernel.xids import Xid
 from ..health.xids import reset_if_it_shows
 from .outcome import LoadTest
 
-UNCORRECTABLE = Code("load.ecc", "A GPU had a new uncorrectable memory error during the load test.", action="reset-gpu")
+PROCESS_WAS_KILLED = 45
+UNCORRECTABLE = Code(
+    "load.ecc",
+    "A GPU had a new uncorrectable memory error during the load test.",
+    action="reset-gpu",
+    rule="The count of uncorrectable errors rose, or of the rows that were remapped for them.",
+)
 SERIOUS_XID = Code(
     "load.xid", "During the load test, the driver logged an Xid that needs a reset or a repair.", action="reset-gpu"
 )
@@ -15,14 +21,17 @@ LESSER_XID = Code(
     "load.xid-logged",
     "During the load test, the driver logged an Xid that asks for no reset. A sound GPU logs none.",
     action="inspect-hardware",
+    rule=f"Xid {PROCESS_WAS_KILLED} does not count: it only says that a process was killed.",
 )
 COUNTERS = {"uncorrected": "new uncorrectable ECC errors", "remapped_rows": "rows newly remapped for such errors"}
-PROCESS_WAS_KILLED = 45
 
 
 @check(breaks=GPU, workload=True)
 def ecc(load: LoadTest) -> Findings:
-    """No GPU counts more uncorrectable errors or remapped rows after the load than before it."""
+    """No GPU counts more uncorrectable errors or remapped rows after the load than before it.
+
+    The counters are also read every 5 s, so a GPU that stops answering keeps its last values.
+    """
     counting = [gpu for gpu in load.gpus if any(load.rise(gpu, counter) is not None for counter in COUNTERS)]
     for gpu in counting:
         yield Examined(gpu.subject)

@@ -2,14 +2,26 @@
 
 from gpuvalidate import GPU, SOME_GPU, Code, Fault
 from gpuvalidate.advice.return_codes import CUDA_ADVICE, EVERYTHING, REPORT_IT, RESET_ALL, Advice, reset
-from gpuvalidate.load.results import AllReduce, Part
+from gpuvalidate.load.results import HANG_SECONDS, AllReduce, Part
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import DEVICE_UNAVAILABLE, INVALID_DEVICE, OUT_OF_MEMORY
 
 from ..cuda.devices import Device
 
-HANG = Code("load.hang", "Work that should take a moment did not end under load.", action="reset-gpu")
-FAILED = Code("load.failed", "CUDA or NCCL gave an error, or crashed, under load.", action="reset-gpu")
+HANG = Code(
+    "load.hang",
+    "Work that should take a moment did not end under load.",
+    action="reset-gpu",
+    rule=f"Such work gets {HANG_SECONDS} s. Calls that start or close something, the first all-reduce and a launch get"
+    f" --probe-timeout. A launch also counts as hung if it has taken {HANG_SECONDS} s when the time runs out.",
+)
+FAILED = Code(
+    "load.failed",
+    "CUDA or NCCL gave an error, or crashed, under load.",
+    action="reset-gpu",
+    rule="The run is only undecided if the driver refused one of the test's calls or kernels, if the test was killed,"
+    " or if NCCL did not start or close.",
+)
 
 NO_PEER_ACCESS, OPERATING_SYSTEM, LAUNCH_TIMEOUT, TOO_MANY_PEERS = 217, 304, 702, 711
 NOT_PERMITTED, NOT_SUPPORTED = 800, 801

@@ -11,8 +11,9 @@ from gpuvalidate.node.kernel.pci import DEVICES
 
 from ..cuda.devices import Device
 from .outcome import LoadTest
-from .speeds import SLOWER_COPIES, Speed, judge_speeds, rounded
+from .speeds import LEAST_OF_LINK, SLOWER_COPIES, Speed, judge_speeds, rounded
 
+MOST_REPLAYS = 80
 CORRUPT = Code(
     "load.copy-corrupt", "Data came back changed from a copy to the host and back.", action="inspect-hardware"
 )
@@ -20,19 +21,25 @@ DEGRADED = Code(
     "load.pcie-link",
     "While it copies, a GPU's PCIe link is narrower or of a lower generation than the GPU and its slot allow.",
     action="inspect-hardware",
+    rule="The link is read during a copy before the arithmetic and after it, and must not have fallen back. Where a"
+    " virtual machine hides the slot, the best of three or more like GPUs stands for it.",
 )
 REPLAYS = Code(
-    "load.pcie-replays", "Under load, a GPU's PCIe link had to send many packets again.", action="inspect-hardware"
+    "load.pcie-replays",
+    "Under load, a GPU's PCIe link had to send many packets again.",
+    action="inspect-hardware",
+    rule=f"More than {MOST_REPLAYS} in a round. DCGM allows as many in its PCIe test.",
 )
 RESEAT = "At the next drain, power the node off and reseat the GPU and its riser"
 LANE_BANDWIDTH = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}  # GB/s one way, by generation
-LEAST_OF_LINK = 1 / 3
-MOST_REPLAYS = 80  # in a round; DCGM allows as many in its PCIe test
 
 
 @check(needs=EVERYTHING, workload=True)
 def host_copies(load: LoadTest) -> Findings:
-    """One GPU at a time copies to pinned host memory and back, and every byte arrives."""
+    """One GPU at a time copies to pinned host memory and back, and every byte arrives.
+
+    Each copy is of 128 MiB, to memory on the GPU's own NUMA node.
+    """
     speeds = []
     for device, run in load.runs():
         if not run.host_copies:

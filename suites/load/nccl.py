@@ -15,12 +15,18 @@ RDMA_ERROR = Code(
     "An all-reduce through the node's own RDMA adapters gave an error. It only warns, because on some networks"
     " the adapters of one node cannot reach each other.",
     action="inspect-hardware",
+    rule="So does a first sum that never comes. A wrong sum, or a hang after the first one, fails.",
 )
 
 
 @check(needs=EVERYTHING, workload=True)
 def nccl(load_with_all_reduce: LoadTest) -> Findings:
-    """An all-reduce over all GPUs gives each of them the right sums."""
+    """An all-reduce over all GPUs gives each of them the right sums.
+
+    It adds 256 MiB of floats. GPUs in MIG mode take no part. NCCL is no part of the driver: the test takes the file
+    that --nccl-library names, else the node's libnccl.so.2, else the one that `pip install nvidia-nccl-cu12` put beside
+    gpuvalidate. Without any, it is skipped. NCCL_SOCKET_IFNAME is lo unless you set it.
+    """
     load = load_with_all_reduce
     load.require_applicable("all_reduce")
     parts = [each.all_reduce for each in load.result.rounds if each.all_reduce]
@@ -31,7 +37,12 @@ def nccl(load_with_all_reduce: LoadTest) -> Findings:
 
 @check(needs=EVERYTHING, workload=True, required=False)
 def nccl_rdma(load_with_rdma_all_reduce: LoadTest) -> Findings:
-    """The same all-reduce is right when its data must leave by one RDMA adapter and come back by another."""
+    """The same all-reduce is right when its data must leave by one RDMA adapter and come back by another.
+
+    It needs an active port, and libibverbs where gpuvalidate runs. NCCL's other ways between the GPUs are switched off.
+    Unless you set them, NCCL_NET is IB, NCCL_IB_TIMEOUT 16 and NCCL_IB_MQP_RETRY_CNT 2. It is listed as not checked if
+    NCCL cannot use the adapters, or if the time runs out: it comes last, so give a longer duration, such as 2m.
+    """
     load = load_with_rdma_all_reduce
     load.require_applicable("rdma_all_reduce")
     parts = [each.rdma_all_reduce for each in load.result.rounds if each.rdma_all_reduce]

@@ -7,7 +7,7 @@ from gpuvalidate.advice.return_codes import EVERYTHING, REPORT_IT, RIGHT_DATA
 from gpuvalidate.load.results import PeerCopies, PeerCopy
 
 from .outcome import LoadTest, require_finished
-from .speeds import FEWEST_PEERS, SLOW, SLOWER_COPIES, Speed, best_of, judge_speeds, rounded
+from .speeds import FEWEST_IN_A_MESH, FEWEST_PEERS, SLOW, SLOWER_COPIES, Speed, best_of, judge_speeds, rounded
 
 CORRUPT = Code(
     "load.peer-copy-corrupt", "Data arrived changed after a copy from one GPU to another.", action="inspect-hardware"
@@ -16,12 +16,14 @@ CHECK_THE_LINKS = (
     "See how the GPUs are connected, and whether every link is up: nvidia-smi topo -m; nvidia-smi nvlink -s"
 )
 MOST_PAIRS_SHOWN = 8
-FEWEST_IN_A_MESH = 3  # a bridge joins only two GPUs, and a third beside them is sound
 
 
 @check(needs=EVERYTHING, breaks=GPU, workload=True)
 def peer_copies(load_with_peer_copies: LoadTest) -> Findings:
-    """Every two GPUs that can reach each other copy both ways, and every byte arrives."""
+    """Every two GPUs that can reach each other copy both ways, and every byte arrives.
+
+    Each copy is of 128 MiB. GPUs in MIG mode take no part.
+    """
     load = load_with_peer_copies
     load.require_applicable("peer_copies")
     parts = [each.peer_copies for each in load.result.rounds if each.peer_copies]

@@ -8,15 +8,24 @@ from gpuvalidate.load.results import DeviceRun
 
 from ..cuda.devices import Device
 
+FEWEST_PEERS = 2
+SLOWER_THAN_PEERS = 0.10
+SLOWER_COPIES = 0.25  # sound copies differ more, with the way that they take
+LEAST_OF_PEAK = 0.5  # of the bandwidth that the memory's clock and width allow
+LEAST_OF_LINK = 1 / 3  # of what the PCIe link carries
+FEWEST_IN_A_MESH = 3  # a bridge joins only two GPUs, and a third beside them is sound
 SLOW = Code(
     "load.slow",
     "Under load, a GPU is much slower than others of its model in the node, or than its own link or memory allows.",
     action="inspect-hardware",
+    rule=f"By its own limits, memory is slow under {LEAST_OF_PEAK:.0%} of what its clock and width allow, and a copy to"
+    f" or from the host under {LEAST_OF_LINK:.0%} of what the PCIe link carries. Beside {FEWEST_PEERS} or more others"
+    f" of its model, a GPU is slow {SLOWER_THAN_PEERS:.0%} under the second best, or {SLOWER_COPIES:.0%} for copies."
+    " A lone best one counts less that share. Arithmetic is compared only at the same power limit, and copies only"
+    " over the same kind of link. Each pair on NVLink is also compared with like pairs. A GPU without NVLink is slow"
+    f" where {FEWEST_IN_A_MESH} or more others all have it to each other.",
 )
 NOT_CALIBRATED = Note("not yet calibrated on a real GPU")
-FEWEST_PEERS = 2
-SLOWER_THAN_PEERS = 0.10
-SLOWER_COPIES = 0.25  # sound copies differ more, with the way that they take
 GIB = 1 << 30
 CHECK_COOLING = (
     "Compare its clocks, power limit and temperature with the others': nvidia-smi -q -d CLOCK,POWER,TEMPERATURE"
