@@ -8,7 +8,7 @@ from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import unknown
 from gpuvalidate.redaction import error_text, remember_site
 from gpuvalidate.run.engine.loading import Loaded, load
-from gpuvalidate.run.engine.sources import BUILT_IN, BUILT_IN_PREFIX, is_built_in, sources_of
+from gpuvalidate.run.engine.sources import BUILT_IN, sources_of
 from gpuvalidate.run.selection import is_stated, validator_of, validator_selected, without_case
 
 __all__ = ["BUILT_IN", "Catalog", "sources_of"]
@@ -27,7 +27,6 @@ class Catalog:
         sources = sources_of(settings)
         self.validators: list[Loaded] = []
         self.broken = dict(broken or {})
-        self._renamed = _renamed_built_ins(sources)
         for name, source in sources.items():
             if name not in self.broken:
                 announce(f"{name}.load")
@@ -38,7 +37,7 @@ class Catalog:
     def _load(self, name: str, source: str, directories: Collection[str]) -> None:
         """Add one validator, or note in `broken` why it did not load."""
         try:
-            self.validators.append(load(name, source, self._renamed, directories))
+            self.validators.append(load(name, source, directories))
         except BaseException as error:  # pytest's skip and fail are not Exceptions
             log.debug("%s did not load", name, exc_info=True)
             self.broken[name] = f"the validator did not load: {error_text(error)}"
@@ -61,11 +60,7 @@ class Catalog:
 
     def notices(self, settings: Settings) -> list[str]:
         """Return what a user should know about the selected validators."""
-        notices = [
-            f"Your validator {usual} has the name of a built-in one, which is called {name} here"
-            for usual, name in self._renamed.items()
-            if validator_selected(settings, name)
-        ]
+        notices = []
         for validator in self.validators:
             if validator_selected(settings, validator.name):
                 notices += validator.notices
@@ -97,12 +92,3 @@ class Catalog:
         for word in words:
             if word not in valid and validator_of(word) not in self.broken:
                 raise unknown(kind, word, valid)
-
-
-def _renamed_built_ins(sources: dict[str, str]) -> dict[str, str]:
-    """Map the usual name of each built-in validator that gave way to a site's to its name in this run."""
-    return {
-        name.removeprefix(BUILT_IN_PREFIX): name
-        for name, source in sources.items()
-        if is_built_in(source) and name.startswith(BUILT_IN_PREFIX)
-    }

@@ -53,18 +53,18 @@ class File(NamedTuple):
     path: Path
 
 
-def load(name: str, source: str, renamed: dict[str, str], others: Collection[str] = ()) -> Loaded:
+def load(name: str, source: str, others: Collection[str] = ()) -> Loaded:
     """Import a validator from a module name or a directory. Raises whatever its modules raise.
 
     `others` are the directories of all validators, since one may lie inside another.
     """
     if is_built_in(source):
-        return _load_built_in(name, source, renamed)
+        return _load_built_in(name, source)
     return _load_site(name, source, others)
 
 
-def _load_built_in(name: str, source: str, renamed: dict[str, str]) -> Loaded:
-    """Import one of gpuvalidate's own validators. `renamed` has the new name of each that gave way to a site's."""
+def _load_built_in(name: str, source: str) -> Loaded:
+    """Import one of gpuvalidate's own validators."""
     main = importlib.import_module(source)
     plugins = [main, *map(importlib.import_module, vars(main).get("pytest_plugins", ()))]
     spec: Validator = main.validator
@@ -77,8 +77,8 @@ def _load_built_in(name: str, source: str, renamed: dict[str, str]) -> Loaded:
         spec=spec,
         hook_modules=plugins,
         fixture_modules=plugins,
-        checks=[replace(check, built_in=True, renamed=renamed) for check in checks],
-        codes=[replace(code, name=renamed_code(code.name, renamed)) for code in _codes_in(plugins + suite)],
+        checks=[replace(check, built_in=True) for check in checks],
+        codes=_codes_in(plugins + suite),
         notices=[],
     )
 

@@ -8,10 +8,6 @@ from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import UsageError
 
 BUILT_IN = ("driver", "toolkit", "glibc", "cuda", "health", "network", "devchar", "device-plugin", "load")
-# Built in since the first release, so no site has a working validator of such a name. Never add to this list.
-RESERVED = ("driver", "toolkit", "glibc", "cuda", "health", "devchar", "device-plugin")
-# Goes before the name of any later built-in validator, where a site's validator has that name.
-BUILT_IN_PREFIX = "builtin-"
 
 
 def is_built_in(source: str) -> bool:
@@ -24,14 +20,18 @@ def sources_of(settings: Settings) -> dict[str, str]:
     found = [(_plain(point.name), point.module) for point in points]
     found += [(_plain(os.path.basename(directory)), directory) for directory in settings.check_dirs]
     found.sort(key=_rank)
-    site_names = {name for name, source in found if not is_built_in(source)}
 
     sources: dict[str, str] = {}
     for name, source in found:
-        if is_built_in(source) and name in site_names and name not in RESERVED:
-            name = BUILT_IN_PREFIX + name
-        if sources.setdefault(name, source) != source:
-            raise UsageError(f"two validators are named {name!r}: {sources[name]} and {source}")
+        first = sources.setdefault(name, source)
+        if first == source:
+            continue
+        if is_built_in(first):
+            raise UsageError(
+                f"your validator {source} has the name of the built-in validator {name!r}. Rename its directory or"
+                f" entry point, such as to site-{name}, and use the new name in its codes and in your options"
+            )
+        raise UsageError(f"two validators are named {name!r}: {first} and {source}. Rename one of them")
     return sources
 
 

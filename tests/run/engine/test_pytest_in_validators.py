@@ -10,7 +10,6 @@ from _pytest.fixtures import getfixturemarker
 from junitparser import JUnitXml
 
 from gpuvalidate import Settings
-from gpuvalidate.run.engine import sources
 from gpuvalidate.run.engine.catalog import Catalog
 from tests.support.captures import capture, replay
 from tests.support.command import run_main
@@ -419,20 +418,3 @@ def test_a_teams_fixtures_do_not_replace_ours(node, tmp_path):
     (team / "test_own.py").write_text(f"import pytest\nfrom gpuvalidate import Gpu\n{test}")
     text = team_pytest(team, ["--host-root", node.healthy(gpus=1).root, "--only=driver.nvml"])
     assert "2 passed" in text, text
-
-
-def test_a_sites_validator_keeps_its_name_when_a_built_in_one_takes_it(node, validate, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "RESERVED", ())  # as if devchar had come in a later release
-    node.healthy(gpus=1).remove("/dev/char/*")
-    text = "LINKS = Code('devchar.links', 'Ours.')\n@check()\ndef links():\n    yield Fault('ours', [], '', LINKS)\n"
-    directory = validator_directory(tmp_path, "devchar", checks=text)
-    for selection in (["--only=devchar"], ["-m", "devchar"]):
-        outcome = validate(node, *directory, *selection)
-        assert (statuses(outcome), outcome.causes[0]["summary"]) == ({"devchar.links": "failed"}, "ours"), outcome
-
-    both = validate(node, *directory, "--only=devchar,builtin-devchar", "--findings=devchar.links=ignore")
-    assert [finding["summary"] for finding in both.report["ignored"]] == ["ours"], both
-    (code,) = both.codes + both.warning_codes
-    assert code.startswith("builtin-devchar.")
-    assert run_main("explain", code, *directory).status == 0
-    assert "is called builtin-devchar here" in both.report["notices"][0]

@@ -78,7 +78,7 @@ def test_a_package_that_an_entry_point_names_has_the_checks_of_its_files(tmp_pat
     for name, text in {"__init__": IMPORTS + FINE, "more": BAD, "script": NEVER}.items():
         (package / f"{name}.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    assert [check.id for check in load("acme", package.name, {}).checks] == ["acme.fine", "acme.bad"]
+    assert [check.id for check in load("acme", package.name).checks] == ["acme.fine", "acme.bad"]
 
 
 def test_helpers_environments_and_unit_tests_do_not_run(run, tmp_path):

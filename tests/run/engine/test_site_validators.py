@@ -233,8 +233,16 @@ def test_a_sites_fixture_does_not_replace_ours_in_our_checks(node, validate, tmp
 def test_a_duplicate_id_or_name_is_an_error(site, validate, tmp_path):
     outcome = validate(site, *validator_directory(tmp_path, "twice", a=FINE, b=FINE), "--only", "twice")
     assert (outcome.status, "two checks have the id twice.fine" in outcome.text) == (3, True), outcome
-    outcome = validate(site, *validator_directory(tmp_path, "driver", a=FINE))
-    assert (outcome.status, "two validators are named 'driver'" in outcome.log) == (2, True), outcome
+    (tmp_path / "other").mkdir()
+    same_name = [*validator_directory(tmp_path, a=FINE), *validator_directory(tmp_path / "other", a=FINE)]
+    outcome = validate(site, *same_name)
+    assert (outcome.status, "two validators are named 'acme'" in outcome.log) == (2, True), outcome
+
+
+@pytest.mark.parametrize("name", ["driver", "network", "load"])
+def test_the_name_of_a_built_in_validator_is_refused(site, validate, tmp_path, name):
+    outcome = validate(site, *validator_directory(tmp_path, name, a=FINE))
+    assert (outcome.status, f"such as to site-{name}" in outcome.log) == (2, True), outcome
 
 
 def test_a_team_runs_the_checks_beside_its_own_tests(package, site, tmp_path):
