@@ -1,4 +1,7 @@
-"""CUDA starts, and a kernel computes the right answer on every GPU."""
+"""CUDA starts, and a kernel computes the right answer on every GPU.
+
+It needs no CUDA toolkit. It does not start CUDA on a vGPU host, or where NVML hangs or fails.
+"""
 
 from gpuvalidate import Validator
 

@@ -1,4 +1,13 @@
-"""The /dev/char links that keep a container's GPUs across a systemd reload."""
+"""The /dev/char links that keep a container's GPUs across a systemd reload.
+
+The links that matter are those of the GPUs, nvidiactl, nvidia-uvm and MIG instances. --fix links the device files that
+exist, corrects wrong links, and loads no module. /dev is emptied at boot, so run it after each one. Where the host root
+is mounted read-only, add --mounts /dev/char=DIR. DISABLE_DEV_CHAR_SYMLINK_CREATION=true switches off both the check and
+the repair.
+
+Links protect only the devices that the engine knows of. Those that the legacy hook alone grants can still be lost at a
+reload, unless CDI or PASS_DEVICE_SPECS=true is used. That default setup is not reported.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,9 @@
-"""Each toolkit program and driver library can be loaded by the libc that it will meet."""
+"""Each toolkit program and driver library can be loaded by the libc that it will meet.
+
+It judges the node or our own container, and each --container-root and --pid. It works out from the files what the
+dynamic loader would do, so nothing in those roots is run. A root with no glibc loader in the usual place, such as
+NixOS, is not judged.
+"""
 
 import pytest
 

@@ -1,4 +1,16 @@
-"""The container toolkit, container engines and CDI."""
+"""The container toolkit, container engines and CDI.
+
+It reads the node's files, in node scope only. It starts no container, opens no engine socket, and runs programs only to
+ask for their versions.
+
+It judges the config that the running engine reads. A process counts as an engine only if it runs as root, in the host's
+PID namespace. Where two containerds run, as on Bottlerocket and Talos, the kubelet's endpoint tells which one counts.
+Of two toolkits, the one that the engine calls is judged. Files that a removed GPU Operator or DRA driver left behind do
+not count.
+
+A config that cannot be read leaves the run undecided. So does an engine of unknown version, unless every release reads
+its config in the same way. Rootless engines, and programs inside the Docker snap, are not judged.
+"""
 
 import pytest
 

@@ -28,6 +28,7 @@ NO_PERSISTENCE = Code(
     "In Confidential Computing mode, a GPU without persistence mode loses its session keys when its last user closes"
     " it, and then needs a reset. So CUDA is left untested.",
     action="reconfigure",
+    rule="It warns. Under --require-workload the run is undecided.",
 )
 
 

@@ -18,6 +18,9 @@ NOT_READY = Code(
     "GPUs have not joined the NVLink fabric, and the fabric manager either runs or lives elsewhere: outside this"
     " container, on the hypervisor, or in the rack's switch trays.",
     action="wait",
+    rule="It is raised when cuInit gives 802, or a GPU's fabric state is 'not started', 'in progress' or failed. 'In"
+    " progress' is no finding if CUDA starts afterwards. Without persistence mode it only warns, unless CUDA gives"
+    " 802: our own probe starts the GPUs, and they then join the fabric again.",
 )
 NOT_JOINED = ManagerProblem(
     "The GPUs have not joined the NVLink fabric",
@@ -101,7 +104,13 @@ def fabric(
     nvml: Nvml,
     cuda_if_any: Cuda | None,
 ) -> Findings:
-    """GPUs behind NVSwitches have joined the fabric, under a fabric manager of the driver's version."""
+    """GPUs behind NVSwitches have joined the fabric, under a fabric manager of the driver's version.
+
+    The fabric manager is judged in node scope, where NVSwitches are on the PCI bus or the node has a whole B200 or B300
+    board. A problem with it fails if CUDA cannot work now, and warns if it only matters at the manager's next start.
+
+    With FABRIC_MODE 1 or 2, a GPU stays outside the fabric until its partition is activated. That is no finding.
+    """
     board = problem = None
     if probed_driver and settings.scope == "node" and (module := request.getfixturevalue("module")):
         board = managed_board(node, nvml)

@@ -16,19 +16,22 @@ from ..health.nvlink import uses_nvlink
 
 LEFT_OUT = Code(
     "cuda.fabric-degraded-gpu",
-    "The GPU's fabric state is Completed with the status Not Supported: the driver's words for a degraded GPU that the"
-    " fabric left out.",
+    "The GPU's fabric state is Completed with the status Not Supported: the driver's words for a degraded GPU that"
+    " the fabric left out.",
     action="reboot",
+    rule="It fails, except with FABRIC_MODE 1 or 2, where a GPU may be outside the fabric by design.",
 )
 UNHEALTHY = Code(
     "cuda.fabric-unhealthy",
     "The GPU's fabric health mask reports an unhealthy route or an incorrect configuration.",
     action="inspect-hardware",
+    rule="It fails. With FABRIC_MODE 1 or 2, an incorrect configuration does not count.",
 )
 LIMITED = Code(
     "cuda.fabric-limited",
     "The GPU's fabric health mask reports degraded bandwidth, or a recovery that is under way.",
     action="inspect-hardware",
+    rule="It only warns.",
 )
 
 FIX = (
@@ -70,7 +73,10 @@ FLAW_AT_SHIFT = {
 
 @check(breaks=GPU)
 def fabric_health(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
-    """No GPU was left out of the NVLink fabric, and each one's fabric health mask is clear."""
+    """No GPU was left out of the NVLink fabric, and each one's fabric health mask is clear.
+
+    GPUs in MIG mode and vGPUs do not use the fabric, and are not judged.
+    """
     if not (gpus := [gpu for gpu in nvml_gpus if _has_joined(gpu)]):
         raise NotApplicable("no GPU has joined an NVLink fabric")
     affected: dict[FabricFlaw, list[Gpu]] = defaultdict(list)

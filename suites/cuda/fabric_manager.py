@@ -23,9 +23,10 @@ NOT_INSTALLED = Code(
 )
 WRONG_VERSION = Code(
     "cuda.fabric-manager-version",
-    "The fabric manager starts only under a driver of exactly its own version. While an older one still runs, this is"
-    " a warning about the next start.",
+    "The fabric manager starts only under a driver of exactly its own version.",
     action="reconfigure",
+    rule="It fails if CUDA cannot work now. If a fabric manager still runs and CUDA works, it warns about the next"
+    " start.",
 )
 PREREQUISITE = Code(
     "cuda.fabric-prerequisite",

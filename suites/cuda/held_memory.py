@@ -11,7 +11,7 @@ from gpuvalidate.node.kernel.holders import Holder, device_holders
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import PROCESS_NAME, library_to_probe
 from gpuvalidate.node.probes.stuck import process_age
-from gpuvalidate.node.probes.surveys import later_nvml_survey
+from gpuvalidate.node.probes.surveys import SECONDS_BETWEEN_LOOKS, later_nvml_survey
 from gpuvalidate.node.slurm.numbers import module_gpus
 from gpuvalidate.node.system.processes import COMM_LENGTH
 from gpuvalidate.text import some_of
@@ -19,18 +19,24 @@ from gpuvalidate.text import some_of
 from .devices import Device, selected_devices
 from .in_use import holds_page_cache, lists_every_user
 
-HELD = Code(
-    "cuda.memory-held",
-    "No process runs on the GPU, yet its memory is in use and cannot be allocated. Most often the child of a job that"
-    " has ended still has its device file open. Under --expect-idle, it is enough that over half is held.",
-    action="restart-service",
-)
-LOOKS = 4  # over three seconds, since a process needs time to start or to give its memory back
+LOOKS = 4  # a process needs time to start or to give its memory back
 JUST_STARTED = 10  # seconds
 MPS_SERVER = "nvidia-cuda-mps-server"[:COMM_LENGTH]
 # These open every GPU, and take none of its memory.
 BYSTANDERS = {name[:COMM_LENGTH] for name in ("nvidia-persistenced", "nv-fabricmanager", "nvidia-smi", PROCESS_NAME)}
 MOST_NAMED = 8
+
+HELD = Code(
+    "cuda.memory-held",
+    "No process runs on the GPU, yet its memory is in use and cannot be allocated. Most often the child of a job that"
+    " has ended still has its device file open.",
+    action="restart-service",
+    rule="It fails when the test kernel runs out of memory, or under --expect-idle when over half of the memory is"
+    f" held. NVML must list no process for {(LOOKS - 1) * SECONDS_BETWEEN_LOOKS:g} seconds. A GPU counts as busy"
+    f" instead if an MPS server, or a process under {JUST_STARTED} seconds old, has it open. It needs node scope and"
+    " the host's PID namespace, since NVML may hide processes elsewhere. --expect-idle leaves out GH200 and GB200,"
+    " whose page cache counts as used.",
+)
 
 
 def held_memory(node: Root, settings: Settings, driver: Driver, device: Device) -> Fault | None:

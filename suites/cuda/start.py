@@ -9,7 +9,12 @@ from gpuvalidate.node.system.machine import variable
 
 from ..driver.silent_gpus import require_answers
 
-UNSEEN = Code("cuda.gpu-unseen", "CUDA starts, but leaves out a GPU that NVML lists.", action="reboot")
+UNSEEN = Code(
+    "cuda.gpu-unseen",
+    "CUDA starts, but leaves out a GPU that NVML lists.",
+    action="reboot",
+    rule="It is not judged if a selected GPU is in MIG mode, or in a container that sets CUDA_VISIBLE_DEVICES.",
+)
 OWNED = ("unloadable", "hang", "crash", "init-failed", "devices-hidden", "no-mig-instance", "uvm-not-loaded")
 
 
@@ -46,7 +51,11 @@ def _compare_with_nvml(settings: Settings, cuda: Cuda, nvml: Nvml) -> Findings:
 
 @check(required=False)
 def features(cuda: Cuda, nvml_if_any: Nvml | None) -> Findings:
-    """Reports which GPUs support MIG and setting the time slice. Any GPU can be shared by time-slicing."""
+    """Reports which GPUs support MIG and setting the time slice. Any GPU can be shared by time-slicing.
+
+    The answer is in the inventory, as gpu_features. No read-only query tells whether the time slice can be set, so that
+    is taken from the driver's compute preemption attribute.
+    """
     models = {device.name: _features_of(device, nvml_if_any) for device in cuda.devices}
     yield Examined()
     yield Note(inventory={"gpu_features": models})

@@ -32,8 +32,10 @@ ONLY_EMPTY_MIG = Code(
 NO_UVM = Code(
     "cuda.uvm-not-loaded",
     "nvidia_uvm is not loaded. On a node, starting CUDA would load it, so CUDA is left untested unless --load-modules"
-    " is given. It fails where nothing can load it, as in a container.",
+    " is given.",
     action="reconfigure",
+    rule="It fails where nothing will load the module, as in a container. Where the first CUDA program would load it,"
+    " it warns, and under --require-workload the run is undecided.",
 )
 CUDA_API = DriverApi(
     name="CUDA",

@@ -25,9 +25,11 @@ from ..driver.slurm_job import our_job
 
 HIDDEN = Code(
     "cuda.devices-hidden",
-    "CUDA_VISIBLE_DEVICES or NVIDIA_VISIBLE_DEVICES leaves a program without a GPU. It is a warning if only some GPUs"
-    " are lost, or if the variable is that of the shell from which a node is validated.",
+    "CUDA_VISIBLE_DEVICES or NVIDIA_VISIBLE_DEVICES leaves a program without a GPU.",
     action="reconfigure",
+    rule="It fails when CUDA_VISIBLE_DEVICES hides every GPU in our own container or in a --pid. It warns when the"
+    " variable hides only some GPUs that it names, or is only set in the shell that validates a node. It also fails"
+    " when NVIDIA_VISIBLE_DEVICES of a --pid asks for no GPU of the node, and that container has none.",
 )
 RENUMBER = "unset CUDA_VISIBLE_DEVICES, or count from 0: a container or job numbers only its own GPUs"
 ASKS_FOR_NONE = ("", "void", "none")

@@ -26,28 +26,6 @@ from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Nvml, survey_from_file
 from gpuvalidate.node.system.machine import version_key
 
-TOO_OLD = Code(
-    "cuda.driver-too-old",
-    "The driver predates the major CUDA version that --cuda-version asks for.",
-    action="reconfigure",
-)
-MINOR = Code(
-    "cuda.minor-version-compatibility",
-    "The driver has the major CUDA version that --cuda-version asks for, but an older minor one. Programs run, unless"
-    " they need newer PTX or newer driver features.",
-    action="reconfigure",
-)
-GPU_DROPPED = Code(
-    "cuda.gpu-too-old",
-    "The CUDA version that --cuda-version asks for no longer supports this GPU.",
-    action="reconfigure",
-)
-GPU_NEWER = Code(
-    "cuda.gpu-too-new",
-    "The CUDA version that --cuda-version asks for predates this GPU. Only programs that carry PTX can run.",
-    action="reconfigure",
-)
-
 # The driver branch that came with each CUDA release.
 BRANCHES = {
     (10, 0): 410, (10, 1): 418, (10, 2): 440,
@@ -59,6 +37,33 @@ BRANCHES = {
 }  # fmt: skip
 MINOR_COMPATIBLE_SINCE = 11
 Release = tuple[int, int]
+
+TOO_OLD = Code(
+    "cuda.driver-too-old",
+    "The driver predates the major CUDA version that --cuda-version asks for.",
+    action="reconfigure",
+    rule=f"It fails. So does an older minor version before CUDA {MINOR_COMPATIBLE_SINCE}, which brought minor-version"
+    " compatibility. A forward-compatible libcuda counts if every --container-root and --pid has one.",
+)
+MINOR = Code(
+    "cuda.minor-version-compatibility",
+    "The driver has the major CUDA version that --cuda-version asks for, but an older minor one. Programs run, unless"
+    " they need newer PTX or newer driver features.",
+    action="reconfigure",
+    rule="It only warns.",
+)
+GPU_DROPPED = Code(
+    "cuda.gpu-too-old",
+    "The CUDA version that --cuda-version asks for no longer supports this GPU.",
+    action="reconfigure",
+    rule="It fails, since no driver would help.",
+)
+GPU_NEWER = Code(
+    "cuda.gpu-too-new",
+    "The CUDA version that --cuda-version asks for predates this GPU. Only programs that carry PTX can run.",
+    action="reconfigure",
+    rule="It only warns.",
+)
 
 
 def _dotted(release: tuple[int, ...]) -> str:

@@ -52,7 +52,24 @@ def kernel(
 ) -> Findings:
     """Each GPU or MIG instance runs a small kernel on random input, and the CPU agrees with the result.
 
-    In node scope, a device that is in use gets no context. Nor does one in exclusive mode that a job was given.
+    The driver compiles the kernel from PTX, and it runs on a few devices at a time. -m 'not workload' leaves it out.
+
+    In node scope, a device that is in use is busy and gets no context. So is one in exclusive mode that another pod or
+    Slurm job was given, since our context would refuse that job. Allocations are read from the kubelet, NVIDIA's DRA
+    driver and Slurm, and not from other schedulers. The check is undecided if NVML tells neither processes nor memory,
+    or if the allocations of an exclusive device cannot be read.
+
+    In node scope, a device is in use if NVML shows:
+    - A compute process, an MPS server among them.
+    - Only graphics processes, with over 2 GiB used. Many servers start a display server on every GPU.
+    - Over 128 MiB used, where NVML may hide processes: outside the host's PID namespace. So a smaller graphics job is
+      not seen there. If NVML does not tell the memory, any utilization counts.
+    - The same on a GH200 or GB200, but only with some utilization, or over 384 MiB that the page cache of the GPU's
+      NUMA node does not explain. These GPUs keep pages after a job, and hold Linux's page cache.
+
+    A container's devices are always tested, since they may be time-sliced. In either scope, a device is busy if other
+    work holds its memory or its exclusive context. With --require-workload, the run is undecided if a device is busy or
+    no kernel ran.
     """
     plan = plan_devices(node, settings, cuda_for_workload, nvml_if_any)
     free = {device.instance.uuid: device for device in plan.free}

@@ -28,16 +28,8 @@ from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.system.machine import version_key
 from gpuvalidate.text import counted
 
-LINKS_MISSING = Code(
-    "devchar.links-missing",
-    "With the systemd cgroup driver, runc names a container's devices to systemd as /dev/char/MAJOR:MINOR. Without"
-    " those links, the next `systemctl daemon-reload` takes the GPUs from running containers, which then report"
-    " 'Failed to initialize NVML: Unknown Error'. It fails with runc 1.1.3 to 1.1.6, or a later runc under systemd"
-    " before 240, and warns otherwise. Where those versions are not known, the run is undecided.",
-    action="reconfigure",
-)
-FIRST_AFFECTED_RUNC = (1, 1, 3)
-FIRST_FIXED_RUNC = (1, 1, 7)
+FIRST_AFFECTED_RUNC = "1.1.3"
+FIRST_FIXED_RUNC = "1.1.7"
 FIRST_FIXED_SYSTEMD = 240
 # No compute job opens these: display, profiling, and the rights to configure and to monitor MIG.
 INESSENTIAL = re.compile(r".*/nvidia-(modeset|uvm-tools|cap[012])")
@@ -53,6 +45,18 @@ MOST_SHOWN = 4
 FIX = (
     "gpuvalidate --only devchar --fix (no drain), then restart containers that have lost their GPUs."
     " The links are lost at each boot, so also run it from a boot service or an init container"
+)
+
+LINKS_MISSING = Code(
+    "devchar.links-missing",
+    "With the systemd cgroup driver, runc names a container's devices to systemd as /dev/char/MAJOR:MINOR. Without"
+    " those links, the next `systemctl daemon-reload` takes the GPUs from running containers, which then report"
+    " 'Failed to initialize NVML: Unknown Error'.",
+    action="reconfigure",
+    rule=f"It fails with runc from {FIRST_AFFECTED_RUNC} and before {FIRST_FIXED_RUNC}, or with a later runc under"
+    f" systemd before {FIRST_FIXED_SYSTEMD}. Otherwise it warns. If those versions are not known, or an affected"
+    " runc's engine config cannot be read, the run is also undecided. Under cgroupfs, or with no engine, the links"
+    " are not needed.",
 )
 
 
@@ -146,13 +150,16 @@ def _why_devices_are_dropped(node: Root, engine: Engine) -> str | None:
     if posixpath.basename(program) == "crun":
         return None
     runc = dev_char.runc_version(node, program)
-    if not runc or version_key(runc) < FIRST_AFFECTED_RUNC:
+    if not runc or version_key(runc) < version_key(FIRST_AFFECTED_RUNC):
         return None
-    if version_key(runc) < FIRST_FIXED_RUNC:
-        return f"{program}: runc {runc} drops a device that has no link; 1.1.7 does not"
+    if version_key(runc) < version_key(FIRST_FIXED_RUNC):
+        return f"{program}: runc {runc} drops a device that has no link; {FIRST_FIXED_RUNC} does not"
     systemd = dev_char.systemd_version(node)
     if systemd < FIRST_FIXED_SYSTEMD:
-        return f"systemd {systemd} drops a device that has no link, with runc {runc}; systemd 240 does not"
+        return (
+            f"systemd {systemd} drops a device that has no link, with runc {runc};"
+            f" systemd {FIRST_FIXED_SYSTEMD} does not"
+        )
     return None
 
 

@@ -11,10 +11,10 @@ from gpuvalidate.node.linking.loader import Found
 
 SHADOWED = Code(
     "glibc.libc-shadowed",
-    "LD_LIBRARY_PATH, LD_PRELOAD or ld.so.cache leads to a libc other than the one that belongs to this root's loader,"
-    " typically the host's lib64. Programs then crash or fail with a symbol error. It only warns while both are the"
-    " same build.",
+    "LD_LIBRARY_PATH, LD_PRELOAD or ld.so.cache leads to a libc other than the one that belongs to this root's"
+    " loader, typically the host's lib64. Programs then crash or fail with a symbol error.",
     action="reconfigure",
+    rule="It fails. It only warns while both seem to be the same build: their files have the same sizes and release.",
 )
 
 # These share private interfaces with ld.so, so all must come from one build.

@@ -41,9 +41,10 @@ TOOLKIT_UNLOADABLE = Code(
 )
 DRIVER_UNLOADABLE = Code(
     "glibc.driver-unloadable",
-    "A driver library or nvidia-smi needs a newer glibc, or a library that this root lacks. It only warns for"
-    " libraries that CUDA and NVML do not use.",
+    "A driver library or nvidia-smi needs a newer glibc, or a library that this root lacks.",
     action="reconfigure",
+    rule="It fails for nvidia-smi and the libraries that CUDA and NVML use. For the others it warns, and only of too"
+    " old a glibc, since graphics libraries rightly lack X11 on a server.",
 )
 NO_GLIBC = Code(
     "glibc.absent",

@@ -19,14 +19,19 @@ from gpuvalidate.node.system.processes import processes
 from ..driver import remembered
 from ..driver.presence import bring_back
 
+GPUS_ON_A_BOARD = 8
+SWITCHES_ON_A_BOARD = {0x1AC2: 6, 0x1AF1: 6, 0x22A3: 4}  # by PCI device id: for V100, A100 and H100
+WITH_SWITCHES_OFF_THE_BUS = (0x2901, 0x3182)  # the B200 and B300 of an HGX board
+
 INCOMPLETE = Code(
     "health.board-incomplete",
     "On bare metal, the PCI bus shows fewer GPUs than a board with NVSwitches is built with.",
     action="inspect-hardware",
+    rule=f"It fails below {GPUS_ON_A_BOARD} GPUs for each board. A virtual machine is not judged, since it may be"
+    " given part of a board. A B200 or B300 board has no NVSwitch on the PCI bus, and is known by its GPUs together"
+    " with a running fabric manager or its management adapter. To run a board with fewer GPUs, pass --expect-gpus or"
+    " run gpuvalidate accept.",
 )
-GPUS_ON_A_BOARD = 8
-SWITCHES_ON_A_BOARD = {0x1AC2: 6, 0x1AF1: 6, 0x22A3: 4}  # by PCI device id: for V100, A100 and H100
-WITH_SWITCHES_OFF_THE_BUS = (0x2901, 0x3182)  # the B200 and B300 of an HGX board
 
 
 class Design(NamedTuple):

@@ -12,6 +12,7 @@ from gpuvalidate.node.kernel.attempts import ends_with_failed_start, since_last_
 from gpuvalidate.node.kernel.loaded import loaded_module, module_in_sysfs
 from gpuvalidate.node.kernel.log import kernel_messages, readable_log
 from gpuvalidate.node.kernel.pci import PciDevice
+from gpuvalidate.node.kernel.xid_catalogue import OFF_THE_BUS
 from gpuvalidate.node.kernel.xids import Xid, silent_on_the_bus, xids_if_readable
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
@@ -22,16 +23,20 @@ LOST = Code(
     "health.gpu-lost",
     "The GPU no longer answers on the PCI bus. Power, heat or seating is the usual reason.",
     action="reboot",
+    rule="It fails when NVML calls the GPU lost, its PCI config reads all ones, or the kernel logged Xid"
+    f" {OFF_THE_BUS}. A GPU that answers NVML again is health.past-xid instead.",
 )
 RECOVERY = Code(
     "health.recovery-action",
     "The driver itself says that the GPU needs a reset, the node a reboot, or the IMEX domain a recovery.",
     action="reset-gpu",
+    rule="It fails. A recovery action that gpuvalidate does not know only warns.",
 )
 UNANSWERED = Code(
     "health.unanswered-query",
     "A health query fails with an unknown error: nvidia-smi shows ERR! there.",
     action="reset-gpu",
+    rule="It only warns. It is not raised on WSL2 or in a sandbox, which pass on only some of the driver's calls.",
 )
 
 SECONDS_TO_RESUME = 60

@@ -10,20 +10,25 @@ from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
 from .answers import examined_gpus, label_and_subject, require_a_full_survey
 
+HOT_AT_IDLE = 80
+CLOSE_TO_SLOWDOWN = 10
+SLOWED_BY_HEAT = pynvml.nvmlClocksEventReasonSwThermalSlowdown | pynvml.nvmlClocksEventReasonHwThermalSlowdown
+
 HOT = Code(
     "health.hot-at-idle",
     "The GPU is hot although nothing runs on it, so its cooling is failing and work will slow it down.",
     action="inspect-hardware",
+    rule=f"It warns at {HOT_AT_IDLE} C, or {CLOSE_TO_SLOWDOWN} C below the GPU's slowdown temperature, with no compute"
+    " process and no load. The limit is ours: sound idle GPUs in our samples show at most 67 C. A GPU is hot for a"
+    " moment after a job, so this can appear in a job's epilog.",
 )
 POWER_LIMIT = Code(
     "health.power-limit",
     "The GPU's power limit is below its default, which slows it and every job that waits for it.",
     action="reconfigure",
+    rule="It warns at any limit below the GPU's own default. Laptops are not judged, since they move the limit"
+    " themselves.",
 )
-
-HOT_AT_IDLE = 80
-CLOSE_TO_SLOWDOWN = 10
-SLOWED_BY_HEAT = pynvml.nvmlClocksEventReasonSwThermalSlowdown | pynvml.nvmlClocksEventReasonHwThermalSlowdown
 
 
 @check(required=False)

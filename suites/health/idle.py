@@ -22,15 +22,19 @@ from ..cuda.held_memory import held_memory
 from ..cuda.in_use import holds_page_cache, shows_unlisted_work
 from ..driver.slurm_job import job_gpus, our_job, workload_names
 
+MPS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
+DCGM = ("nv-hostengine", "dcgm-exporter", "nvvs")
+MAY_STAY = (*MPS, *DCGM, *DISPLAY_SERVERS)
+SERVICES = {name[:COMM_LENGTH] for name in (*MAY_STAY, PROCESS_NAME)}
+MOST_SHOWN = 8
+
 LEAKED = Code(
     "health.leaked-process",
     "A process is still on a GPU that --expect-idle says is free. Most often a job that has ended left it behind.",
     action="restart-service",
+    rule="It fails, and nothing is killed. --wait gives the process time to exit. A Slurm epilog ignores the"
+    f" processes of other jobs. These programs may stay: {', '.join(MAY_STAY)}.",
 )
-MPS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps-control")
-DCGM = ("nv-hostengine", "dcgm-exporter", "nvvs")
-SERVICES = {name[:COMM_LENGTH] for name in (*MPS, *DCGM, *DISPLAY_SERVERS, PROCESS_NAME)}
-MOST_SHOWN = 8
 
 
 @check(needs=EVERYTHING, expectations=["expect-idle"])

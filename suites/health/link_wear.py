@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Note, Root, Settings, check
 from gpuvalidate.history.accepted import IF_BUILT_SO, unless_accepted
 from gpuvalidate.history.counters import Limit
-from gpuvalidate.history.past import DAY, recall
+from gpuvalidate.history.past import DAY, duration, recall
 from gpuvalidate.node.access.facts import NotRecorded, recorded_or
 from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.error_counts import LinkEnd, link_ends
@@ -16,26 +16,35 @@ from gpuvalidate.node.kernel.pci import DEVICES, PciDevice
 from gpuvalidate.node.kernel.xids import recent_messages
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
-from .rates import Counter, judge_counter
+from .rates import WITHOUT_AN_UPTIME, Counter, judge_counter
 from .xids import known_gpu
-
-ERRORS = Code(
-    "health.pcie-errors",
-    "The GPU's PCIe link has a storm of errors or replays, or had a fatal error. It is slow, and may drop the GPU.",
-    action="inspect-hardware",
-)
-GENERATION = Code(
-    "health.pcie-generation",
-    "The best PCIe generation of the GPU's link is below that of another GPU of its model in this node.",
-    action="inspect-hardware",
-)
 
 # DCGM's limit for replays, which doubles with each generation. A link that is not known gets the highest.
 PER_LANE_AT_GENERATION_3 = 0.48
 USUAL_WIDTH, NEWEST_GENERATION = 16, 5
 FEWEST_SINCE_BOOT, FEWEST_SINCE_LAST_RUN = 1000, 200
 LOGGED_STORM, STORM_SECONDS = 20, 600
+FEWEST_TO_COMPARE = 3
 RESEAT = "At the next drain, power the node off and reseat the GPU, its riser and its cables"
+
+ERRORS = Code(
+    "health.pcie-errors",
+    "The GPU's PCIe link has a storm of errors or replays, or had a fatal error. It is slow, and may drop the GPU.",
+    action="inspect-hardware",
+    rule=f"It warns at replays or AER errors above {PER_LANE_AT_GENERATION_3 * USUAL_WIDTH:.1f} a minute for"
+    f" generation 3, and twice as many for each later one. Those are DCGM's rates for replays on {USUAL_WIDTH} lanes."
+    f" There must also be {FEWEST_SINCE_BOOT:,} since boot or {FEWEST_SINCE_LAST_RUN} between runs, because a sound"
+    f" HGX board shows up to 174 on each GPU. {WITHOUT_AN_UPTIME} It also warns at one fatal AER error. So it does at"
+    f" {LOGGED_STORM} AER errors in the kernel log within {duration(STORM_SECONDS)} in the last day, since the kernel"
+    " does not log every error. The counts are ours.",
+)
+GENERATION = Code(
+    "health.pcie-generation",
+    "The best PCIe generation of the GPU's link is below that of another GPU of its model in this node.",
+    action="inspect-hardware",
+    rule=f"It warns only among {FEWEST_TO_COMPARE} or more GPUs of one model, since a desktop's second slot is slower"
+    " by design. If the node is built so, run gpuvalidate accept.",
+)
 
 
 @check(scope="node", required=False)
@@ -170,13 +179,13 @@ def pcie_generation(
     compared = []
     for gpu, own in known:
         of_its_model = [theirs for each, theirs in known if each.name == gpu.name]
-        if len(of_its_model) < 3 or not gpu.is_among(settings.gpus):  # a desktop's second slot is slower by design
+        if len(of_its_model) < FEWEST_TO_COMPARE or not gpu.is_among(settings.gpus):
             continue
         compared.append(Examined(gpu.subject))
         if better := [theirs for theirs in of_its_model if theirs > own]:
             slow[f"{gpu.subject} {own}"] = _lower_generation(gpu, own, better)
     if not compared:
-        raise NotApplicable("fewer than 3 GPUs of one model to compare")
+        raise NotApplicable(f"fewer than {FEWEST_TO_COMPARE} GPUs of one model to compare")
     yield from compared
     yield from unless_accepted(recall(node, settings), GENERATION.name, slow)
 

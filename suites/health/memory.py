@@ -9,32 +9,47 @@ from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from .answers import examined_gpus
 from .xids import clearing_its_xids
 
-ECC = Code("health.ecc-errors", "The GPU has had uncorrectable memory errors since its last reset.", action="reset-gpu")
+MOST_RETIRED_PAGES = 63
+MANY_REMAPPED_ROWS = 512
+REPLACE = "Drain the node and have the GPU replaced; its vendor will want the output of nvidia-bug-report.sh"
+
+ECC = Code(
+    "health.ecc-errors",
+    "The GPU has had uncorrectable memory errors since its last reset.",
+    action="reset-gpu",
+    rule="It fails at one such error.",
+)
 PENDING_REMAP = Code(
-    "health.pending-remap", "A bad memory row stays in use until the GPU is reset.", action="reset-gpu"
+    "health.pending-remap",
+    "A bad memory row stays in use until the GPU is reset.",
+    action="reset-gpu",
+    rule="It fails.",
 )
 PENDING_RETIREMENT = Code(
-    "health.pending-retirement", "A bad memory page is retired only when the GPU is reset.", action="reset-gpu"
+    "health.pending-retirement",
+    "A bad memory page is retired only when the GPU is reset.",
+    action="reset-gpu",
+    rule="It only warns.",
 )
 WORN_OUT = Code(
     "health.memory-worn-out",
     "The GPU can set no more bad memory aside, by remapping or by retiring it.",
     action="inspect-hardware",
+    rule=f"It fails when a row remapping has failed, or at {MOST_RETIRED_PAGES} retired pages, which is DCGM's limit.",
 )
 WEARING = Code(
     "health.memory-wearing",
     "The GPU has passed a limit of remapped rows or SRAM errors, but still works.",
     action="inspect-hardware",
+    rule=f"It warns at {MANY_REMAPPED_ROWS} rows remapped for uncorrectable errors, or when the driver says that its"
+    " threshold for SRAM errors is exceeded.",
 )
 INFOROM = Code(
     "health.inforom-corrupt",
     "The GPU's InfoROM, which records its bad memory, fails its checksum.",
     action="inspect-hardware",
+    rule="It only warns.",
 )
-
-MOST_RETIRED_PAGES = 63
-MANY_REMAPPED_ROWS = 512
-REPLACE = "Drain the node and have the GPU replaced; its vendor will want the output of nvidia-bug-report.sh"
 
 
 @check(needs=GPU, breaks=GPU)

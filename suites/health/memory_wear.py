@@ -13,27 +13,33 @@ from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
 from .answers import examined_gpus, require_a_full_survey
 from .memory import MANY_REMAPPED_ROWS
-from .rates import Counter, judge_counter
+from .rates import WITHOUT_AN_UPTIME, Counter, judge_counter
+
+CORRECTED_SINCE_BOOT = Limit(per_minute=10, at_least=10_000)
+CORRECTED_SINCE_LAST_RUN = Limit(per_minute=10, at_least=1000)
+MANY_ROWS = 63  # as many as the pages that an older GPU can retire
 
 CORRECTED = Code(
     "health.corrected-ecc",
     "The GPU corrects a flood of memory errors. No data is lost yet, but such memory often fails next.",
     action="inspect-hardware",
+    rule=f"It warns above {CORRECTED_SINCE_BOOT.per_minute} a minute, once there are {CORRECTED_SINCE_BOOT.at_least:,}"
+    f" since boot or {CORRECTED_SINCE_LAST_RUN.at_least:,} between runs. {WITHOUT_AN_UPTIME} The limits are ours."
+    " Meta's GCM fails a GPU at 50 million.",
 )
 REMAPPED = Code(
     "health.remapped-rows",
     "The GPU has remapped many memory rows, or has a bank with no spare row left.",
     action="inspect-hardware",
+    rule=f"It warns at {MANY_ROWS} remapped rows, which is DCGM's limit for the retired pages of older GPUs. It also"
+    " warns of a bank with no spare row: by NVIDIA's RMA policy, the next remapping fails there.",
 )
 HOST_MEMORY = Code(
     "health.host-memory",
     "The host's memory has had an uncorrectable error since boot. The next one may end a job or the node.",
     action="inspect-hardware",
+    rule="It warns at one such error in the kernel's EDAC counters or log.",
 )
-
-CORRECTED_SINCE_BOOT = Limit(per_minute=10, at_least=10_000)
-CORRECTED_SINCE_LAST_RUN = Limit(per_minute=10, at_least=1000)
-MANY_ROWS = 63  # as many as the pages that an older GPU can retire
 
 
 def fix_for_wear(gpu: Gpu) -> str:

@@ -13,15 +13,22 @@ PROHIBITED_MODE = Code(
     "health.prohibited-mode", "The GPU's compute mode lets no program take a context.", action="reconfigure"
 )
 MIG_EMPTY = Code(
-    "health.mig-empty", "The GPU is in MIG mode but has no instance, so nothing can run on it.", action="reconfigure"
+    "health.mig-empty",
+    "The GPU is in MIG mode but has no instance, so nothing can run on it.",
+    action="reconfigure",
+    rule="It warns. If that leaves CUDA no device at all, cuda.no-mig-instance fails.",
 )
 MIG_PENDING = Code(
-    "health.mig-pending", "The GPU's MIG mode will change at its next reset or reboot.", action="reset-gpu"
+    "health.mig-pending",
+    "The GPU's MIG mode will change at its next reset or reboot.",
+    action="reset-gpu",
+    rule="It only warns.",
 )
 UNLICENSED = Code(
     "health.vgpu-unlicensed",
     "A vGPU without a licence is slowed after 20 minutes, and more after a day.",
     action="reconfigure",
+    rule="It only warns.",
 )
 MODE_WORDS = {True: "enabled", False: "disabled"}
 

@@ -16,13 +16,6 @@ from gpuvalidate.node.system.processes import processes
 from ..cuda.fabric_manager import managed_board
 from .answers import examined_gpus
 
-NVLINK_DOWN = Code(
-    "health.nvlink-down",
-    "Behind NVSwitches, an NVLink is down: it fails when a GPU has none left. Elsewhere it warns of a GPU with fewer"
-    " NVLinks up than others of its model, with none on an SXM board, or with any down on a whole A100, H100 or H200"
-    " board.",
-    action="reset-gpu",
-)
 VGPU = (pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU, pynvml.NVML_GPU_VIRTUALIZATION_MODE_HOST_VGPU)
 NOT_WAITING_FOR_A_FABRIC = (None, pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, pynvml.NVML_GPU_FABRIC_STATE_COMPLETED)
 ON_A_BOARD = re.compile(r"SXM|H100 80GB HBM3|\bH200$|B[23]00\b")
@@ -34,10 +27,23 @@ SMALLEST_BOARD = 4
 EXPORT_MODELS = re.compile(r"\b[AH]800\b")
 EXPORT_MODEL_LINKS = 8
 
+NVLINK_DOWN = Code(
+    "health.nvlink-down",
+    "Some or all of a GPU's NVLinks are down.",
+    action="reset-gpu",
+    rule="Behind NVSwitches, it fails when a GPU has no link up, and warns when some are down. An A800 or H800 needs"
+    f" only {EXPORT_MODEL_LINKS}. Without NVSwitches it only warns: of a GPU with fewer links up than another of its"
+    " model, of an SXM GPU with none, and of any link down on a whole A100, H100 or H200 board.",
+)
+
 
 @check(required=False)
 def nvlink(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
-    """Behind NVSwitches, every NVLink is up. Elsewhere, each GPU has as many up as its peers."""
+    """Behind NVSwitches, every NVLink is up. Elsewhere, each GPU has as many up as its peers.
+
+    MIG and vGPU turn a GPU's links off, so those GPUs are not judged. Nor are links that wait for the fabric manager or
+    for their partition. A card without a bridge, a GPU alone and a virtual machine's share of a board need no link.
+    """
     gpus = [_with_unlisted_links(gpu, nvml) for gpu in nvml_gpus if uses_nvlink(gpu)]
     if short := [gpu for gpu in gpus if _has_a_link_down(gpu)]:
         if reason := _why_links_may_be_down(node, settings, short, nvml):

@@ -1,22 +1,26 @@
 """The error counters of the GPUs' NVLinks do not grow."""
 
 from gpuvalidate import Caution, Code, Findings, NotApplicable, Root, Settings, check
-from gpuvalidate.history.counters import Limit, follow
-from gpuvalidate.history.past import recall
+from gpuvalidate.history.counters import REPORTED_FOR, Limit, follow
+from gpuvalidate.history.past import duration, recall
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
-from ..network.boot import is_starting
+from ..network.boot import STARTUP_SECONDS, is_starting
 from .answers import examined_gpus
+
+# A recovery stalls the link, and the other kinds cost one packet.
+LIMITS = {"recoveries": Limit(per_minute=0, at_least=1)}
+USUAL_LIMIT = Limit(per_minute=1, at_least=10)
 
 GROWING = Code(
     "health.nvlink-errors",
-    "The error counters of a GPU's NVLinks grew during a load test or, with --state-dir, since an earlier run. The"
-    " latter stays reported for 24 hours.",
+    "The error counters of a GPU's NVLinks grew during a load test or, with --state-dir, since an earlier run.",
     action="inspect-hardware",
+    rule=f"It warns at any link recovery, or at {USUAL_LIMIT.at_least} replays, CRC, receive or symbol errors that"
+    f" come faster than {USUAL_LIMIT.per_minute} a minute. DCGM reports any growth within a minute; the least count is"
+    f" ours. Between runs, the first {duration(STARTUP_SECONDS)} after a boot do not count, and growth stays reported"
+    f" for {duration(REPORTED_FOR)}.",
 )
-# docs/gpus.md gives the source of each. A recovery stalls the link, and the other kinds cost one packet.
-LIMITS = {"recoveries": Limit(per_minute=0, at_least=1)}
-USUAL_LIMIT = Limit(per_minute=1, at_least=10)
 
 
 @check(scope="node", required=False)

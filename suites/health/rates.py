@@ -11,6 +11,10 @@ from gpuvalidate.node.kernel.xids import uptime
 
 ASSUMED_UPTIME = 7 * DAY  # nvidia-smi does not say how long it has counted
 TIMES_ITS_PEERS = 30
+WITHOUT_AN_UPTIME = (
+    f"The output of nvidia-smi has no uptime, so there the rate is taken over {duration(ASSUMED_UPTIME)},"
+    f" and a count that is {TIMES_ITS_PEERS} times the best peer's also warns."
+)
 
 
 class Counter(NamedTuple):

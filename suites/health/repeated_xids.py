@@ -21,22 +21,28 @@ from gpuvalidate.node.probes.nvml import Gpu, Nvml, sysfs_address
 from .memory_wear import fix_for_wear
 from .xids import known_gpu
 
-FLOOD = Code(
-    "health.xid-flood",
-    "The GPU keeps logging Xid 92 or 94: many corrected memory errors, or uncorrectable ones that ended a job.",
-    action="inspect-hardware",
-)
-BAD_UNIT = Code(
-    "health.compute-unit",
-    "Different jobs crashed with Xid 13 on the same compute unit. A bug in a job would hit others too.",
-    action="inspect-hardware",
-)
-
 FLOOD_IN_A_DAY = 5
 MEANINGS = {92: "a high rate of corrected ECC errors", 94: "contained ECC errors"}
 SECONDS_OF_ONE_CRASH = 1
 FEWEST_OF_ONE_PROGRAM = 3
 PROGRAMMING_ERROR = re.compile("Address", re.IGNORECASE)  # out of range, or misaligned
+
+FLOOD = Code(
+    "health.xid-flood",
+    "The GPU keeps logging Xid 92 or 94: many corrected memory errors, or uncorrectable ones that ended a job.",
+    action="inspect-hardware",
+    rule=f"It warns when one of them is logged {FLOOD_IN_A_DAY} times in a day, which is NVSentinel's count for"
+    " repeated Xids.",
+)
+BAD_UNIT = Code(
+    "health.compute-unit",
+    "Different jobs crashed with Xid 13 on the same compute unit. A bug in a job would hit others too.",
+    action="inspect-hardware",
+    rule=f"It warns when, in one day, two programs crashed on the same GPC and TPC, or {FEWEST_OF_ONE_PROGRAM}"
+    " processes that may be one program. NVSentinel asks for a diagnostic at two. Most crashes that hit a single unit"
+    " must have hit this one. A crash that hits several units is taken for a bug in the job, and so is one program's"
+    " repeated address error.",
+)
 
 
 class Crash(NamedTuple):

@@ -15,16 +15,21 @@ from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
 from gpuvalidate.node.system.machine import is_virtual_machine
 
 from .answers import examined_gpus
+from .link_wear import FEWEST_TO_COMPARE
 
 SLOWDOWN = Code(
     "health.slowdown",
     "Heat or the power supply holds the GPU's clocks down. A power cap does not count.",
     action="inspect-hardware",
+    rule="It only warns.",
 )
 NARROW = Code(
     "health.pcie-width",
     "The GPU's PCIe link has fewer lanes than both the GPU and its slot offer, and is not saving power.",
     action="inspect-hardware",
+    rule="It only warns. A narrow link is not judged where a hypervisor hides the slot, since clouds wire some GPUs"
+    f" with fewer lanes. The output of nvidia-smi shows no slot, so there another of {FEWEST_TO_COMPARE} or more like"
+    " GPUs must have the full width.",
 )
 
 POWER_BRAKE = pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown
@@ -152,7 +157,7 @@ def _link_among_peers(gpu: Gpu, nvml: Nvml) -> PcieLink | None:
         f"{len(full)} GPUs of this model have the full width",
     ]
     may_share_lanes = "GeForce" in (gpu.name or "") and len(peers) <= 4 and 2 * gpu.pcie_width >= gpu.pcie_max_width
-    if gpu in full or (full and len(peers) >= 3 and not may_share_lanes):
+    if gpu in full or (full and len(peers) >= FEWEST_TO_COMPARE and not may_share_lanes):
         return PcieLink(gpu.pcie_width, gpu.pcie_max_width, evidence)
     return PcieLink(gpu.pcie_width, None, evidence)
 

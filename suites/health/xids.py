@@ -21,32 +21,16 @@ from gpuvalidate import (
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT
 from gpuvalidate.advice.remedy import Remedy
 from gpuvalidate.advice.return_codes import POWER_CYCLE, REBOOT, REPORT_IT, reset
-from gpuvalidate.history.past import recall
+from gpuvalidate.history.past import duration, recall
 from gpuvalidate.history.xids import xids_of_the_boot
 from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.log import kernel_messages, was_cut
 from gpuvalidate.node.kernel.log_filter import OVERWRITTEN
 from gpuvalidate.node.kernel.pci import NVSWITCH_CLASS, PciDevice, nvidia_pci_devices
-from gpuvalidate.node.kernel.xid_catalogue import NAMES_THE_REMEDY, RESTART_THE_VM
+from gpuvalidate.node.kernel.xid_catalogue import HARDWARE, NAMES_THE_REMEDY, NEEDS_RESET, RESTART_THE_VM
 from gpuvalidate.node.kernel.xids import Xid, uptime
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
-
-XID = Code(
-    "health.xid",
-    "The driver logged an error after which the GPU needs a reset or repair, and nothing shows that it has had one.",
-    action="reset-gpu",
-)
-PAST_XID = Code(
-    "health.past-xid",
-    "The driver logged a serious or an unknown error since boot, but the GPU seems to have recovered.",
-    action="none",
-)
-SWITCH = Code(
-    "health.nvswitch-error",
-    "An NVSwitch logged a fatal error, which cuts off the GPUs behind it.",
-    action="reboot",
-)
 
 # A GPU reset leaves no line in the log, so an Xid cannot count for ever against a GPU that answers.
 STALE_SECONDS = 24 * 3600
@@ -54,12 +38,46 @@ RECOVER_IMEX = 5  # the driver gives this recovery action only to a GPU that nee
 RESET_LEAVES_NO_SIGN = "With this driver a GPU reset leaves no sign, so the Xid would still fail the node after one"
 REBOOT_INSTEAD = Remedy(f"{DRAIN_AND_REBOOT}. {RESET_LEAVES_NO_SIGN}. {REPORT_IT}", "reboot")
 
+XID = Code(
+    "health.xid",
+    "The driver logged an error after which the GPU needs a reset or repair, and nothing shows that it has had one.",
+    action="reset-gpu",
+    rule=f"It fails for the Xids that need a reset ({', '.join(map(str, NEEDS_RESET))}) and those of the hardware"
+    f" ({', '.join(map(str, HARDWARE))}). It ends when the module is reloaded, or Xid {NAMES_THE_REMEDY} reports that"
+    " no recovery is needed. For a GPU that answers, it also ends when the driver asks for no recovery, or after"
+    f" {duration(STALE_SECONDS)}. A reset leaves no line in the log, and drivers before 565 report no recovery action,"
+    " so there the fix is a reboot.",
+)
+PAST_XID = Code(
+    "health.past-xid",
+    "The driver logged a serious or an unknown error since boot, but the GPU seems to have recovered.",
+    action="none",
+    rule="It warns, for a GPU that answers, of an Xid that no longer fails or that gpuvalidate does not know. After"
+    f" the module was reloaded or Xid {NAMES_THE_REMEDY} reported recovery, only an Xid of the hardware or a fall off"
+    " the bus still warns.",
+)
+SWITCH = Code(
+    "health.nvswitch-error",
+    "An NVSwitch logged a fatal error, which cuts off the GPUs behind it.",
+    action="reboot",
+    rule=f"It fails for {duration(STALE_SECONDS)} after the last such error, and then warns. Reloading the module ends"
+    " it.",
+)
+
 
 @check(needs=GPU, breaks=GPU, scope="node", required=False)
 def xid(
     node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None, nvml_if_any: Nvml | None, gpus_asked: bool
 ) -> Findings:
-    """The kernel log holds no Xid that still matters. Those that applications cause never do."""
+    """The kernel log holds no Xid that still matters. Those that applications cause never do.
+
+    An Xid is an error number that the driver writes to the kernel log. The classes follow NVIDIA's Xid catalogue. Those
+    that need at most a restart of the job, such as 13, 31, 43, 45, 63 and 94, are no finding, and nor is any that is
+    marked Nonfatal.
+
+    With --state-dir, an Xid still counts after the kernel has overwritten its line. Without root the log may be
+    unreadable. The run then says so, and goes by NVML alone.
+    """
     logged, remember = xids_of_the_boot(node, recall(node, settings))
     yield from remember
     if harmless := sorted({each.number for each in logged if each.kind == "harmless" and not each.switch}):

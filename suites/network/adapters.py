@@ -21,18 +21,23 @@ from .fixtures import NO_ADAPTER
 from .peers import CARDS_OF_A_PATTERN
 from .port_history import adapters_that_were_up
 
+NETNS_MODE = "/sys/module/ib_core/parameters/netns_mode"  # with N, an adapter that a pod holds is hidden from the node
+CARDS_OF_A_FABRIC = 4  # so many like Ethernet cards are not there for plain Ethernet
+
 NO_DRIVER = Code(
     "network.no-driver",
     "An RDMA adapter is on the PCI bus, but no driver holds it, or the driver's RDMA half is not loaded.",
     action="reconfigure",
+    rule="It covers ConnectX, BlueField and EFA. An Ethernet card needs mlx5_ib only if its port was up before, if"
+    f" another of {CARDS_OF_A_PATTERN} or more like cards has it, or if the node's main kind of card has"
+    f" {CARDS_OF_A_FABRIC} or more and none has it.",
 )
 DEVICE_FILES = Code(
     "network.device-files",
     "A connected adapter lacks its uverbs or umad file in /dev/infiniband, or the file is wrong or for root alone.",
     action="reconfigure",
+    rule="Only InfiniBand needs umad, which may be for root alone. issm and rdma_cm are not needed.",
 )
-NETNS_MODE = "/sys/module/ib_core/parameters/netns_mode"  # with N, an adapter that a pod holds is hidden from the node
-CARDS_OF_A_FABRIC = 4  # so many like Ethernet cards are not there for plain Ethernet
 
 
 @check(scope="node", required=False)

@@ -8,17 +8,22 @@ from gpuvalidate.node.network.job_limits import shared_memory_size
 from .fixtures import Container
 from .memlock import size_in_words
 
+ENOUGH_SHM = 10**9
+
 DEVICE_FILES = Code(
     "network.container-devices",
-    "A container was given an adapter, but its uverbs file is missing, stale or forbidden. It fails if none is usable.",
+    "A container was given an adapter, but its uverbs file is missing, stale or forbidden. NCCL then stops with"
+    " 'unhandled system error'.",
     action="recreate-container",
+    rule="It fails if no usable file is left, and warns otherwise. It also only warns if the files are merely"
+    " mounted, so that the device cgroup refuses them all: a container that mounts /dev may have no use for them.",
 )
 SMALL_SHM = Code(
     "network.small-shm",
-    "A container that was given adapters has less than 1 GB in /dev/shm, which NCCL may run out of.",
+    f"A container that was given adapters has less than {ENOUGH_SHM // 10**9} GB in /dev/shm, which NCCL may run out"
+    " of.",
     action="recreate-container",
 )
-ENOUGH_SHM = 10**9
 
 
 @check(required=False)

@@ -14,22 +14,28 @@ from gpuvalidate.node.network.cards import MELLANOX, Card, rdma_cards, slot_of
 from gpuvalidate.node.system.machine import version_key
 from gpuvalidate.text import some_of
 
-from .peers import is_a_pattern
+from .peers import CARDS_OF_A_PATTERN, is_a_pattern
 
 DEAD = Code(
     "network.firmware-dead",
     "The kernel log says that an adapter's firmware stopped answering, and the driver has not recovered it since.",
     action="reboot",
+    rule="It fails when mlx5_core logged a lost heartbeat, a fatal error or a failed start, and no recovery after it."
+    " A link a day later counts as a recovery. A command timeout counts only if the card has no link. Where a missing"
+    " link proves nothing, as in a bug report or on an unused kind of card, it takes two timeouts. 'ACCESS_REG ..."
+    " failed' and 'insufficient power' are no fault.",
 )
 TIMEOUTS = Code(
     "network.firmware-timeouts",
     "Commands to an adapter's firmware timed out in the last 24 hours, but nothing shows that it is dead.",
     action="inspect-hardware",
+    rule="It warns at two timeouts on a card that has a link, and at one on any other.",
 )
 DIFFERS = Code(
     "network.firmware-differs",
     "An adapter runs older firmware than a like board of this node.",
     action="reconfigure",
+    rule=f"It warns only among {CARDS_OF_A_PATTERN} or more like cards. If that is meant, run gpuvalidate accept.",
 )
 DIED = re.compile(
     rf"{COMMAND_TIMED_OUT}|health compromised|unrecoverable hardware error"

@@ -23,32 +23,41 @@ from gpuvalidate.node.network.topology import (
 )
 from gpuvalidate.node.system.machine import is_virtual_machine, kernel_release, known_distribution, version_key
 
-NO_GPUDIRECT = Code(
-    "network.no-gpudirect",
-    "Neither nvidia-peermem nor dma-buf lets the adapters reach GPU memory, so NCCL copies through the host's.",
-    action="reconfigure",
-)
-ACS = Code(
-    "network.acs-redirect",
-    "ACS on a PCIe switch sends the traffic between a GPU and its adapter, or another GPU, through the CPU.",
-    action="reconfigure",
-)
-IOMMU = Code(
-    "network.iommu-translates",
-    "On a bare-metal x86 node, the IOMMU translates the addresses of a GPU or adapter, which GPUDirect does not allow.",
-    action="reconfigure",
-)
 PEERMEM = DIRECT_MODULES["nvidia-peermem"]
 PEER_MEMORY_FILES = (  # NCCL looks for these
     "/sys/module/nvidia_peermem/version",
     "/sys/kernel/mm/memory_peers/nv_mem/version",
     "/sys/kernel/mm/memory_peers/nv_mem_nc/version",
 )
-DMA_BUF_KERNEL = (5, 12)
+DMA_BUF_KERNEL = "5.12"
 DMA_BUF_CAPABILITY = (7, 5)  # Turing
 REDIRECTS = REQUEST_REDIRECT | COMPLETION_REDIRECT
+TRANSLATING = ("DMA", "DMA-FQ")
 CONSUMER_GPU = re.compile("GeForce|TITAN")
 GRACE_GPU = re.compile(r"\bG[HB]\d00\b")
+
+NO_GPUDIRECT = Code(
+    "network.no-gpudirect",
+    "Neither nvidia-peermem nor dma-buf lets the adapters reach GPU memory, so NCCL copies through the host's.",
+    action="reconfigure",
+    rule=f"dma-buf needs the open kernel module, Turing or later, and Linux {DMA_BUF_KERNEL}. GeForce GPUs are not"
+    " judged, nor is EFA, which has its own way. An older RHEL or SUSE kernel may have a backport, so it is listed as"
+    " not checked.",
+)
+ACS = Code(
+    "network.acs-redirect",
+    "ACS on a PCIe switch sends the traffic between a GPU and its adapter, or another GPU, through the CPU.",
+    action="reconfigure",
+    rule="It warns when such a switch port redirects requests or completions. Reading that needs root. Virtual"
+    " machines, their hosts and Arm machines such as Grace are not judged, since they need ACS.",
+)
+IOMMU = Code(
+    "network.iommu-translates",
+    "On a bare-metal x86 node, the IOMMU translates the addresses of a GPU or adapter, which GPUDirect does not allow.",
+    action="reconfigure",
+    rule=f"It warns when the device's IOMMU group has type {' or '.join(TRANSLATING)}. Virtual machines, their hosts"
+    " and Arm machines such as Grace are not judged, since they need the IOMMU.",
+)
 
 
 @check(scope="node", required=False)
@@ -102,8 +111,8 @@ def _why_no_dma_buf(node: Root, module: LoadedModule) -> list[str]:
         obstacles.append("dma-buf needs a Turing or later GPU")
     if not module.open:
         obstacles.append("dma-buf needs the open kernel module, and the proprietary one is loaded")
-    if version_key(kernel_release(node)) < DMA_BUF_KERNEL:
-        obstacles.append(f"dma-buf needs Linux 5.12 or later, and this is {kernel_release(node)}")
+    if version_key(kernel_release(node)) < version_key(DMA_BUF_KERNEL):
+        obstacles.append(f"dma-buf needs Linux {DMA_BUF_KERNEL} or later, and this is {kernel_release(node)}")
     return obstacles
 
 
@@ -119,7 +128,7 @@ def _how_to_get_gpudirect(node: Root) -> str:
     )
     if _has_old_gpus(node):
         return fix
-    return f"{fix}. Or use the open kernel module on Linux 5.12 or later"
+    return f"{fix}. Or use the open kernel module on Linux {DMA_BUF_KERNEL} or later"
 
 
 def _require_bare_x86(node: Root) -> None:
@@ -165,7 +174,7 @@ def iommu(node: Root, rdma_in_use: list[Adapter]) -> Findings:
     addresses = [gpu.address for gpu in gpus_for_driver(node)] + [adapter.address for adapter in rdma_in_use]
     modes = {address: iommu_mode(node, address) for address in addresses}
     yield Examined()
-    if translated := [address for address, mode in modes.items() if mode in ("DMA", "DMA-FQ")]:
+    if translated := [address for address, mode in modes.items() if mode in TRANSLATING]:
         yield Caution(
             "The IOMMU translates the addresses that GPUDirect RDMA uses",
             evidence=[f"iommu_group/type is {modes[translated[0]]} for {', '.join(translated)}"],

@@ -25,11 +25,15 @@ NO_CHANNEL = Code(
     "network.imex-channel",
     "NVLink spans nodes, but there is no usable IMEX channel, so jobs cannot share GPU memory with other nodes.",
     action="reconfigure",
+    rule=f"It warns when no file in {CHANNELS} is usable. Slurm's switch/nvidia_imex makes its own. A container needs"
+    " one only if it was given adapters or asked for channels.",
 )
 NO_DAEMON = Code(
     "network.imex-daemon",
     "NVLink spans nodes and IMEX is set up for it, but nvidia-imex is not running.",
     action="restart-service",
+    rule="It warns if the service is enabled or, without Slurm, its config lists other nodes. A Slurm prolog may"
+    " start it for each job.",
 )
 DOMAIN_PLUGIN = "/var/lib/kubelet/plugins/compute-domain.nvidia.com"
 SPANS_NODES = "NVML: the GPUs have joined an NVLink domain that has a cluster UUID"
@@ -37,7 +41,12 @@ SPANS_NODES = "NVML: the GPUs have joined an NVLink domain that has a cluster UU
 
 @check(required=False)
 def imex(node: Root, settings: Settings, nvml_domain_gpus: list[Gpu]) -> Findings:
-    """Where NVLink spans nodes, there is an IMEX channel, and on the node the daemon runs."""
+    """Where NVLink spans nodes, there is an IMEX channel, and on the node the daemon runs.
+
+    IMEX is judged where NVML reports a cluster UUID, as on GB200. It needs no adapter. A node under NVIDIA's DRA driver
+    is skipped, since that starts IMEX for each job. So is an HGX B200 or B300, and an older HGX board without IMEX
+    installed. The state of the domain is not checked: nvidia-imex-ctl -N shows it.
+    """
     if not nvml_domain_gpus or _is_a_lone_board(node):
         raise NotApplicable("NVLink does not reach other nodes")
     if settings.scope == "container":

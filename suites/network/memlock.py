@@ -11,19 +11,25 @@ from gpuvalidate.node.system.machine import known_distribution
 
 from .fixtures import Container
 
+ENOUGH = 1 << 30
+NO_RDMA_AT_ALL = 64 << 10  # the kernel's default before Linux 5.16
+SYMPTOM = "NCCL then fails in ibv_reg_mr or ibv_create_qp, with 'unhandled system error'"
+
 INHERITED = Code(
     "network.memlock",
     "The container engine or slurmd hands its jobs a limit on locked memory that is too small for RDMA.",
     action="reconfigure",
+    rule=f"It warns under {ENOUGH >> 30} GiB. An engine whose config sets a limit for containers is not judged, and"
+    " nor are login sessions. If all your RDMA pods have IPC_LOCK, the limit does not matter: use --skip"
+    " network.memlock.",
 )
 IN_A_CONTAINER = Code(
     "network.container-memlock",
-    "A container that was given adapters may lock too little memory. It fails up to 64 KiB, and warns under 1 GiB.",
+    "A container that was given adapters may lock too little memory. NCCL then stops with 'unhandled system error'.",
     action="recreate-container",
+    rule=f"It warns under {ENOUGH >> 30} GiB, and fails at {NO_RDMA_AT_ALL >> 10} KiB or less. IPC_LOCK lifts the"
+    " limit.",
 )
-ENOUGH = 1 << 30
-NO_RDMA_AT_ALL = 64 << 10  # the kernel's default before Linux 5.16
-SYMPTOM = "NCCL then fails in ibv_reg_mr or ibv_create_qp, with 'unhandled system error'"
 
 
 def size_in_words(size: int) -> str:

@@ -12,13 +12,14 @@ from gpuvalidate.node.network.adapters import Adapter
 from gpuvalidate.node.network.topology import bridges_above
 from gpuvalidate.node.system.machine import is_virtual_machine
 
-from .peers import is_a_pattern
+from .peers import CARDS_OF_A_PATTERN, is_a_pattern
 
 PCIE_LINK = Code(
     "network.pcie-link",
-    "An adapter's PCIe link is narrower or slower than it and its slot allow. Where the slot is hidden, the best of"
-    " the like boards of this node tells.",
+    "An adapter's PCIe link is narrower or slower than it and its slot allow.",
     action="inspect-hardware",
+    rule=f"Where the slot is hidden, as in a virtual machine, the link is held to the best of {CARDS_OF_A_PATTERN} or"
+    " more like cards. If the node is built so, run gpuvalidate accept.",
 )
 
 

@@ -12,28 +12,11 @@ from gpuvalidate.node.network.cards import rdma_cards, slot_of
 from gpuvalidate.node.network.counters import port_counters
 from gpuvalidate.node.network.roles import job_adapters
 
-from .boot import is_starting, unless_starting
+from .boot import STARTUP_SECONDS, is_starting, unless_starting
 from .firmware import dead_cards, logged_about
 from .peers import AdapterPort, links_of, require_readable
 
-FLAPPING = Code(
-    "network.port-flapping",
-    "A port lost its link since an earlier run. It stays reported for 24 hours. Needs --state-dir.",
-    action="inspect-hardware",
-)
-ERRORS = Code(
-    "network.port-errors",
-    "A port's error counters grew too fast since an earlier run. It stays reported for 24 hours. Needs --state-dir.",
-    action="inspect-hardware",
-)
-LOST = Code(
-    "network.adapter-lost",
-    "An adapter whose port was up in the last 30 days is gone from the PCI bus. Needs --state-dir.",
-    action="inspect-hardware",
-)
-
 ANY = Limit(per_minute=0, at_least=1)
-# docs/network.md gives the source of each.
 LINK_LOSSES = {"link_downed": ANY, "carrier_changes": Limit(per_minute=0, at_least=2)}
 ERROR_LIMITS = {
     "symbol_error": Limit(per_minute=2, at_least=120),
@@ -43,6 +26,40 @@ ERROR_LIMITS = {
 DROPS_OF_A_FLAPPING_PORT = 3
 UP_IS_REMEMBERED_FOR = 30 * DAY
 PORTS_KEY = "network ports"
+LIMITS_IN_WORDS = "; ".join(
+    f"{name} by {limit.at_least} or more, at over {limit.per_minute} a minute" for name, limit in ERROR_LIMITS.items()
+)
+HOW_GROWTH_COUNTS = (
+    f"Growth stays reported for {duration(REPORTED_FOR)}. Counting starts again after a counter reset, and"
+    f" {duration(STARTUP_SECONDS)} after a boot, since links bounce as a node starts."
+)
+
+FLAPPING = Code(
+    "network.port-flapping",
+    "A port lost its link since an earlier run. Needs --state-dir.",
+    action="inspect-hardware",
+    rule="It warns at one loss of the link in link_downed or, for RoCE, carrier_changes, as NVSentinel does."
+    f" link_downed stops at 255 until perfquery -R resets it. So it also warns when {DROPS_OF_A_FLAPPING_PORT} runs in"
+    f" {duration(REPORTED_FOR)} found the port newly down, which is gpud's count. {HOW_GROWTH_COUNTS}",
+)
+ERRORS = Code(
+    "network.port-errors",
+    "A port's error counters grew too fast since an earlier run. Needs --state-dir.",
+    action="inspect-hardware",
+    rule=f"A sound port's counters are often far above zero, so only growth warns: {LIMITS_IN_WORDS}. Any growth warns"
+    " for excessive_buffer_overrun_errors, local_link_integrity_errors, rnr_nak_retry_err and EFA's"
+    " no_completion_cmds. Those limits are NVSentinel's. As in the EKS node monitoring agent, any growth also warns"
+    " for EFA's rx_drops, rdma_read_wr_err, rdma_write_wr_err, unresponsive_remote_events and"
+    f" impaired_remote_conn_events. {HOW_GROWTH_COUNTS}",
+)
+LOST = Code(
+    "network.adapter-lost",
+    "An adapter whose port was up before is gone from the PCI bus. Needs --state-dir.",
+    action="inspect-hardware",
+    rule=f"A port that was up is remembered for {duration(UP_IS_REMEMBERED_FOR)}. Nothing is lost if as many new ports"
+    " are up, since some clouds give adapters new addresses at each boot. After a deliberate change, run gpuvalidate"
+    " accept.",
+)
 
 
 class PortThatWasUp(Struct, frozen=True):

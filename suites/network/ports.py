@@ -31,16 +31,30 @@ from .port_history import was_up
 
 DOWN = Code(
     "network.port-down",
-    "A port is down that was up before, or whose place has a link on a like board of this node, or no port of the"
-    " node's main kind of card has a link.",
+    "A port is down that should be up.",
     action="inspect-hardware",
+    rule="It warns if the history has seen the port up. An uncabled port looks like a failed one, so otherwise it"
+    f" takes {CARDS_OF_A_PATTERN} or more like cards: a peer is up, or these are the node's main kind of card and none"
+    " has any link. So a port that is uncabled on every card is silent, and so is an unused kind of card beside a"
+    " more numerous one. A RoCE or EFA port is also down when its interface has no carrier. While N ports are active,"
+    " --expect-ports N accepts the others that were never seen up, unless N is exactly the number of the port's"
+    " peers. gpuvalidate accept takes the ports that are down for the design.",
 )
 NO_SUBNET_MANAGER = Code(
     "network.no-subnet-manager",
     "An InfiniBand port has a link, but no subnet manager has made it active.",
     action="restart-service",
 )
-TOO_FEW = Code("network.port-count", "Fewer ports are active than --expect-ports asks for.", action="inspect-hardware")
+TOO_FEW = Code(
+    "network.port-count",
+    "Fewer ports are active than --expect-ports asks for.",
+    action="inspect-hardware",
+    rule="It fails, and --wait waits for it. 0 suits a node without a fabric. It counts the adapters for GPU jobs or,"
+    " if there are none, all. A container counts those whose uverbs files it has. Do not use it in the kernel's"
+    " exclusive RDMA namespace mode, where the node does not see an adapter that a pod holds. ibstat in a bug report"
+    " does not tell which adapters are for jobs, so there the run is undecided if enough ports are active and more"
+    " are listed.",
+)
 CHECK_THE_CABLE = "Reseat or replace its cable and transceivers, and look at its port on the switch"
 IF_UNCABLED = "If it is not meant to be cabled, say with --expect-ports how many ports are"
 

@@ -10,14 +10,19 @@ from .peers import CARDS_OF_A_PATTERN, AdapterPort, in_the_same_place, links_of,
 from .port_history import best_rate
 from .ports import CHECK_THE_CABLE
 
-SLOW = Code(
-    "network.port-slow",
-    "An active port runs slower than a port in the same place on a like board of this node, slower than it did before,"
-    " or far below what its adapter is made for.",
-    action="inspect-hardware",
-)
 # The Gb/s of the slowest InfiniBand card with each chip, by PCI device id: ConnectX-6, -7 and -8.
 SLOWEST_CARD = {0x101B: 100, 0x1021: 200, 0x1023: 400}
+
+SLOW = Code(
+    "network.port-slow",
+    "An active port runs slower than it should.",
+    action="inspect-hardware",
+    rule="It warns if the port was faster before, has one lane, or has a faster peer. Ethernet needs"
+    f" {CARDS_OF_A_PATTERN} or more like cards for that. A port on another fabric may be slower: its faster peers"
+    f" share a subnet manager, and it has another. It also warns if {CARDS_OF_A_PATTERN} or more InfiniBand peers are"
+    f" all below the slowest card with their chip: {', '.join(map(str, SLOWEST_CARD.values()))} Gb/s for ConnectX-6,"
+    " -7 and -8. If the node is built so, run gpuvalidate accept.",
+)
 
 
 @check(scope="node", required=False)

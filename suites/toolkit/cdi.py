@@ -13,13 +13,17 @@ from .shared import fault_or_warning
 
 INVALID = Code(
     "toolkit.cdi-spec-invalid",
-    "A CDI spec does not parse or is incomplete, so engines pass over it. It only warns where nothing relies on it.",
+    "A CDI spec does not parse or is incomplete, so engines pass over it.",
     action="reconfigure",
+    rule="It fails if containers rely on specs and no valid one is left, and warns otherwise. The check"
+    " toolkit.cdi-specs says when they do.",
 )
 CONFLICT = Code(
     "toolkit.cdi-conflict",
     "Two CDI specs in one directory define the same device. Engines then drop it: 'unresolvable CDI devices'.",
     action="reconfigure",
+    rule="It fails if containers rely on those specs, and warns otherwise. The check toolkit.cdi-specs says when they"
+    " do.",
 )
 MOST_SHOWN = 4
 
@@ -40,7 +44,16 @@ def cdi_found(injection: Injection) -> Findings:
 
 @check(breaks=RUNTIME)
 def cdi_specs(node: Root, injection: Injection) -> Findings:
-    """Each CDI spec parses, and no two define one device."""
+    """Each CDI spec parses, and no two define one device.
+
+    Specs are the *.json and *.yaml files in the engine's spec directories, and the later directory wins. A spec's
+    cdiVersion is not compared with what the engine supports.
+
+    Containers rely on a spec if CDI is the engine's only way to a GPU, or the toolkit is in cdi mode. They also do if
+    the config of Docker or containerd 1.7 switches CDI on, or Docker is 29.2 or later. They rely on the device plugin's
+    spec unless the plugin is seen to use another strategy. Any container can ask for a CDI device by name, but we
+    cannot see that, so it does not count.
+    """
     specs = [spec for spec in injection.specs if not spec.unreadable]
     for spec in specs:
         yield Examined(spec.path)

@@ -42,6 +42,8 @@ VOLATILE = Code(
     "toolkit.cdi-spec-volatile",
     "The only CDI spec lies in /run, which a reboot empties, and no service is enabled that would write it again.",
     action="reconfigure",
+    rule="It only warns. Specs of the GPU Operator or of the system's image are not judged, since those are written"
+    " at each boot.",
 )
 CDI_KEYS = {"Docker": "features.cdi", "containerd": "enable_cdi"}
 ENABLE_CDI = {

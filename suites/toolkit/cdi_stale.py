@@ -20,8 +20,11 @@ from .shared import fault_or_warning
 STALE = Code(
     "toolkit.cdi-spec-stale",
     "A CDI spec is a snapshot, and the driver, its device numbers or the GPUs have changed since, or a daemon whose"
-    " socket it mounts has stopped. It only warns where nothing relies on the spec, or a later directory overrides it.",
+    " socket it mounts has stopped.",
     action="reconfigure",
+    rule="A spec is stale when a file, hook, socket or device that it names is gone, or its driver version, device"
+    " numbers or GPUs are not the node's. It fails if containers rely on it and no later directory overrides it, and"
+    " warns otherwise. The check toolkit.cdi-specs says when they do.",
 )
 DAEMON_SOCKET = re.compile(r".*/run/(nvidia-persistenced|nvidia-fabricmanager)/socket")
 

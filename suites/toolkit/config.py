@@ -12,11 +12,19 @@ from gpuvalidate.node.system.machine import platform, version_key
 
 from .shared import config_in_use, fault_or_warning
 
+CGROUP_V2_SINCE = (1, 8)
+FIRST_UNKNOWN_RELEASE = "1.21"  # it may have more modes than we know
+CSV_FOLDER = "/etc/nvidia-container-runtime/host-files-for-container.d"
+BPF_JIT_HARDEN = "/proc/sys/net/core/bpf_jit_harden"
+
 INVALID = Code(
     "toolkit.config-invalid",
     "The toolkit's config.toml does not parse, or sets a mode that cannot work here. It is read anew for each"
     " container, so the next one fails.",
     action="reconfigure",
+    rule="A config that does not parse fails if an engine calls the toolkit, and warns otherwise. Mode csv fails away"
+    f" from Jetson, unless the node has CSV files. An unknown mode fails before toolkit {FIRST_UNKNOWN_RELEASE}, and"
+    " warns if the toolkit may be newer, since that may have more modes.",
 )
 TOO_OLD = Code(
     "toolkit.too-old-for-cgroup-v2",
@@ -28,6 +36,7 @@ BPF_HARDENING = Code(
     "Under cgroup v2 the legacy hook reads back a container's device filter to extend it. With"
     " net.core.bpf_jit_harden = 2 the kernel may withhold it: 'failed to add device rules'.",
     action="reconfigure",
+    rule="It only warns.",
 )
 REQUESTS_IGNORED = Code(
     "toolkit.requests-ignored",
@@ -35,10 +44,6 @@ REQUESTS_IGNORED = Code(
     " them.",
     action="reconfigure",
 )
-CGROUP_V2_SINCE = (1, 8)
-FIRST_UNKNOWN_RELEASE = (1, 21)  # it may have more modes than we know
-CSV_FOLDER = "/etc/nvidia-container-runtime/host-files-for-container.d"
-BPF_JIT_HARDEN = "/proc/sys/net/core/bpf_jit_harden"
 
 
 @check(breaks=RUNTIME)
@@ -71,7 +76,7 @@ def _wrong_mode(config: ToolkitConfig, version: str | None) -> Fault:
         fix=set_options(config.path, "nvidia-container-runtime.mode=auto"),
         code=INVALID,
     )
-    modes_are_known = version is not None and version_key(version) < FIRST_UNKNOWN_RELEASE
+    modes_are_known = version is not None and version_key(version) < version_key(FIRST_UNKNOWN_RELEASE)
     return fault_or_warning(fault, fails=config.mode == "csv" or modes_are_known)
 
 

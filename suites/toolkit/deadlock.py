@@ -31,9 +31,9 @@ from .shared import require_readable
 DEADLOCK = Code(
     "toolkit.reboot-deadlock",
     "The driver comes from a container, nvidia is the default runtime, and that runtime has no fallback to runc while"
-    " the module is not loaded. After a reboot no container that asks for a GPU starts, the driver's own included."
-    " It warns while the module is still loaded.",
+    " the module is not loaded. After a reboot no container that asks for a GPU starts, the driver's own included.",
     action="reconfigure",
+    rule="It warns while the module is still loaded or the driver's container has started, and fails after that.",
 )
 UPGRADE = "the GPU Operator's toolkit 1.6.0 or later, which falls back to runc"
 

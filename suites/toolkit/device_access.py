@@ -15,9 +15,11 @@ from .shared import config_in_use, fault_or_warning
 
 NO_CGROUPS = Code(
     "toolkit.no-cgroups",
-    "no-cgroups = true is for rootless engines. Under a root daemon the hook then mounts the GPUs but grants no access"
-    " to them, so each unprivileged container gets 'Failed to initialize NVML: Unknown Error' from its start.",
+    "no-cgroups = true is for rootless engines. Under a root daemon the hook then mounts the GPUs but grants no"
+    " access to them, so each unprivileged container gets 'Failed to initialize NVML: Unknown Error' from its start.",
     action="reconfigure",
+    rule="It fails, except on WSL2, on a node that is itself a container such as LXC, or if the device plugin runs"
+    " with PASS_DEVICE_SPECS=true.",
 )
 CPU_MANAGER = Code(
     "toolkit.static-cpu-manager",
@@ -25,6 +27,7 @@ CPU_MANAGER = Code(
     " runc before 1.0.0, that drops the device access which the legacy hook granted: 'Failed to initialize NVML:"
     " Unknown Error' after some seconds.",
     action="reconfigure",
+    rule="It fails if the device plugin runs without PASS_DEVICE_SPECS=true, and warns if no device plugin is seen.",
 )
 RUNC_BEFORE_1_0 = re.compile(r"runc version v?(0\.|1\.0\.0[-~]rc)")
 

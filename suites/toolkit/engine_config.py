@@ -11,22 +11,44 @@ from .shared import fault_or_warning, require_readable
 
 REJECTED = Code(
     "toolkit.engine-config-rejected",
-    "The engine cannot start containers with its config as it is on disk. While a daemon still runs on what it read"
-    " earlier this is a warning: it will not come back from its next restart.",
+    "The engine cannot start containers with its config as it is on disk.",
     action="reconfigure",
+    rule="It fails if the engine that serves GPUs is down. While the daemon still runs on what it read earlier, it"
+    " warns that it will not come back from a restart, and the toolkit is still judged. A disabled CRI plugin fails."
+    " So does a default runtime that is not defined, unless the file changed after the engine started. Only settings"
+    " that bear on GPUs are checked, so an engine may reject a file for another reason.",
 )
 CGROUP_DRIVER = Code(
     "toolkit.cgroup-driver-mismatch",
     "containerd sets SystemdCgroup for each runtime, and the nvidia runtime disagrees with runc or the kubelet. GPU"
     " pods then fail to start, or are killed and restarted, while other pods run.",
     action="reconfigure",
+    rule="It fails if both runc and the kubelet disagree, and warns if only one is known to, since a recent kubelet"
+    " follows the engine whatever its own file says. It is not raised if the kubelet agrees.",
 )
 DEFAULT_KEYS = {"Docker": "default-runtime", "containerd": "default_runtime_name", "CRI-O": "default_runtime"}
 
 
 @check(breaks=RUNTIME)
 def engine_config(node: Root, engines: list[Engine]) -> Findings:
-    """Each engine would start with its config."""
+    """Each engine would start with its config.
+
+    Each config is read as its engine reads it:
+    - Docker: --config-file or /etc/docker/daemon.json, and flags such as --add-runtime. It rejects a setting that both
+      a flag and the file give, except runtimes. Before 23.0 it rejects a BOM. CDI is on from 28.2. From 29.2, --gpus
+      tries CDI before the hook.
+    - containerd 1.x: --config or /etc/containerd/config.toml, and its imports. An import replaces the CRI plugin's
+      whole table, and `version` chooses the table's name. From 1.6.32 and 1.7.17 it rejects version 3. CDI needs 1.7
+      and enable_cdi.
+    - containerd 2.0 to 2.2: imports merge key by key, and the last `version` holds for all files. Unless that is 2,
+      only the table io.containerd.cri.v1.runtime counts. CDI is on, and the runc.v1 shim is gone.
+    - containerd 2.3: each file has its own `version`. 2.3.0 to 2.3.4 reject a drop-in of a newer version than the main
+      file's.
+    - k3s, RKE2, MicroK8s and k0s: their own containerd's file, also under --data-dir. A runtime in /etc/containerd has
+      no effect. k0s 1.36 rejects a drop-in of version 2.
+    - CRI-O: crio.conf, every file in crio.conf.d, and OCI hooks. A later file replaces a runtime of the same name.
+    - Podman: the system's containers.conf and its drop-ins, and OCI hooks. CDI is on.
+    """
     for engine in engines:
         if engine.unreadable:
             continue

@@ -13,15 +13,18 @@ from gpuvalidate.node.kernel.pci import PciDevice
 
 NOT_RUNNING = Code(
     "toolkit.engine-not-running",
-    "The only engine that gives containers their GPUs is not running. It may be stopped on purpose, or about to"
-    " start, so this only warns. A Docker that systemd starts on demand is not reported.",
+    "The only engine that gives containers their GPUs is not running.",
     action="restart-service",
+    rule="It only warns, since the engine may be stopped on purpose or about to start. A Docker that systemd starts"
+    " on demand passes.",
 )
 NOT_RESTARTED = Code(
     "toolkit.engine-not-restarted",
     "The engine's config was written after the engine started, so the engine may not know the runtime that the file"
-    " describes. A reload by signal leaves no trace, so this only warns.",
+    " describes.",
     action="restart-service",
+    rule="It only warns, since a reload by signal leaves no trace, and we cannot see which config a daemon holds in"
+    " memory.",
 )
 
 

@@ -21,6 +21,8 @@ PROGRAM_MISSING = Code(
     "The engine's nvidia runtime or hook, or a program that it needs such as runc or containerd's shim, is absent,"
     " damaged or not executable, or crashes. Where it is the default runtime, no container starts at all.",
     action="reconfigure",
+    rule="It fails. A broken nvidia runtime that is not the default only warns if GPU containers have another way,"
+    " such as CDI.",
 )
 DOCKER_USES_RUNC_SHIM_SINCE = (20, 10)
 

@@ -25,19 +25,36 @@ NOT_INSTALLED = Code(
     "A container engine runs, but nothing on the node can give a container a GPU. Docker reports 'could not select"
     " device driver'. Ignore this code on a node whose GPU work never runs in containers.",
     action="reconfigure",
+    rule="It fails. On a system without a package manager, other than CoreOS, it warns, since the image may keep the"
+    " toolkit elsewhere. It is not raised on GKE, Container-Optimized OS, WSL2 or Jetson, or for Podman.",
 )
 NOT_CONFIGURED = Code(
     "toolkit.runtime-not-configured",
     "The config that the running engine reads has no nvidia runtime, hook or CDI. Often the runtime was written to a"
     " file or table that this engine does not read, or a later import replaced it.",
     action="reconfigure",
+    rule="It fails. A runtime that was written where it has no effect only warns if CDI or Docker's hook works"
+    " anyway. It also fails if the kubelet uses a Docker without CDI whose default runtime is not nvidia, since pods"
+    " cannot choose another.",
 )
 PROGRAM_KEYS = {"containerd": "BinaryName", "CRI-O": "runtime_path"}
 
 
 @check(breaks=RUNTIME)
 def runtime_configured(node: Root, injection: Injection) -> Findings:
-    """Each engine has an nvidia runtime, a hook or CDI."""
+    """Each engine has an nvidia runtime, a hook or CDI.
+
+    The kubelet's engine needs one way to a GPU: an nvidia runtime (the default or not), an OCI hook, CDI specs (also
+    through NRI or DRA), or the toolkit's hook for docker run --gpus. Without Kubernetes, the first of Docker, CRI-O,
+    containerd and Podman that is there needs one, unless Slurm, Enroot, Apptainer or nerdctl is installed. Any other
+    engine is judged only if it has an nvidia runtime or hook.
+
+    Kubernetes distributions write containerd's config at each start, so the fix does not edit that file:
+    - k3s and RKE2 are restarted, and add the runtime themselves when they find its program. Give the GPU Operator only
+      CONTAINERD_SOCKET. A template would replace the whole config, including the CNI and registries.
+    - k0s gets /etc/k0s/containerd.d/nvidia.toml, in the config version that it takes.
+    - MicroK8s gets the runtime appended to containerd-template.toml.
+    """
     if not injection.serving:
         raise NotApplicable("no container engine serves GPUs on this node")
     for engine in injection.serving:

@@ -39,6 +39,7 @@ MIXED = Code(
     "The toolkit's programs and libnvidia-container are of different releases, as after half an upgrade. The hook may"
     " then pass options that the library does not know.",
     action="reconfigure",
+    rule="It warns when nvidia-ctk and the library differ in their major or minor version.",
 )
 MAIN_LIBRARY, GO_LIBRARY = "libnvidia-container.so.1", "libnvidia-container-go.so.1"
 GO_LIBRARY_SINCE, HOOK_VERSION_FLAG_SINCE = (1, 8), (1, 11)
