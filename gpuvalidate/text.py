@@ -1,4 +1,18 @@
-"""Keep text from a node harmless and readable."""
+"""Turn bytes into text, and keep text from a node harmless and readable."""
+
+import codecs
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Return saved text as plain UTF-8 with Unix line ends. Editors add a BOM, and PowerShell writes UTF-16."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def decode(data: bytes) -> str:
+    """Return the text, however it was saved."""
+    return as_utf8(data).decode(errors="replace")
 
 
 def printable(text: str) -> str:

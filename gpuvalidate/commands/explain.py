@@ -12,7 +12,7 @@ from gpuvalidate.fleet.codes import CODES as FLEET_CODES
 from gpuvalidate.options import table, values
 from gpuvalidate.run.engine.catalog import Catalog
 from gpuvalidate.writers.files import write_stream
-from gpuvalidate.writers.terminal import BOLD, CYAN, Style
+from gpuvalidate.writers.terminal import BOLD, CYAN, Style, paragraphs
 
 
 def main(arguments: list[str]) -> int:
@@ -23,25 +23,39 @@ def main(arguments: list[str]) -> int:
     catalog = Catalog(Settings(**options.Sources(parsed).read(table.EXPLAIN)))
 
     codes = catalog.codes | {code.name: code for code in FLEET_CODES}
-    shown = list(codes.values())
+    checks = {check.id: check.description for check in catalog.checks}
+    names = list(codes)
     if parsed.code:
-        checks = {check.id: Code(check.id, check.description) for check in catalog.checks}
-        shown = [_look_up(parsed.code, checks | codes)]
+        names = [_look_up(parsed.code, codes.keys() | checks.keys())]
     style = Style.of(sys.stdout, os.environ)
-    write_stream(sys.stdout, "\n\n".join(_paragraph(code, style) for code in shown) + "\n")
+    write_stream(sys.stdout, paragraphs(*(_lines(name, codes.get(name), checks.get(name), style) for name in names)))
     return 0
 
 
-def _look_up(word: str, codes: dict[str, Code]) -> Code:
+def _look_up(word: str, names: set[str]) -> str:
     """Also take a code as it is pasted from a report: `[driver.xid,` or `acme.mounted[/scratch]`."""
     name = re.split(r"[\[\],]", values.name(word).lstrip("["))[0]
-    if name not in codes:
-        raise unknown("finding code", name, codes)
-    return codes[name]
+    if name not in names:
+        raise unknown("finding code", name, names)
+    return name
 
 
-def _paragraph(code: Code, style: Style) -> str:
-    lines = [style.paint(code.name, BOLD), *style.block("  ", "", code.meaning)]
-    if code.action:
+def _lines(name: str, code: Code | None, docstring: str | None, style: Style) -> list[str]:
+    """Explain a name, which may be a code's, a check's or both."""
+    texts = [docstring or ""]
+    if code:
+        texts = [code.meaning, *texts, code.rule]
+    lines = [style.paint(name, BOLD)]
+    for number, paragraph in enumerate(_distinct_paragraphs(texts)):
+        if number:
+            lines.append("")
+        lines += style.block("  ", "", paragraph)
+    if code and code.action:
         lines += style.block("  action: ", CYAN, code.action)
-    return "\n".join(lines)
+    return lines
+
+
+def _distinct_paragraphs(texts: list[str]) -> list[str]:
+    """Return each paragraph once, on one line. A code that a check declares by its id repeats the docstring."""
+    found = (" ".join(paragraph.split()) for text in texts for paragraph in re.split(r"\n\s*\n", text))
+    return list(dict.fromkeys(filter(None, found)))
