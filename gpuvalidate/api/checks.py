@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gpuvalidate.api.findings import Capability, Findings
 from gpuvalidate.api.settings import Settings
+from gpuvalidate.arguments import with_optional_arguments
 from gpuvalidate.node.access.root import Root
 
 Scope = Literal["node", "container"]
@@ -48,6 +49,7 @@ def check(
     """
 
     def mark(function: CheckFunction) -> CheckFunction:
+        function = with_optional_arguments(function)
         vars(function)["check_options"] = CheckOptions(needs, breaks, scope, workload, required, owns, expectations)
         MARKED.append(function)
         return function

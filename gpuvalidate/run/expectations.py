@@ -1,9 +1,9 @@
 """Find the options that ask something of a run, such as --expect-gpus or --pid, and the checks that answer them."""
 
-import inspect
 import re
 
 from gpuvalidate.api.settings import Settings
+from gpuvalidate.arguments import arguments_of
 from gpuvalidate.run.demands import STRICT, Demands, Question
 from gpuvalidate.run.engine.catalog import Catalog
 from gpuvalidate.run.engine.discovery import Check
@@ -62,7 +62,7 @@ def _checks_by_option(settings: Settings, catalog: Catalog) -> dict[str, list[Ch
 
 
 def _is_reader(check: Check, readers: set[str]) -> bool:
-    names = {check.function.__name__, *inspect.signature(check.function).parameters}
+    names = {check.function.__name__, *arguments_of(check.function)}
     return check.built_in and not readers.isdisjoint(names)
 
 

@@ -1,8 +1,7 @@
 """Fixtures for the GPUs on the bus, the loaded module and the installed driver."""
 
-import pytest
-
 from gpuvalidate import Missing, NotApplicable, Root, Settings
+from gpuvalidate.arguments import IfRecorded, fixture
 from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.driver.containers import own_container
@@ -20,7 +19,7 @@ from gpuvalidate.node.system.machine import platform
 from . import missing
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def gpus(node: Root, settings: Settings) -> list[PciDevice]:
     """The GPUs on the bus that are meant for this node's driver. Empty on WSL2 and Jetson, and in some sandboxes."""
     if not _has_nvidia_module(node):
@@ -35,15 +34,13 @@ def gpus(node: Root, settings: Settings) -> list[PciDevice]:
     return gpus_for_driver(node)
 
 
-@pytest.fixture(scope="session")
-def gpus_if_known(request: pytest.FixtureRequest) -> list[PciDevice] | None:
-    """`gpus`, or None in the replay of a file that does not list the bus."""
-    found: list[PciDevice] | None = recorded_or(None, request.getfixturevalue, "gpus")
-    return found
+@fixture()
+def gpus_if_known(gpus: IfRecorded[list[PciDevice]]) -> list[PciDevice] | None:
+    return gpus
 
 
-@pytest.fixture(scope="session")
-def module(node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None) -> LoadedModule | None:
+@fixture()
+def module(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]]) -> LoadedModule | None:
     """The loaded nvidia module. None on WSL2 and Jetson, which have none, and in a sandbox that hides it."""
     if not _has_nvidia_module(node):
         return None
@@ -61,7 +58,7 @@ def module(node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None
     raise Missing(missing.not_loaded(node, settings, state))
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def installed_driver(node: Root, settings: Settings, gpus: list[PciDevice]) -> Driver | None:
     """The node's driver, for a check that goes on without one. None in container scope."""
     if settings.scope == "container":
@@ -69,14 +66,12 @@ def installed_driver(node: Root, settings: Settings, gpus: list[PciDevice]) -> D
     return installed_driver_on(node, settings)
 
 
-@pytest.fixture(scope="session")
-def driver_if_known(request: pytest.FixtureRequest) -> Driver | None:
-    """`installed_driver`, or None in the replay of a file that does not list the libraries."""
-    found: Driver | None = recorded_or(None, request.getfixturevalue, "installed_driver")
-    return found
+@fixture()
+def driver_if_known(installed_driver: IfRecorded[Driver]) -> Driver | None:
+    return installed_driver
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def driver(node: Root, settings: Settings, installed_driver: Driver | None) -> Driver:
     """The driver's user space: the node's or, in container scope, what was injected into ours."""
     if settings.scope == "container":

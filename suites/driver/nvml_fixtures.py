@@ -5,14 +5,14 @@ PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads
 
 import contextlib
 
-import pytest
 from msgspec.structs import replace
 
 from gpuvalidate import Missing, NotApplicable, Root, Settings, Unreadable
+from gpuvalidate.arguments import IfKnown, IfRecorded, Lazy, fixture
 from gpuvalidate.node.access.facts import NotRecorded, recorded_or
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA, NVML
-from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
 from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, identified, survey_from_file
 from gpuvalidate.node.probes.nvml_caller import is_forbidden
@@ -31,24 +31,24 @@ UNSAFE_TO_PROBE = (
 )
 
 
-@pytest.fixture(scope="session")
-def probed_driver(request: pytest.FixtureRequest, node: Root) -> Driver | None:
+@fixture()
+def probed_driver(node: Root, module: Lazy[LoadedModule | None], driver: Lazy[Driver]) -> Driver | None:
     """The driver, once its module is loaded. None where nvidia-smi's output is replayed, which needs neither."""
     if survey_from_file(node):
         return None
-    request.getfixturevalue("module")  # without it, a probe would try to load it
-    driver: Driver = request.getfixturevalue("driver")
-    return driver
+    module()  # without it, a probe would try to load it
+    return driver()
 
 
-@pytest.fixture(scope="session")
-def nvml_answer(request: pytest.FixtureRequest, node: Root, settings: Settings, probed_driver: Driver | None) -> Nvml:
+@fixture(probes=True)
+def nvml_answer(
+    node: Root, settings: Settings, probed_driver: Driver | None, module: Lazy[LoadedModule | None]
+) -> Nvml:
     """What NVML said, even if that is a failure."""
     if printed := survey_from_file(node):
         return completed_survey(node, settings, printed, has_module=True)
     assert probed_driver
-    survey = _survey(node, settings, probed_driver)
-    return completed_survey(node, settings, survey, has_module=bool(request.getfixturevalue("module")))
+    return completed_survey(node, settings, _survey(node, settings, probed_driver), has_module=bool(module()))
 
 
 def completed_survey(node: Root, settings: Settings, survey: Nvml, has_module: bool) -> Nvml:
@@ -61,11 +61,9 @@ def completed_survey(node: Root, settings: Settings, survey: Nvml, has_module: b
     return without_hidden_gpus(node, settings, survey)
 
 
-@pytest.fixture(scope="session")
-def nvml_answer_if_known(request: pytest.FixtureRequest) -> Nvml | None:
-    """`nvml_answer`, or None in the replay of a file that does not hold it."""
-    found: Nvml | None = recorded_or(None, request.getfixturevalue, "nvml_answer")
-    return found
+@fixture()
+def nvml_answer_if_known(nvml_answer: IfRecorded[Nvml]) -> Nvml | None:
+    return nvml_answer
 
 
 def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
@@ -80,7 +78,7 @@ def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
     return nvml_survey(node, library)
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml_answer: Nvml) -> Nvml:
     """NVML's view of every GPU that we may use. It has started, but a single GPU may have a `failure`."""
     return usable_survey(node, settings, probed_driver, nvml_answer)
@@ -98,25 +96,18 @@ def usable_survey(node: Root, settings: Settings, driver: Driver | None, survey:
     return replace(survey, gpus=usable)
 
 
-@pytest.fixture(scope="session")
-def nvml_if_any(request: pytest.FixtureRequest) -> Nvml | None:
-    """`nvml`, or None where NVML gave no answer. For a check that has more to go by than NVML."""
-    with contextlib.suppress(*NO_ANSWER):
-        found: Nvml = request.getfixturevalue("nvml")
-        return found
-    return None
+@fixture()
+def nvml_if_any(nvml: IfKnown[Nvml]) -> Nvml | None:
+    return nvml
 
 
-@pytest.fixture(scope="session")
-def gpus_asked(request: pytest.FixtureRequest) -> bool:
+@fixture()
+def gpus_asked(nvml_answer: IfKnown[Nvml]) -> bool:
     """Whether NVML got as far as the GPUs, so that the silence of one means something."""
-    with contextlib.suppress(*NO_ANSWER):
-        answer: Nvml = request.getfixturevalue("nvml_answer")
-        return answer.reached_gpus
-    return False
+    return bool(nvml_answer and nvml_answer.reached_gpus)
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def nvml_gpus(settings: Settings, nvml: Nvml) -> list[Gpu]:
     """The GPUs that answer NVML, and that --gpus selects."""
     if not (gpus := [gpu for gpu in chosen(nvml.gpus, settings.gpus) if not gpu.failure]):
@@ -124,11 +115,9 @@ def nvml_gpus(settings: Settings, nvml: Nvml) -> list[Gpu]:
     return gpus
 
 
-@pytest.fixture(scope="session")
-def nvml_or_cuda_gpus(request: pytest.FixtureRequest) -> list[Gpu]:
+@fixture()
+def nvml_or_cuda_gpus(nvml: Lazy[Nvml], cuda: Lazy[Cuda]) -> list[Gpu]:
     """Every GPU that NVML lists or, where there is no NVML as on Jetson, that CUDA lists."""
     with contextlib.suppress(NotApplicable):
-        nvml: Nvml = request.getfixturevalue("nvml")
-        return nvml.gpus
-    cuda: Cuda = request.getfixturevalue("cuda")
-    return cuda.as_gpus()
+        return nvml().gpus
+    return cuda().as_gpus()

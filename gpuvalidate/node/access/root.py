@@ -17,6 +17,7 @@ from msgspec import Struct
 from gpuvalidate.node.access import stalls
 from gpuvalidate.node.access.facts import Facts, Unreadable, fact
 from gpuvalidate.node.access.formats import decode
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.resolver import ABSENT, LONGEST_PATH, Resolver
 
 log = logging.getLogger(__name__)
@@ -160,6 +161,16 @@ class Root:
             return None
         return text.strip()
 
+    @if_known(otherwise=None)
+    def known_value(self, path: str) -> str | None:
+        """Return `value`, for what only refines a finding."""
+        return self.value(path)
+
+    @if_known(otherwise=False)
+    def known_to_exist(self, path: str) -> bool:
+        """Return whether the path exists. False too where we may not look, or a replayed file does not say."""
+        return bool(self.stat(path))
+
     def text(self, path: str, limit: int = FILE_LIMIT) -> str | None:
         """Return the file's text, without a BOM and with plain line ends."""
         data = self.read(path, limit)
@@ -214,8 +225,6 @@ class Root:
                 local = self._paths.start_reading(self._paths.real(path))
                 return _fingerprint(local, in_sysfs=path.startswith("/sys/"))
         return ""
-
-    sign = fingerprint  # its name in release 0.1.0
 
     @contextlib.contextmanager
     def _unless_absent(self, path: str) -> Iterator[None]:

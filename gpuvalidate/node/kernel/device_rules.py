@@ -3,6 +3,7 @@
 import re
 
 from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.module_rules import config_files
 
@@ -11,6 +12,7 @@ MODULE_MODE = re.compile(r"\bNVreg_DeviceFileMode=(0[0-7]{1,4}|[1-9][0-9]{0,3})\
 OPEN_TO_ALL = 0o006
 
 
+@if_known(otherwise=[])
 @fact
 def restricting_udev_rules(root: Root) -> list[str]:
     """Each udev rule that keeps other users from NVIDIA's device files, as "FILE:LINE: mode 0660"."""
@@ -24,6 +26,7 @@ def restricting_udev_rules(root: Root) -> list[str]:
     return rules
 
 
+@if_known(otherwise=[])
 @fact
 def device_mode_options(root: Root) -> list[str]:
     """Each modprobe option that sets the device files' mode, as "FILE:LINE: NVreg_DeviceFileMode=0660"."""

@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 
 DKMS = "/var/lib/dkms"
@@ -31,6 +32,7 @@ def dkms_packages(root: Root) -> list[str]:
     return [path.removeprefix(f"{DKMS}/") for path in paths if not NOT_THE_DRIVER.search(path)]
 
 
+@if_known(otherwise=[])
 @fact
 def dkms_builds(root: Root) -> list[DkmsBuild]:
     """Return the builds whose directory DKMS has left behind, as it does after a failure."""

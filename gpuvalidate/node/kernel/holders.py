@@ -7,6 +7,7 @@ import re
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.system.processes import pids_by_name
 
@@ -19,6 +20,7 @@ class Holder(Struct, frozen=True):
     name: str
 
 
+@if_known(otherwise=[])
 @fact
 def device_holders(root: Root, device: str) -> list[Holder]:
     """Return the processes that have a file open whose path holds `device`, as far as we may see them."""

@@ -7,6 +7,7 @@ import re
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 
 VERSION_FILE = "/proc/driver/nvidia/version"
@@ -69,6 +70,9 @@ def loaded_module(root: Root) -> LoadedModule | None:
     return parse_version(text)
 
 
+known_loaded_module = if_known(otherwise=None)(loaded_module)
+
+
 def parse_version(text: str) -> LoadedModule:
     """Return `loaded_module` for the text of /proc/driver/nvidia/version."""
     line = re.search(r"^NVRM version:(.{0,200}?)\s(\d{2,4}\.\d{1,4}(?:\.\d{1,4})?)\s", text, re.MULTILINE)
@@ -77,6 +81,7 @@ def parse_version(text: str) -> LoadedModule:
     return LoadedModule(version=line[2], open="Open" in line[1])
 
 
+@if_known(otherwise=None)
 def module_in_sysfs(root: Root) -> LoadedModule | None:
     """Return the loaded nvidia module as /sys shows it, for a container that masks /proc/driver/nvidia."""
     file = "/sys/module/nvidia/version"
@@ -89,6 +94,7 @@ def module_in_sysfs(root: Root) -> LoadedModule | None:
     return LoadedModule(version=version, open="P" not in taints, file=file)
 
 
+@if_known(otherwise=None)
 @fact
 def module_instance(root: Root) -> int | None:
     """Return a number that changes each time that the nvidia module is loaded: the inode of its directory in /sys."""
@@ -116,6 +122,9 @@ def driver_gpus(root: Root) -> list[DriverGpu]:
         parse_gpu_information(address, root.text(f"{GPUS_DIRECTORY}/{address}/information") or "")
         for address in root.names(GPUS_DIRECTORY)
     ]
+
+
+known_driver_gpus = if_known(otherwise=[])(driver_gpus)
 
 
 def parse_gpu_information(address: str, text: str) -> DriverGpu:

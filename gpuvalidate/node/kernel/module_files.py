@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from gpuvalidate.node.access.facts import fact
 from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Entry, Root
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.dkms import DKMS
@@ -82,6 +83,7 @@ def module_path(root: Root, release: str, name: str = "nvidia") -> str | None:
     return next(iter(paths), None)
 
 
+@if_recorded(otherwise=[])
 @fact
 def module_dependencies(root: Root, release: str) -> list[str]:
     """Return the modules that nvidia.ko needs. modules.dep leaves out one that was absent when depmod ran."""
@@ -142,6 +144,9 @@ def module_on_disk(root: Root, release: str, name: str = "nvidia") -> ModuleFile
         signed=info.signed,
         open=_is_open(path, info),
     )
+
+
+known_module_on_disk = if_known(otherwise=None)(module_on_disk)
 
 
 def _last_installation(root: Root, release: str, path: str) -> int:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gpuvalidate.node.access.facts import NotRecorded, Unreadable, fact, recorded_or
 from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 
 SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
@@ -121,6 +122,7 @@ def modprobe_lines(root: Root) -> list[ModprobeLine]:
     return lines
 
 
+@if_known(otherwise=None)
 @fact
 def renamed_to(root: Root, name: str) -> str | None:
     """Return the module that `modprobe NAME` loads instead, as Debian's nvidia-current. None if no line says so."""
@@ -132,6 +134,7 @@ def renamed_to(root: Root, name: str) -> str | None:
     return None
 
 
+@if_known(otherwise=[])
 @fact
 def places_of_option(root: Root, parameter: str, value: str) -> list[str]:
     """Return where the nvidia module is given this value: "FILE:LINE" of a modprobe.d file, or /proc/cmdline."""

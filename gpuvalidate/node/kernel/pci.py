@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
 from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.generations import generation_of
 from gpuvalidate.node.kernel.loaded import driver_gpus
@@ -55,6 +56,9 @@ def pci_gpus(root: Root) -> list[PciDevice]:
     return [device for device in nvidia_pci_devices(root) if device.pci_class in GPU_CLASSES and not device.virtual]
 
 
+known_pci_gpus = if_known(otherwise=[])(pci_gpus)
+
+
 def gpus_for_driver(node: Root) -> list[PciDevice]:
     """Return the GPUs that are not passed through, excluded, or only there for the console."""
     excluded = [gpu.address for gpu in known_or(None, driver_gpus, node) or () if gpu.excluded]
@@ -82,6 +86,7 @@ def _is_for_work(root: Root, gpu: PciDevice, beside: PciDevice) -> bool:
     return known_or(None, root.value, f"{beside.folder}/boot_vga") == "1"
 
 
+@if_recorded(otherwise=None)
 @fact
 def memory_regions(root: Root, address: str) -> list[str] | None:
     """Return the names of the BARs that have an address. A GPU needs two at least: its registers and its memory."""

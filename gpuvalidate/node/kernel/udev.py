@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.module_rules import config_files
 
@@ -26,6 +27,7 @@ class UdevRule(Struct, frozen=True):
         return f"{self.path}:{self.number}: {self.assignment}"
 
 
+@if_known(otherwise=[])
 @fact
 def udev_rules_against_gpus(root: Root) -> list[UdevRule]:
     """Return the rules that remove an NVIDIA GPU from the bus or reserve it for another driver."""

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from gpuvalidate.node.access.facts import fact
 from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
 from gpuvalidate.node.kernel.log_filter import MODULE_BEGAN, PCI_ADDRESS, XID_HEAD, Message
@@ -121,6 +122,10 @@ def uptime(node: Root) -> float | None:
     return None
 
 
+known_uptime = if_known(otherwise=None)(uptime)
+
+
+@if_recorded(otherwise=False)
 @fact
 def silent_on_the_bus(node: Root, address: str) -> bool:
     """Tell whether the device's PCI config reads as all ones, as it does once the device no longer answers."""

@@ -2,6 +2,7 @@
 
 from gpuvalidate.node.access.facts import fact
 from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER, TOOLKIT_HOMES, VALIDATIONS
 from gpuvalidate.node.system.processes import daemons
@@ -29,6 +30,7 @@ def expects_driver_container(node: Root) -> bool:
     return bool(ran_since_boot) or known_or(True, _toolkit_is_in_use, node)
 
 
+@if_known(otherwise=None)
 @fact
 def has_driver_pod(root: Root) -> bool | None:
     """Tell whether one of the node's pods is a driver's or the operator's validator. None if no pod has a log."""

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 
 from gpuvalidate.node.access.facts import Malformed, fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.linking.elf import LONGEST_PATH
 
@@ -83,6 +84,7 @@ def configured_folders(root: Root) -> list[str]:
     return [folder for _, folder in _configured(root)]
 
 
+@if_known(otherwise=[])
 @fact
 def files_naming_folder(root: Root, folder: str) -> list[str]:
     """The config files of ldconfig that name this directory, under any of its paths."""

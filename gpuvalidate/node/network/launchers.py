@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.discovery import find_engines
 from gpuvalidate.node.engines.engine import Engine
@@ -51,6 +52,7 @@ def engine_sets_memlock(root: Root, pid: int, config_files: tuple[str, ...]) -> 
     return any(SETS_MEMLOCK.search(text) for text in [config, *specs, *command_line(root, pid)])
 
 
+@if_known(otherwise=None)
 @fact
 def service_of(root: Root, pid: int) -> str | None:
     """Return the systemd service that the process runs in."""

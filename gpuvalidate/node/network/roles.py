@@ -5,6 +5,7 @@ from collections import Counter
 
 from gpuvalidate.node.access.facts import fact
 from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import pci_gpus
 from gpuvalidate.node.network.adapters import ADAPTERS, Adapter, rdma_adapters
@@ -73,6 +74,7 @@ def _own_reason(node: Root, adapter: Adapter, functions: Counter[str]) -> str | 
     return None
 
 
+@if_known(otherwise=False)
 @fact
 def manages_nvswitches(root: Root, adapter: str) -> bool:
     """Tell whether this is the ConnectX on an HGX B200 or B300 board, whose ports lead to the NVSwitches."""

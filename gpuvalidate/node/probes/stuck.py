@@ -6,6 +6,7 @@ import re
 import signal
 
 from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.probes.probe import PROCESS_NAME
 from gpuvalidate.node.system.processes import TICKS_A_SECOND, pids_by_name, start_ticks
@@ -13,6 +14,7 @@ from gpuvalidate.node.system.processes import TICKS_A_SECOND, pids_by_name, star
 SIGKILL_BIT = 1 << (signal.SIGKILL - 1)
 
 
+@if_known(otherwise=None)
 @fact
 def process_age(node: Root, pid: int) -> float | None:
     """Seconds since the process started."""

@@ -5,6 +5,7 @@ import os
 import re
 
 from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import NVSWITCH_CLASS, nvidia_pci_devices
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
@@ -18,6 +19,7 @@ FABRIC_CONFIG = "/usr/share/nvidia/nvswitch/fabricmanager.cfg"
 MPS_PIPES = "/tmp/nvidia-mps"
 
 
+@if_recorded(otherwise=False)
 @fact
 def sees_every_process(node: Root) -> bool:
     """Whether we share the machine's first PID namespace with the node. NVML hides the processes of others."""
@@ -29,6 +31,7 @@ def sees_every_process(node: Root) -> bool:
     return False
 
 
+@if_recorded(otherwise=False)
 @fact
 def confidential_without_daemon(node: Root) -> bool:
     """Whether this is a confidential virtual machine in which no nvidia-persistenced keeps the GPUs open."""
@@ -51,6 +54,7 @@ def fabric_is_partitioned(node: Root) -> bool:
     return bool(recorded_or(None, fabric_mode, node))
 
 
+@if_recorded(otherwise=None)
 @fact
 def fabric_mode(node: Root) -> int | None:
     """FABRIC_MODE in the config of the running fabric manager. None if none runs, or its config does not say."""
@@ -65,6 +69,7 @@ def fabric_mode(node: Root) -> int | None:
     return None
 
 
+@if_recorded(otherwise=None)
 @fact
 def mps_control_pipe(node: Root) -> str | None:
     """The socket by which libcuda in this container finds an MPS daemon, if there is one."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.probes.nvml import Gpu
 from gpuvalidate.node.slurm.numbers import Numbering
@@ -32,6 +33,7 @@ class JobGpus(NamedTuple):
     possible: tuple[str, ...]  # the certain ones, and those that may be another job's
 
 
+@if_recorded(otherwise=None)
 @fact
 def slurm_job(root: Root) -> Job | None:
     """Return the job that we run in, or in whose prolog or epilog. None if there is none, or it was given no GPU."""

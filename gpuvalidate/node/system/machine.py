@@ -5,6 +5,7 @@ import re
 from typing import Literal, NamedTuple
 
 from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 
 Platform = Literal["linux", "wsl", "tegra"]
@@ -61,6 +62,9 @@ def kernel_release(root: Root) -> str:
     return release
 
 
+known_kernel_release = if_known(otherwise="")(kernel_release)
+
+
 @fact
 def boot_time(root: Root) -> int:
     """When the node booted, in seconds since 1970."""
@@ -100,6 +104,7 @@ def is_virtual_machine(root: Root) -> bool:
     return False
 
 
+@if_recorded(otherwise="linux")
 def platform(root: Root) -> Platform:
     """The kind of machine. On WSL2 and Jetson (tegra) the GPU is not on the PCI bus, and has no nvidia module."""
     if root.stat("/dev/dxg"):

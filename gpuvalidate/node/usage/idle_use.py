@@ -6,6 +6,7 @@ import re
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.system.process_names import process_name
 
@@ -20,6 +21,7 @@ class IdleUse(Struct, frozen=True):
     page_cache_mib: int  # 0 if it is not known
 
 
+@if_recorded(otherwise=None)
 @fact
 def idle_use(node: Root, pids: tuple[int, ...], numa_node: int | None) -> IdleUse:
     """Count the display servers among these processes, and the page cache in this NUMA node."""
