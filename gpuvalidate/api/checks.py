@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuvalidate.api.findings import Capability, Findings
 from gpuvalidate.api.settings import Settings
@@ -11,6 +12,7 @@ from gpuvalidate.arguments import with_optional_arguments
 from gpuvalidate.node.access.root import Root
 
 Scope = Literal["node", "container"]
+GpuUse = Literal["", "cuda", "load"]
 CheckFunction = TypeVar("CheckFunction", bound=Callable[..., Findings])
 MARKED: list[Callable[..., Findings]] = []  # all that @check has marked, so that none can go unnoticed
 
@@ -25,6 +27,21 @@ class CheckOptions(Struct, frozen=True):
     required: bool = True
     owns: Sequence[str] = ()
     expectations: Sequence[str] = ()
+    reads: Sequence[str] = ()
+    skip_heals: bool = False
+    for_slurm: bool = True
+    repeats: str = ""
+    gives_way_to: str = ""
+    gpu_use: GpuUse = ""
+
+    def within(self, validator: "Validator") -> "CheckOptions":
+        """Return these options, with those that the validator sets for all of its checks."""
+        return replace(
+            self,
+            scope=self.scope or validator.scope,
+            skip_heals=self.skip_heals or validator.skip_heals,
+            gpu_use=self.gpu_use or validator.gpu_use,
+        )
 
 
 def check(
@@ -36,6 +53,12 @@ def check(
     required: bool = True,
     owns: Sequence[str] = (),
     expectations: Sequence[str] = (),
+    reads: Sequence[str] = (),
+    skip_heals: bool = False,
+    for_slurm: bool = True,
+    repeats: str = "",
+    gives_way_to: str = "",
+    gpu_use: GpuUse = "",
 ) -> Callable[[CheckFunction], CheckFunction]:
     """Mark a generator as a check. Its arguments are pytest fixtures, and its id is VALIDATOR.FUNCTION-NAME.
 
@@ -46,11 +69,31 @@ def check(
     owns: codes of fixtures' faults. Such a fault fails this check, and only blocks the others.
     expectations: options that it enforces, such as "expect-gpus". When one is given, the check runs even if --only,
         -m or -k leave it out, and the run is undecided unless it gives an answer.
+    reads: options that add to what it judges, such as "pid". The run is undecided if no such check can answer one.
+    skip_heals: it raises NotApplicable only if what it judges is gone, so that skip reopens a node which it closed.
+    for_slurm: if False, Slurm's hooks leave it out unless --only names it.
+    repeats: the id of a check that it runs again. Whatever leaves out or waives that check does so for this one.
+    gives_way_to: the id of a check that can judge the same thing. If this one is skipped, that one's pass counts.
+    gpu_use: "cuda" if it starts CUDA, which is on the GPUs of --gpus only. "load" if it judges the load test, which
+        also leaves out busy GPUs. Its pass then proves nothing of a GPU that was left out.
     """
 
     def mark(function: CheckFunction) -> CheckFunction:
         function = with_optional_arguments(function)
-        vars(function)["check_options"] = CheckOptions(needs, breaks, scope, workload, required, owns, expectations)
+        vars(function)["check_options"] = CheckOptions(
+            needs=needs,
+            breaks=breaks,
+            scope=scope,
+            workload=workload,
+            required=required,
+            owns=owns,
+            expectations=expectations,
+            skip_heals=skip_heals,
+            for_slurm=for_slurm,
+            repeats=repeats,
+            gives_way_to=gives_way_to,
+            gpu_use=gpu_use,
+        )
         MARKED.append(function)
         return function
 
@@ -67,3 +110,6 @@ class Validator(Struct, frozen=True, kw_only=True):
     repair: Callable[[Root, Settings], Iterable[str]] | None = None
     # An option, such as "load-test". Without it the validator is left out of runs and reports, unless --only names it.
     enabled_by: str | None = None
+    skip_heals: bool = False  # as in `check`, for all of its checks
+    for_slurm: bool = True  # likewise
+    gpu_use: GpuUse = ""  # likewise

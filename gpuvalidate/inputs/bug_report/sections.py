@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gpuvalidate.inputs.kinds import BUG_REPORT_START, has_nvidia_output
 from gpuvalidate.node.access.facts import Malformed
-from gpuvalidate.node.access.formats import decode
+from gpuvalidate.text import decode
 
 END = b"End of NVIDIA bug report log file"
 MOST_SECTIONS = 50_000

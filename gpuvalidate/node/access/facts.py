@@ -21,6 +21,7 @@ Reader = TypeVar("Reader", bound=Callable[..., Any])
 Value = TypeVar("Value")
 Default = TypeVar("Default")
 LATER = "(later)"
+READERS: dict[str, Callable[..., Any]] = {}  # the built-in ones that have been imported, by their name in a label
 JSON_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
@@ -149,6 +150,8 @@ def fact(reader: Reader) -> Reader:
             arguments = bound.args[1:]
         return root.facts.get(reader, root, arguments)
 
+    if _is_built_in(reader):
+        READERS[reader.__name__] = reader
     return cast(Reader, read_once)
 
 

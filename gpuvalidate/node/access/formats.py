@@ -1,6 +1,5 @@
 """Parse JSON, TOML and YAML. An error gives a position and never the content, which may be a secret."""
 
-import codecs
 import json
 import re
 import sys
@@ -8,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gpuvalidate.node.access.facts import Malformed
+from gpuvalidate.text import decode as decode
 
 # Past these limits, a file of a few hundred kB can cost a parser minutes or gigabytes.
 MOST_TOML_KEYS = 100_000
@@ -24,14 +24,6 @@ TOML_STRING_OR_COMMENT = re.compile(
 )
 TOO_MANY_KEY_PARTS = re.compile(rf"(?:\.[^.=,\n]*){{{MOST_KEY_PARTS}}}")
 TOO_LONG_A_NUMBER = re.compile(rf"(?<!\w)[0-9]\w{{{LONGEST_NUMBER}}}")
-
-
-def decode(data: bytes) -> str:
-    """Return the text, however an editor saved it: with a BOM, as UTF-16, with any line ends."""
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    return data.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _malformed(path: str, line: int, language: str, problem: str) -> Malformed:

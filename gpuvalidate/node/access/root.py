@@ -16,9 +16,10 @@ from msgspec import Struct
 
 from gpuvalidate.node.access import stalls
 from gpuvalidate.node.access.facts import Facts, Unreadable, fact
-from gpuvalidate.node.access.formats import decode
 from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.resolver import ABSENT, LONGEST_PATH, Resolver
+from gpuvalidate.text import decode
+from gpuvalidate.varying import Varying
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +41,11 @@ class Entry(Struct, frozen=True):
 
     path: str  # with every link resolved
     kind: Kind
-    size: int
+    size: Varying[int]
     mode: int  # permission bits
     uid: int
     gid: int
-    mtime: int
+    mtime: Varying[int]
     device: tuple[int, int] | None = None  # major and minor
 
 
@@ -117,7 +118,7 @@ class Root:
         return None
 
     @fact
-    def link(self, path: str) -> str | None:
+    def link(self, path: str) -> Varying[str | None]:
         """Return the text of the link at this path, if it is one."""
         log.debug("readlink %s", self.show(path))
         directory, name = posixpath.split(path)

@@ -5,9 +5,10 @@ import posixpath
 from typing import Any, NamedTuple
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable
-from gpuvalidate.node.access.formats import decode, parse_toml
+from gpuvalidate.node.access.formats import parse_toml
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import mistyped, setting, table, texts
+from gpuvalidate.text import decode
 
 # The CRI plugin's table in config versions 1, 2, and 3 or later.
 CRI_V1, CRI_V2, CRI_V3 = "cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
-from gpuvalidate.node.access.formats import decode, parse_json
+from gpuvalidate.node.access.formats import parse_json
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import (
     Engine,
@@ -27,6 +27,7 @@ from gpuvalidate.node.engines.engine import (
 )
 from gpuvalidate.node.system.machine import UNIT_FOLDERS, version_key
 from gpuvalidate.node.system.processes import Process, flag_values, last_flag_value
+from gpuvalidate.text import decode
 
 CONFIG, SOCKET = "/etc/docker/daemon.json", "/run/docker.sock"
 READS_BOM_SINCE, CDI_SINCE, CDI_BY_DEFAULT_SINCE = (23,), (25,), (28, 2)

@@ -14,6 +14,7 @@ from gpuvalidate.node.access.programs import PATH, banner, which
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.system.machine import boot_time
 from gpuvalidate.node.system.processes import TICKS_A_SECOND, Process, command_line, process_variable, start_ticks
+from gpuvalidate.varying import Varying
 
 CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 RUNC_SHIM = "containerd-shim-runc-v2"
@@ -52,8 +53,8 @@ class Engine(Struct):
     config: str
     restart: str  # what to type; empty where there is no daemon
     flavour: str = ""  # what bundles it, such as k3s or snap
-    pid: int | None = None
-    started: int | None = None
+    pid: Varying[int | None] = None
+    started: Varying[int | None] = None
     version: str = ""
     search_path: str | None = PATH  # None where we cannot know how it finds a program
     files: list[str] = []  # those that it reads, in order

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Unreadable, fact
-from gpuvalidate.node.access.formats import decode
 from gpuvalidate.node.access.programs import banner, which
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.engine import known_to_exist
 from gpuvalidate.node.engines.gpu_operator import operator_runs, toolkit_pod_runs
 from gpuvalidate.node.kubernetes.kubelet_config import kubelet_config
 from gpuvalidate.node.kubernetes.operator_paths import TOOLKIT_HOMES
+from gpuvalidate.text import decode
 
 RUNTIME_PROGRAM, HOOK, CLI = "nvidia-container-runtime", "nvidia-container-runtime-hook", "nvidia-container-cli"
 CTK, CDI_HOOK, OLD_HOOK = "nvidia-ctk", "nvidia-cdi-hook", "nvidia-container-toolkit"

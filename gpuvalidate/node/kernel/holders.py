@@ -10,13 +10,14 @@ from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.system.processes import pids_by_name
+from gpuvalidate.varying import Varying
 
 ANY_DEVICE = "/dev/nvidia"
 UVM_DEVICE = "/dev/nvidia-uvm"
 
 
 class Holder(Struct, frozen=True):
-    pid: int
+    pid: Varying[int]
     name: str
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
 from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
+from gpuvalidate.varying import Varying
 
 VERSION_FILE = "/proc/driver/nvidia/version"
 PARAMETERS_FILE = "/proc/driver/nvidia/params"
@@ -36,7 +37,7 @@ class DriverGpu(Struct, frozen=True):
 
     address: str
     model: str
-    uuid: str | None  # unknown until the GPU is first initialised
+    uuid: Varying[str | None]  # unknown until the GPU is first initialised
     minor: int | None
     excluded: bool
 
@@ -96,7 +97,7 @@ def module_in_sysfs(root: Root) -> LoadedModule | None:
 
 @if_known(otherwise=None)
 @fact
-def module_instance(root: Root) -> int | None:
+def module_instance(root: Root) -> Varying[int | None]:
     """Return a number that changes each time that the nvidia module is loaded: the inode of its directory in /sys."""
     with contextlib.suppress(OSError):
         return os.stat(root.local("/sys/module/nvidia")).st_ino

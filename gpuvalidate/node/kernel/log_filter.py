@@ -11,6 +11,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gpuvalidate.varying import Varying
+
 PCI_ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.\d)?"
 XID_HEAD = rf"(?:NVRM: |nvidia-nvswitch\d*: S)Xid \((?:PCI:)?({PCI_ADDRESS})[^)]{{0,40}}\): (\d{{1,6}})\b"
 
@@ -108,7 +110,7 @@ ANY_FAILURE = "|".join(FAILURES)
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
-    seconds: float  # since boot
+    seconds: Varying[float]  # since boot
     text: str  # a message of several lines is joined into one
     # Of a crash on a compute unit: numbers that stand for the process and its program's name. 0 is not known.
     process: int = 0

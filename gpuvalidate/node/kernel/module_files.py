@@ -16,6 +16,7 @@ from gpuvalidate.node.kernel.dkms import DKMS
 from gpuvalidate.node.kernel.modinfo import DECOMPRESSORS, Modinfo, read_modinfo
 from gpuvalidate.node.kernel.module_rules import renamed_to
 from gpuvalidate.node.system.machine import distribution, version_key
+from gpuvalidate.varying import Varying
 
 # Besides the usual two: NixOS, and Flatcar's host and driver container.
 TREES = (
@@ -37,7 +38,7 @@ class ModuleFile(Struct, frozen=True):
 
     path: str
     version: str | None
-    installed: int  # when it came to be there, in seconds since 1970
+    installed: Varying[int]  # when it came to be there, in seconds since 1970
     built_for: str | None = None  # the kernel release in its vermagic
     signed: bool | None = None
     open: bool | None = None

@@ -11,6 +11,7 @@ from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
 from gpuvalidate.node.kernel.log_filter import MODULE_BEGAN, PCI_ADDRESS, XID_HEAD, Message
 from gpuvalidate.node.kernel.xid_catalogue import HARDWARE, HARMLESS, NAMES_THE_REMEDY, NEEDS_RESET, OFF_THE_BUS
 from gpuvalidate.node.probes.nvml import sysfs_address
+from gpuvalidate.varying import Varying
 
 Kind = Literal["harmless", "reset", "hardware", "lost", "unknown"]
 
@@ -23,7 +24,7 @@ class Xid(NamedTuple):
 
     address: str
     number: int
-    seconds: float  # since boot
+    seconds: Varying[float]  # since boot
     text: str
     switch: bool = False  # an NVSwitch's SXid
     superseded: bool = False  # the module was loaded again since, or the driver called the GPU recovered
@@ -115,7 +116,7 @@ def _xid_in(message: Message) -> Xid | None:
 
 
 @fact
-def uptime(node: Root) -> float | None:
+def uptime(node: Root) -> Varying[float | None]:
     """Return the whole seconds since boot."""
     if found := re.match(r"\d{1,12}", node.text("/proc/uptime") or ""):
         return float(found[0])

@@ -19,6 +19,7 @@ from gpuvalidate.node.system.processes import (
     process_variable,
     processes,
 )
+from gpuvalidate.varying import Varying
 
 EMBEDDERS = ("k3s-server", "k3s-agent", "k3s", "kubelite")
 TRUE = ("1", "t", "true")
@@ -54,7 +55,7 @@ class KubeletConfig(Struct, frozen=True):
 
 
 class PluginOptions(Struct, frozen=True):
-    pid: int
+    pid: Varying[int]
     strategies: list[str]  # how it tells the runtime which GPUs a container gets
     passes_devices: bool  # it lists the device files, so that the engine itself grants them
 

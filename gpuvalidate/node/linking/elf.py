@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from gpuvalidate.node.access.facts import fact
 from gpuvalidate.node.access.root import Root
+from gpuvalidate.varying import Varying
 
 MOST_ENTRIES = 1024  # in any one table
 LONGEST_PATH = 4095  # the kernel opens no longer one
@@ -36,15 +37,15 @@ VERDAUX = "I4x"  # the version's name
 
 class Elf(Struct, frozen=True, omit_defaults=True):
     damage: str = ""  # why the loader would refuse it, such as "empty (0 bytes)"
-    bits: int = 0
+    bits: Varying[int] = 0
     machine: str = ""  # such as EM_X86_64
-    interpreter: str | None = None
-    soname: str | None = None
-    needed: tuple[str, ...] = ()
+    interpreter: Varying[str | None] = None
+    soname: Varying[str | None] = None
+    needed: Varying[tuple[str, ...]] = ()
     rpath: str | None = None
     runpath: str | None = None
-    requires: dict[str, tuple[str, ...]] = {}  # symbol versions, by library
-    defines: tuple[str, ...] = ()
+    requires: Varying[dict[str, tuple[str, ...]]] = {}  # symbol versions, by library
+    defines: Varying[tuple[str, ...]] = ()
 
 
 class _Segment(NamedTuple):

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gpuvalidate.node.access.facts import fact
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.linking.elf import elf
+from gpuvalidate.varying import Varying
 
 INTERPRETERS = {
     "x86_64": "/lib64/ld-linux-x86-64.so.2",
@@ -28,7 +29,7 @@ class Interpreter(Struct, frozen=True):
 
 
 @fact
-def interpreter(root: Root, path: str) -> Interpreter | None:
+def interpreter(root: Root, path: str) -> Varying[Interpreter | None]:
     """The ld.so at this path, with the directories and cache that are compiled into it. None if not glibc's."""
     summary = elf(root, path)
     if not summary or summary.damage:

@@ -10,6 +10,7 @@ from gpuvalidate.node.engines.discovery import find_engines
 from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.network.job_limits import memlock_limit
 from gpuvalidate.node.system.processes import command_line, daemons
+from gpuvalidate.varying import Varying
 
 COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 RUNTIME_SPEC = re.compile(r"""base_runtime_spec\s*=\s*["'](/[^"'\n]+)""")
@@ -19,7 +20,7 @@ SETS_MEMLOCK = re.compile(r"""(?:^|["'=])(?:memlock[="]|RLIMIT_MEMLOCK")""", re.
 
 class Launcher(NamedTuple):
     name: str
-    pid: int
+    pid: Varying[int]
     memlock: int  # the bytes that its jobs may lock
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gpuvalidate.node.probes.answers import Answer
 from gpuvalidate.node.probes.nvml import Gpu, Instance
+from gpuvalidate.varying import Varying
 
 OUT_OF_MEMORY = 2
 DEVICE_UNAVAILABLE = 46
@@ -15,7 +16,7 @@ SYSTEM_NOT_READY = 802
 
 
 class CudaDevice(Struct, frozen=True):
-    uuid: str  # without GPU- or MIG-
+    uuid: Varying[str]  # without GPU- or MIG-
     name: str
     capability: tuple[int, int]
     preemption: bool  # at instruction level, which setting the length of a time slice needs

@@ -11,6 +11,7 @@ from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import DriverGpu
 from gpuvalidate.node.probes.answers import Answer, Failure
+from gpuvalidate.varying import Varying
 
 # With these return codes NVML never got as far as the GPUs: no permission, no module, or the wrong libraries.
 # They are numbers because the public API imports this module, and pynvml is slow to import.
@@ -20,7 +21,7 @@ BEFORE_THE_GPUS = (4, 9, 12, 13, 17, 18)
 class GpuProcess(Struct, frozen=True):
     """A process that holds a context on a GPU."""
 
-    pid: int
+    pid: Varying[int]
     name: str = ""  # of its program, without directory or arguments; empty if not known
     graphics: bool = False  # it draws, and does not compute
 
@@ -28,11 +29,11 @@ class GpuProcess(Struct, frozen=True):
 class Instance(Struct, frozen=True):
     """What can run a kernel: a MIG instance, or a GPU that is not divided."""
 
-    uuid: str
-    processes: int | None = None  # those that compute
-    used_mib: int | None = None
-    graphics_processes: int | None = None
-    running: list[GpuProcess] = []  # it can be shorter than the counts above
+    uuid: Varying[str]
+    processes: Varying[int | None] = None  # those that compute
+    used_mib: Varying[int | None] = None
+    graphics_processes: Varying[int | None] = None
+    running: Varying[list[GpuProcess]] = []  # it can be shorter than the counts above
     gpu_instance: int | None = None  # MIG instances with the same number share their memory
 
 
@@ -41,13 +42,13 @@ class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     index: int | None = None
     address: str | None = None  # as sysfs writes it
-    uuid: str | None = None
+    uuid: Varying[str | None] = None
     name: str | None = None
     failure: Failure | None = None  # the GPU did not answer, and nothing below is known
     unanswered: list[str] = []  # queries that timed out or gave an unknown error
     declined: dict[str, Failure] = {}  # fields below whose query was refused or failed, and how
     unrecorded: list[str] = []  # fields below that a replayed file does not hold
-    serial: str | None = None
+    serial: Varying[str | None] = None
     vbios: str | None = None
     capability: tuple[int, int] | None = None
     device_id: int | None = None  # PCI; only from nvidia-smi's output, which prints no capability
@@ -62,7 +63,7 @@ class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mig_pending: bool | None = None
     instances: list[Instance] = []
     ecc_errors: int | None = None  # uncorrected, since the driver loaded
-    ecc_corrected: int | None = None  # since the driver loaded
+    ecc_corrected: Varying[int | None] = None  # since the driver loaded
     sram_worn: bool | None = None
     remapped_rows: int | None = None  # for uncorrectable errors
     remapped_rows_corrected: int | None = None  # for corrected errors
@@ -73,23 +74,23 @@ class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):
     retirement_pending: bool | None = None
     inforom_corrupt: bool | None = None
     recovery_action: int | None = None
-    clock_events: int | None = None
-    temperature: int | None = None
+    clock_events: Varying[int | None] = None
+    temperature: Varying[int | None] = None
     slowdown_temperature: int | None = None
     max_operating_temperature: int | None = None
     power_limit_watts: int | None = None  # the one in force
     requested_power_limit_watts: int | None = None  # as nvidia-smi -pl sets it
     default_power_limit_watts: int | None = None
-    sm_clock_mhz: int | None = None
-    utilization: int | None = None  # percent
-    performance_state: int | None = None  # 0 is full speed, and 8 is idle
+    sm_clock_mhz: Varying[int | None] = None
+    utilization: Varying[int | None] = None  # percent
+    performance_state: Varying[int | None] = None  # 0 is full speed, and 8 is idle
     pcie_width: int | None = None
     pcie_max_width: int | None = None
-    pcie_generation: int | None = None
+    pcie_generation: Varying[int | None] = None
     pcie_max_generation: int | None = None  # the best that both the GPU and its slot offer
-    pcie_replays: int | None = None  # since the GPU's last reset
+    pcie_replays: Varying[int | None] = None  # since the GPU's last reset
     nvlinks: list[bool] = []  # up or down
-    nvlink_errors: dict[str, int] | None = None  # by kind, of all links together
+    nvlink_errors: Varying[dict[str, int] | None] = None  # by kind, of all links together
     fabric_state: int | None = None
     fabric_status: int | None = None
     fabric_health: int | None = None  # NVML's health mask
@@ -137,7 +138,7 @@ class Nvml(Answer, frozen=True, kw_only=True, omit_defaults=True):
     gpus: list[Gpu] = []
     refused: dict[str, str] = {}  # as in Failure
     driver_version: str | None = None
-    start_seconds: int | None = None  # how long nvmlInit took, rounded down
+    start_seconds: Varying[int | None] = None  # how long nvmlInit took, rounded down
     confidential: bool | None = None  # Confidential Computing is on
     confidential_ready: bool | None = None  # and the GPUs have been set to accept work
     from_file: bool = False  # nvidia-smi printed this, so nothing else of the node need be known

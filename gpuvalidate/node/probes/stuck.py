@@ -10,13 +10,14 @@ from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.probes.probe import PROCESS_NAME
 from gpuvalidate.node.system.processes import TICKS_A_SECOND, pids_by_name, start_ticks
+from gpuvalidate.varying import Varying
 
 SIGKILL_BIT = 1 << (signal.SIGKILL - 1)
 
 
 @if_known(otherwise=None)
 @fact
-def process_age(node: Root, pid: int) -> float | None:
+def process_age(node: Root, pid: int) -> Varying[float | None]:
     """Seconds since the process started."""
     try:
         return float((node.text("/proc/uptime") or "").split()[0]) - start_ticks(node, pid) / TICKS_A_SECOND

@@ -4,8 +4,8 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Iterator
 
+from gpuvalidate import hostlists
 from gpuvalidate.node.access.facts import Facts, Malformed
 from gpuvalidate.node.access.root import Root
 
@@ -57,22 +57,10 @@ def find_config(node: Root) -> SlurmConfig | None:
 
 def expanded(names: str) -> list[str]:
     """Return a, gpu08 and gpu09 for `a,gpu[08-09]`."""
-    each_name = (name for pattern in re.findall(r"(?:\[[^\]]*\]|[^,\[])+", names) for name in _names_of(pattern))
-    found = list(itertools.islice(each_name, MOST_NAMES + 1))
+    try:
+        found = list(itertools.islice(hostlists.expand(names), MOST_NAMES + 1))
+    except ValueError as error:
+        raise Malformed(f"a list in Slurm's config has {error}") from None
     if len(found) > MOST_NAMES:
         raise Malformed(f"a list in Slurm's config has more than {MOST_NAMES} names")
     return found
-
-
-def _names_of(pattern: str) -> Iterator[str]:
-    bracket = re.fullmatch(r"([^\[]*)\[([^\]]*)\](.*)", pattern)
-    if not bracket:
-        yield pattern
-        return
-    before, ranges, after = bracket.groups()
-    for each_range in ranges.split(","):
-        if not (ends := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", each_range)):
-            raise Malformed("a list in Slurm's config has a range that is no number")
-        for number in range(int(ends[1]), int(ends[2] or ends[1]) + 1):
-            for rest in _names_of(after):
-                yield f"{before}{number:0{len(ends[1])}}{rest}"

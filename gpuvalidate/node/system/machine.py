@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
 from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
+from gpuvalidate.varying import Varying
 
 Platform = Literal["linux", "wsl", "tegra"]
 
@@ -35,7 +36,7 @@ class Distribution(NamedTuple):
 
 
 @fact
-def host_name(root: Root) -> str:
+def host_name(root: Root) -> Varying[str]:
     """The node's host name, or our own where the node's cannot be read."""
     # procfs answers with the reader's own host name, which in a pod is the pod's.
     own = os.uname().nodename
@@ -66,7 +67,7 @@ known_kernel_release = if_known(otherwise="")(kernel_release)
 
 
 @fact
-def boot_time(root: Root) -> int:
+def boot_time(root: Root) -> Varying[int]:
     """When the node booted, in seconds since 1970."""
     found = re.search(r"^btime (\d{1,12})$", root.text("/proc/stat") or "", re.MULTILINE)
     if not found:

@@ -9,13 +9,14 @@ from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
 from gpuvalidate.node.access.root import Root
+from gpuvalidate.varying import Varying
 
 COMM_LENGTH = 15
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class Process(Struct, frozen=True):
-    pid: int
+    pid: Varying[int]
     name: str
     program: str | None  # None without root. A program that was replaced since it started keeps its path
     on_host: bool  # in the host's PID namespace

@@ -9,6 +9,7 @@ from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.system.process_names import process_name
+from gpuvalidate.varying import Varying
 
 DISPLAY_SERVERS = (
     *("X", "Xorg", "Xorg.bin", "Xwayland"),
@@ -23,7 +24,7 @@ class IdleUse(Struct, frozen=True):
 
 @if_recorded(otherwise=None)
 @fact
-def idle_use(node: Root, pids: tuple[int, ...], numa_node: int | None) -> IdleUse:
+def idle_use(node: Root, pids: tuple[int, ...], numa_node: int | None) -> Varying[IdleUse]:
     """Count the display servers among these processes, and the page cache in this NUMA node."""
     return IdleUse(
         display_servers=sum(process_name(node, pid) in DISPLAY_SERVERS for pid in pids),
