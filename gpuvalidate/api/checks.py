@@ -88,6 +88,7 @@ def check(
             required=required,
             owns=owns,
             expectations=expectations,
+            reads=reads,
             skip_heals=skip_heals,
             for_slurm=for_slurm,
             repeats=repeats,
