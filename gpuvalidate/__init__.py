@@ -22,6 +22,7 @@ from gpuvalidate.api.findings import (
     Note,
     gpu_subject,
 )
+from gpuvalidate.api.findings import PassedThrough as PassedThrough
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.root import Root

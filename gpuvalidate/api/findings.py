@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gpuvalidate.inventory import Inventory
+
 
 class Capability(Flag):
     """What a check needs and a fault breaks. A symptom folds under a cause that breaks what it needs."""
@@ -26,6 +28,18 @@ Action = Literal[
     "reconfigure", "restart-service", "recreate-container", "reset-gpu", "reboot", "inspect-hardware", "wait", "none"
 ]
 """What a finding's fix comes down to, for automation that does not read prose."""
+
+Kind = Literal[
+    "",
+    "no-gpu",  # the node has none: every other fault folds under it, and Slurm takes the node for a CPU node
+    "no-driver",  # none is there yet: the drop-in waits for one, and does not repeat this
+    "other-version",  # the node works, with another version than was asked for: it taints only if --taint-on names it
+    "gpu-count",  # the number of GPUs is wrong: its check knows the right one, so a pass with fewer GPUs heals it
+    "left-by-job",  # a job left it on a GPU: Slurm's epilog gives it time to go, and the health check looks again
+    "hardware",  # worn hardware can cause it, though it may name no device: the history counts how often it returns
+    "setting",  # somebody chose it: that it returns after a reset says nothing of the hardware
+]
+"""What sort of trouble a finding is, where the gate, the history, Slurm or the drop-in treats that sort specially."""
 
 WHOLE = "node"
 """The subject that contains all others."""
@@ -52,6 +66,7 @@ class Code(Struct, frozen=True):
     meaning: str
     action: Action | None = None
     rule: str = ""  # when it is raised and when not, with its thresholds and their reasons
+    kind: Kind = ""
 
 
 class Fault(Struct, frozen=True):
@@ -88,17 +103,21 @@ class Examined(Struct, frozen=True):
 class Measurement(Struct, frozen=True):
     """A number that a check measured, for the report. One that is not finite is left out."""
 
-    name: str
-    value: float
-    unit: str = ""
-    subject: str = WHOLE
+    name: str  # what was measured
+    value: float  # in its unit
+    unit: str = ""  # such as GB/s
+    subject: str = WHOLE  # what it was measured on
 
 
-Findings = Iterator[Fault | Note | Examined | Measurement]
+Findings = Iterator[Fault | Note | Examined | Measurement | Inventory]
 
 
 class NotApplicable(Exception):
     """Raised by a fixture or check that does not apply here. The check is skipped, with this reason."""
+
+
+class PassedThrough(NotApplicable):
+    """The GPUs are for virtual machines. Such a node needs no driver, so this skip heals any fault but a GPU's own."""
 
 
 class Missing(Exception):

@@ -58,7 +58,7 @@ def require_a_look(results: Iterable[CheckResult]) -> list[CheckResult]:
     """Make undecided, and return, the optional checks that could not look."""
     blind = [result for result in results if result.unchecked and result.status == "skipped"]
     for result in blind:
-        result.status, result.unchecked = "error", False
+        result.status, result.skip_kind, result.unchecked = "error", "", False
         result.reason += " (--strict needs every check, unless --skip names it)"
     return blind
 
@@ -67,7 +67,7 @@ def hold_strictly(report: Report) -> None:
     """Make every warning a cause, and a check that could not look undecided, as --strict does on the node itself."""
     if not report.replayed:
         blind = require_a_look(report.checks)
-        report.problems += [f"{result.id}: {result.reason}" for result in blind]
+        report.problems += [result.problem for result in blind]
         if blind and report.verdict == "pass":
             report.verdict = "undecided"
     if not report.warnings:

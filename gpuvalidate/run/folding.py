@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpuvalidate.api.findings import NO_GPU, SOME_GPU, THIS_NODE, WHOLE
 from gpuvalidate.api.settings import Weight
-from gpuvalidate.report.model import CheckResult, Report
+from gpuvalidate.report.model import CheckResult, Finding, Report
 from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.outcome import Outcome, Raised
 from gpuvalidate.run.selection import without_case
@@ -39,11 +39,15 @@ def conclude(
         report.inventory |= outcome.inventory
         report.measurements += outcome.measurements
     findings.add_to(report)
+    _note_replaced_checks(report.checks, outcomes)
 
     if demands:
         unrecorded = {outcome.result.id for outcome in outcomes if outcome.unrecorded}
         demands.enforce(report, unrecorded)
-    report.problems += [f"{result.id}: {result.reason}" for result in report.checks if result.status == "error"]
+    for result in report.checks:
+        if result.status != "skipped":  # a finding or a demand outweighed its skip
+            result.skip_kind = ""
+    report.problems += [result.problem for result in report.checks if result.status == "error"]
 
     if report.causes:
         report.verdict = "fail"
@@ -65,7 +69,16 @@ def withdraw_causes(report: Report) -> None:
         if result.status == "failed":
             result.status = "warned"
         elif result.status == "blocked":
-            result.status = "skipped"
+            result.skip("blocked", result.reason)
+
+
+def _note_replaced_checks(results: list[CheckResult], outcomes: list[Outcome]) -> None:
+    """Mark each skipped check that gives way to one which passed."""
+    passed = {result.id for result in results if result.status == "passed"}
+    gave_way = {outcome.result.id for outcome in outcomes if outcome.gives_way_to in passed}
+    for result in results:
+        if result.id in gave_way and result.status == "skipped":
+            result.skip_kind = "replaced"
 
 
 def _a_selected_check_ran(results: list[CheckResult], outcomes: list[Outcome]) -> bool:
@@ -98,7 +111,7 @@ class _Findings:
         for key, raised in self.distinct.items():
             if raised.finding.subject in (WHOLE, SOME_GPU):
                 raised.finding.subject = report.scope
-            raised.finding.fix = raised.finding.fix.replace(THIS_NODE, shlex.quote(report.node.lower()))
+            _name_the_node(raised.finding, report.node)
             if self.cause_of.get(key, key) == key:
                 lists[self.weights[key]].append(raised.finding)
 
@@ -127,9 +140,15 @@ class _Findings:
         """Set the status of a check whose findings all warn or are ignored."""
         blocking = [raised for raised in findings if raised.blocking]
         if blocking:
-            result.status, result.reason = "skipped", blocking[0].finding.summary
+            result.skip("blocked", blocking[0].finding.summary)
         elif result.status != "error" and any(self.weights[_key(raised)] == "warn" for raised in findings):
             result.status = "warned"
+
+
+def _name_the_node(finding: Finding, node: str) -> None:
+    if THIS_NODE in finding.fix:
+        finding.general_fix = finding.fix.replace(THIS_NODE, "NODE")
+        finding.fix = finding.fix.replace(THIS_NODE, shlex.quote(node.lower()))
 
 
 def _key(raised: Raised) -> Key:

@@ -18,13 +18,14 @@ from gpuvalidate.api.findings import (
     Missing,
     NotApplicable,
     Note,
+    PassedThrough,
 )
 from gpuvalidate.history.past import Remember
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.node.access.facts import NotChecked, NotRecorded, Unreadable
 from gpuvalidate.redaction import data_without_secrets, error_text, is_withholding, without_secrets
-from gpuvalidate.report.model import CheckResult, Finding
+from gpuvalidate.report.model import CheckResult, Finding, SkipKind
 from gpuvalidate.run.engine.discovery import Check
-from gpuvalidate.run.engine.loading import renamed_code
 from gpuvalidate.run.selection import validator_of
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Outcome(Struct):
     remembered: list[Remember] = []  # for the history
     unrecorded: bool = False  # the replayed file lacks a fact that the check needs
     brought_along: bool = False  # it ran only because it enforces a stated expectation
+    gives_way_to: str = ""
 
 
 def undecided(check_id: str, reason: str) -> Outcome:
@@ -57,37 +59,48 @@ def undecided(check_id: str, reason: str) -> Outcome:
     return Outcome(CheckResult(check_id, validator_of(check_id), "error", reason=reason))
 
 
-def not_run(check_id: str, reason: str) -> Outcome:
+def not_run(check_id: str, reason: str, kind: SkipKind = "not-applicable") -> Outcome:
     """Return the outcome of a check that was skipped or left out."""
-    return Outcome(CheckResult(check_id, validator_of(check_id), "skipped", reason=reason))
+    result = CheckResult(check_id, validator_of(check_id), "skipped")
+    result.skip(kind, reason)
+    return Outcome(result)
 
 
 def observe(check: Check, run: Callable[[], Findings]) -> Outcome:
     """Call `run` and return the check's outcome. Whatever it yielded before it stopped still counts."""
-    outcome = Outcome(CheckResult(check.id, check.validator, "passed"))
-    result = outcome.result
+    options = check.options
+    result = CheckResult(check.id, check.validator, "passed", repeats=options.repeats, gpu_use=options.gpu_use)
+    outcome = Outcome(result, gives_way_to=options.gives_way_to)
     try:
         for yielded in run():
             _record(outcome, check, yielded)
         _require_a_subject(outcome, check)
     except Missing as missing:
         outcome.raised.append(_raised_by_fixture(check, missing.fault))
-    except (NotApplicable, NotChecked) as reason:
-        result.status, result.reason = "skipped", str(reason)
-        result.unchecked = isinstance(reason, NotChecked)
-    except NotRecorded as reason:
-        result.status, result.reason = "skipped", str(reason)
-        result.unchecked = outcome.unrecorded = True
+    except NotApplicable as reason:
+        result.skip(_kind_of_skip(check, reason), str(reason))
+    except (NotChecked, NotRecorded) as reason:
+        result.skip("not-checked", str(reason))
+        outcome.unrecorded = isinstance(reason, NotRecorded)
     except Unreadable as reason:
-        result.status, result.reason = "error", str(reason)
-        if not check.options.required:
-            result.status, result.unchecked = "skipped", True
+        if options.required:
+            result.status, result.reason = "error", str(reason)
+        else:
+            result.skip("not-checked", str(reason))
     except Exception as error:
         log.debug("%s raised", check.id, exc_info=True)
         result.status, result.reason = "error", f"the check itself failed: {error_text(error)}"
     if result.reason and not check.built_in:  # it often quotes an exception
         result.reason = without_secrets(result.reason)
     return outcome
+
+
+def _kind_of_skip(check: Check, reason: NotApplicable) -> SkipKind:
+    if isinstance(reason, PassedThrough):
+        return "passed-through"
+    if check.options.skip_heals:
+        return "gone"
+    return "not-applicable"
 
 
 def _require_a_subject(outcome: Outcome, check: Check) -> None:
@@ -108,6 +121,8 @@ def _record(outcome: Outcome, check: Check, yielded: object) -> None:
         if is_withholding() and not check.built_in:  # the report no longer tells whose a key is
             inventory = data_without_secrets(inventory)
         outcome.inventory |= inventory
+    elif isinstance(yielded, Inventory):
+        outcome.inventory |= msgspec.to_builtins(yielded, str_keys=True)
     elif isinstance(yielded, Examined):
         if str(yielded.subject) not in result.subjects:
             result.subjects.append(str(yielded.subject))
@@ -126,7 +141,7 @@ def _raised_by_fixture(check: Check, fault: Fault) -> Raised:
     """Return the fault of a Missing. It only blocks the check, unless the check owns its code."""
     # The fault is the same whichever check asked for the fixture, so it takes nothing from the check.
     raised = _raised(check, fault, Capability.NOTHING, Capability.NOTHING)
-    raised.blocking = raised.finding.code not in [renamed_code(code, check.renamed) for code in check.options.owns]
+    raised.blocking = raised.finding.code not in check.options.owns
     return raised
 
 
@@ -141,9 +156,9 @@ def _raised(check: Check, fault: Fault, needs: Capability, breaks: Capability) -
 
 def _finding(check: Check, fault: Fault) -> Finding:
     """Return the fault as the report shows it. Without a code, that is the check's id."""
-    code, action = check.id, fault.action
+    code, action, kind = check.id, fault.action, ""
     if fault.code:
-        code = renamed_code(fault.code.name, check.renamed)
+        code, kind = fault.code.name, fault.code.kind
         action = action or fault.code.action
     evidence = fault.evidence
     if isinstance(evidence, str):
@@ -157,4 +172,5 @@ def _finding(check: Check, fault: Fault) -> Finding:
         fix=str(fault.fix),
         heals=fault.heals,
         action=action,
+        kind=str(kind),
     )
