@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from gpuvalidate import signals, writers
-from gpuvalidate.commands.shared.old_reports import OneShot
+from gpuvalidate.commands.shared.report_files import ReportFiles
 from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.options import table
 from gpuvalidate.options.parser import Parser
@@ -102,7 +102,7 @@ def _validate(arguments: list[str]) -> int:
     )
     parser.add_argument("--version", action="version", version=f"gpuvalidate {__version__}")
     parser.add_options(table.RUN)
-    with OneShot() as run:
+    with ReportFiles() as run:
         settings = run.prepare(run.start(parser.parse_args, arguments))
         # Imported late: --help and a usage error need not wait for these.
         from gpuvalidate.run.supervisor import Supervisor

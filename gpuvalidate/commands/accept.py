@@ -4,6 +4,7 @@ import os
 import sys
 
 from gpuvalidate import options, signals
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import UsageError
 from gpuvalidate.history import store, xids
 from gpuvalidate.history.accepted import JUST_ACCEPTED
@@ -23,8 +24,8 @@ DESCRIPTION = (
 
 def main(arguments: list[str]) -> int:
     parser = options.Parser("gpuvalidate accept", DESCRIPTION)
-    parser.add_options(table.ACCEPT)
-    directory = options.Sources(parser.parse_args(arguments)).read(table.ACCEPT).get("state_dir")
+    parser.add_options(table.of("accept"))
+    directory = options.Sources(parser.parse_args(arguments)).settings(Settings, "accept").state_dir
     if not directory:
         raise UsageError("accept needs the --state-dir that the runs use")
     with signals.bounded("changing the history"):

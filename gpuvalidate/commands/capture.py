@@ -1,5 +1,6 @@
 """gpuvalidate capture FILE: validate, and keep every fact that the run read."""
 
+import argparse
 import logging
 import math
 import shlex
@@ -9,18 +10,21 @@ from gpuvalidate import signals, writers
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.capture.file import Capture, make_capture, pack
 from gpuvalidate.commands.shared.anonymizing import anonymize
-from gpuvalidate.commands.shared.named_files import Arguments
-from gpuvalidate.commands.shared.old_reports import OneShot
+from gpuvalidate.commands.shared.output_guard import Arguments, Output
+from gpuvalidate.commands.shared.report_files import ReportFiles
 from gpuvalidate.errors import UsageError
-from gpuvalidate.options import table, values
+from gpuvalidate.api import values
+from gpuvalidate.options import table
+from gpuvalidate.options.commands import CaptureSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.run.supervisor import Supervisor
 from gpuvalidate.text import counted, printable
 from gpuvalidate.writers.files import write_output, write_stream
-from gpuvalidate.writers.own_files import CAPTURE
+from gpuvalidate.writers.signature import Signature
 from gpuvalidate.writers.progress import Progress
 
 log = logging.getLogger(__name__)
+SIGNATURE = Signature("a capture", ('{ "capture": 9, "options": {',), packed=True)
 
 
 class NotCaptured(Exception):
@@ -34,15 +38,15 @@ def main(arguments: list[str]) -> int:
         usage="%(prog)s FILE [--anonymize] [OPTIONS]",
     )
     parser.add_argument("file", metavar="FILE", help="such as node.json.gz; - is stdout")
-    parser.add_options(table.CAPTURE, table.RUN)
+    parser.add_options(table.of("capture"))
     try:
-        with OneShot() as run:
-            sources = run.start(parser.parse_args, arguments, lambda flags: Arguments(capture=flags.file))
+        with ReportFiles() as run:
+            sources = run.start(parser.parse_args, arguments, _file_arguments)
             settings = run.prepare(sources)
             path = values.output(sources.flags.file)
             if path == "-" and sys.stdout.isatty():
                 raise UsageError("a capture is binary: name a file, or redirect stdout")
-            capture = _record(settings, sources.read(table.CAPTURE).get("anonymize", False))
+            capture = _record(settings, sources.settings(CaptureSettings, "capture").anonymize)
             size = _save(capture, path)
     except NotCaptured as error:
         log.error("%s", error)
@@ -54,6 +58,10 @@ def main(arguments: list[str]) -> int:
         elif not writers.write_files(capture.report, settings):
             return 3
     return 0
+
+
+def _file_arguments(flags: argparse.Namespace) -> Arguments:
+    return Arguments(output=Output("the capture", values.output(flags.file), SIGNATURE))
 
 
 def _record(settings: Settings, anonymous: bool) -> Capture:
@@ -79,7 +87,7 @@ def _save(capture: Capture, path: str) -> int:
         sys.stdout.buffer.flush()
         return len(data)
     try:
-        write_output(path, CAPTURE, lambda: [data])
+        write_output(path, SIGNATURE, lambda: [data])
     except OSError as error:
         raise NotCaptured(f"cannot write {path}: {error.strerror}") from None
     return len(data)

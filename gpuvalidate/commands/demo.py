@@ -11,7 +11,7 @@ from gpuvalidate.errors import unknown
 from gpuvalidate.fleet.summary import summarize
 from gpuvalidate.inputs.reading import read_input
 from gpuvalidate.inputs.replay import open_replay
-from gpuvalidate.options import values
+from gpuvalidate.api import values
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.report.model import Report
 from gpuvalidate.run.engine.catalog import BUILT_IN

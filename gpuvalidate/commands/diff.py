@@ -14,6 +14,7 @@ from gpuvalidate.inputs.hosts import only_host
 from gpuvalidate.inputs.reading import read_input
 from gpuvalidate.inputs.replay import CUT_SHORT, from_nvidia_tools
 from gpuvalidate.options import table
+from gpuvalidate.options.commands import DiffSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.model import Report
@@ -43,9 +44,9 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("a", metavar="A", help="the earlier run, or the good node")
     parser.add_argument("b", metavar="B", help="the later run, or the bad node")
-    parser.add_options(table.DIFF)
+    parser.add_options(table.of("diff"))
     parsed = parser.parse_args(arguments)
-    show_all = Sources(parsed).read(table.DIFF).get("all", False)
+    show_all = Sources(parsed).settings(DiffSettings, "diff").all
     if parsed.a == parsed.b == "-":
         raise UsageError("only one of A and B can be stdin")
     a, b = _read(parsed.a), _read(parsed.b)

@@ -9,7 +9,8 @@ from gpuvalidate.api.findings import Code
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import unknown
 from gpuvalidate.fleet.codes import CODES as FLEET_CODES
-from gpuvalidate.options import table, values
+from gpuvalidate.api import values
+from gpuvalidate.options import table
 from gpuvalidate.run.engine.catalog import Catalog
 from gpuvalidate.writers.files import write_stream
 from gpuvalidate.writers.terminal import BOLD, CYAN, Style, paragraphs
@@ -18,9 +19,9 @@ from gpuvalidate.writers.terminal import BOLD, CYAN, Style, paragraphs
 def main(arguments: list[str]) -> int:
     parser = options.Parser("gpuvalidate explain", "Say what a finding code means, or what a check looks at.")
     parser.add_argument("code", nargs="?", metavar="CODE", help="a finding code or check id (default: every code)")
-    parser.add_options(table.EXPLAIN)
+    parser.add_options(table.of("explain"))
     parsed = parser.parse_args(arguments)
-    catalog = Catalog(Settings(**options.Sources(parsed).read(table.EXPLAIN)))
+    catalog = Catalog(options.Sources(parsed).settings(Settings, "explain"))
 
     codes = catalog.codes | {code.name: code for code in FLEET_CODES}
     checks = {check.id: check.description for check in catalog.checks}
@@ -41,13 +42,16 @@ def _look_up(word: str, names: set[str]) -> str:
 
 
 def _lines(name: str, code: Code | None, docstring: str | None, style: Style) -> list[str]:
-    """Explain a name, which may be a code's, a check's or both."""
+    """Explain a name, which may be a code's, a check's or both. What both say is shown once."""
     texts = [docstring or ""]
     if code:
         texts = [code.meaning, *texts, code.rule]
     lines = [style.paint(name, BOLD)]
-    for number, paragraph in enumerate(_distinct_paragraphs(texts)):
-        if number:
+    for paragraph in dict.fromkeys(paragraph for text in texts for paragraph in paragraphs_of(text)):
+        if paragraph.startswith("- "):
+            lines += style.block("  - ", "", paragraph.removeprefix("- "))
+            continue
+        if len(lines) > 1:
             lines.append("")
         lines += style.block("  ", "", paragraph)
     if code and code.action:
@@ -55,7 +59,7 @@ def _lines(name: str, code: Code | None, docstring: str | None, style: Style) ->
     return lines
 
 
-def _distinct_paragraphs(texts: list[str]) -> list[str]:
-    """Return each paragraph once, on one line. A code that a check declares by its id repeats the docstring."""
-    found = (" ".join(paragraph.split()) for text in texts for paragraph in re.split(r"\n\s*\n", text))
-    return list(dict.fromkeys(filter(None, found)))
+def paragraphs_of(text: str) -> list[str]:
+    """Return each paragraph of a docstring or a rule on one line. An item of a list is one, and starts with "- "."""
+    found = (" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n|\n(?= *- )", text))
+    return list(filter(None, found))

@@ -18,8 +18,8 @@ from gpuvalidate.writers.terminal import BOLD, RED, YELLOW, Style
 
 def main(arguments: list[str]) -> int:
     parser = options.Parser("gpuvalidate list", "Show the validators, their checks, and their finding codes by action.")
-    parser.add_options(table.LIST)
-    settings = Settings(**options.Sources(parser.parse_args(arguments)).read(table.LIST))
+    parser.add_options(table.of("list"))
+    settings = options.Sources(parser.parse_args(arguments)).settings(Settings, "list")
     catalog = Catalog(settings)
     catalog.verify(settings)
 

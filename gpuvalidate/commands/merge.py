@@ -3,10 +3,10 @@
 import collections
 
 from gpuvalidate.commands.shared.baseline import read_baseline
-from gpuvalidate.commands.shared.fleet_options import report_on_fleet
+from gpuvalidate.commands.shared.fleet_report import report_on_fleet
 from gpuvalidate.commands.shared.merge_inputs import reports_in
 from gpuvalidate.commands.shared.merge_paths import OWN_OUTPUT, MergePaths
-from gpuvalidate.commands.shared.named_files import Arguments, input_options
+from gpuvalidate.commands.shared.output_guard import Arguments, input_files
 from gpuvalidate.fleet.summary import Fleet, summarize
 from gpuvalidate.inputs import kinds
 from gpuvalidate.inputs.reading import LOG_LIMIT, read_input
@@ -14,7 +14,8 @@ from gpuvalidate.options import table
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.model import Report
-from gpuvalidate.writers.fleet import WRITERS
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.options.commands import FleetSettings
 
 
 def main(arguments: list[str]) -> int:
@@ -30,14 +31,14 @@ def main(arguments: list[str]) -> int:
         help="a node's or a fleet's JSON, a capture, nvidia-bug-report.log[.gz], the output of nvidia-smi -q [-x], or"
         " a directory of them; - is stdin",
     )
-    parser.add_options(table.MERGE, table.FLEET_OUTPUT)
-    return report_on_fleet(parser.parse_intermixed_args, arguments, _merge, lambda flags: Arguments(flags.reports))
+    parser.add_options(table.of("merge"))
+    return report_on_fleet("merge", parser.parse_intermixed_args, arguments, _merge, lambda flags: Arguments(flags.reports))
 
 
 def _merge(sources: Sources) -> Fleet:
     """Read the reports that the command line names, and return their summary."""
-    expected = sources.read(table.MERGE)
-    baseline = read_baseline(expected.pop("baseline", None))
+    settings, of_fleet = sources.settings(Settings, "merge"), sources.settings(FleetSettings, "merge")
+    baseline = read_baseline(of_fleet.baseline)
     paths = MergePaths(sources.flags.reports, _other_files(sources))
     problems = paths.problems
     if not paths.files and not problems:
@@ -46,17 +47,16 @@ def _merge(sources: Sources) -> Fleet:
     # A node that reported twice does not stand in for one that is missing.
     distinct = len({_identity(report) for _, report in found})
     _tell_namesakes_apart(found)
-    fleet = summarize((report for _, report in found), problems, distinct=distinct, baseline=baseline, **expected)
+    fleet = summarize((report for _, report in found), problems, expect_nodes=of_fleet.expect_nodes, expect_driver=settings.expect_driver, expect_gpus=settings.expect_gpus, strict=settings.strict, distinct=distinct, baseline=baseline)
     fleet.files_left_out = paths.left_out
     return fleet
 
 
 def _other_files(sources: Sources) -> dict[str, str]:
     """The files that options name, each with what it is. They may lie in a directory of reports."""
-    files = {path: OWN_OUTPUT for field, path in sources.read(table.FLEET_OUTPUT).items() if field in WRITERS}
-    for path, flag in input_options(sources).items():
-        if flag in ("--config", "--baseline"):  # a shared config may name files that `merge` does not read
-            files[path] = f"read by {flag}"
+    options = table.of("merge").values()
+    files = {path: OWN_OUTPUT for option in options if option.writer and (path := sources.peek(option))}
+    files |= {path: f"read by {flag}" for path, flag in input_files(sources, options).items()}
     files.pop("-", None)
     return files
 

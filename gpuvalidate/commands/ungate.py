@@ -14,6 +14,8 @@ from gpuvalidate.kube.api import NODES, Api, ApiError, Object
 from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.kube.nodes import slim
 from gpuvalidate.options import table
+from gpuvalidate.options.commands import UngateSettings
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.text import counted
@@ -31,16 +33,17 @@ def main(arguments: list[str]) -> int:
         "Remove gpuvalidate's taints, label, annotation and condition from nodes, without any proof.",
         usage="%(prog)s (--all | --nodes A,.. | --selector LABELS) [OPTIONS]",
     )
-    parser.add_options(table.UNGATE_NODES, table.UNGATE)
+    parser.add_options(table.of("ungate"))
     flags = parser.parse_args(arguments)
     names, selector = _chosen(flags)
-    given = Sources(flags).read(table.UNGATE)
-    logs.configure(given.get("log_level", "warning"), given.get("log_format", "text"))
+    sources = Sources(flags)
+    settings = sources.settings(Settings, "ungate")
+    logs.configure(settings.log_level, settings.log_format)
     removal: Removal = Marks.remove_all
-    if given.get("only_passes"):
+    if sources.settings(UngateSettings, "ungate").only_passes:
         removal = Marks.withdraw_pass
     try:
-        with Api(given.get("kubeconfig")) as api:
+        with Api(settings.kubeconfig) as api:
             return _ungate(api, names, selector, removal)
     except NoCredentials as error:
         raise UsageError(str(error)) from None
@@ -51,7 +54,8 @@ def main(arguments: list[str]) -> int:
 
 def _chosen(flags: argparse.Namespace) -> tuple[tuple[str, ...], str]:
     """Return the names and the selector. Only flags count: a config or a variable may be meant for another command."""
-    given = Sources(flags, environ={}, with_config=False).read(table.UNGATE_NODES)
+    choices = {name: table.of("ungate")[name] for name in ("all", "nodes", "selector")}
+    given = Sources(flags, environ={}, with_config=False).read(choices)
     if len(given) != 1 or not all(given.values()):
         raise UsageError("choose the nodes with one of --all, --nodes and --selector")
     return given.get("nodes", ()), given.get("selector", "")

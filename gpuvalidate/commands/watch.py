@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from gpuvalidate import signals, writers
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.commands.shared import preparing
-from gpuvalidate.commands.shared.gating_options import GatingSettings
+from gpuvalidate.commands.shared.gating import make_gate, verify_codes
 from gpuvalidate.errors import UsageError
 from gpuvalidate.gate.flaws import KERNEL
 from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
 from gpuvalidate.kube.api import Api
 from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.options import table
+from gpuvalidate.options.commands import WatchSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.run.selection import skipped, without_workloads
@@ -27,26 +28,17 @@ log = logging.getLogger(__name__)
 DAEMON_LOGGERS = (__name__, "gpuvalidate.watch.watcher", "gpuvalidate.gate.kubernetes.steady_gate")
 
 
-class WatchSettings(GatingSettings, frozen=True, kw_only=True):
-    """One field for each option in `table.WATCH`."""
-
-    interval: float = 60.0
-    listen: tuple[str, int] = ("127.0.0.1", 9405)
-    workload: bool = False
-    hold: bool = False
-
-
 def main(arguments: list[str]) -> int:
     parser = Parser(
         "gpuvalidate watch",
         "Validate at an interval and when the driver changes, and serve /metrics and /healthz. Exits 0 on SIGTERM.",
         usage="%(prog)s [OPTIONS]",
     )
-    parser.add_options(table.WATCH, table.RUN)
+    parser.add_options(table.of("watch"))
     flags = parser.parse_args(arguments)
     with signals.bounded(preparing.OPENING_FILES):
         sources = Sources(flags)
-    watch = WatchSettings(**sources.read(table.WATCH))
+    watch = sources.settings(WatchSettings, "watch")
     settings = _for_watching(preparing.prepare(sources), watch)
     _verify_gating(settings, watch)
     _log_what_the_daemon_does(settings.log_level)
@@ -64,12 +56,12 @@ def _verify_gating(settings: Settings, watch: WatchSettings) -> None:
         raise UsageError("--hold needs --taint")
     if watch.hold and "skip" in settings.flags and skipped(settings, KERNEL):
         raise UsageError(f"--hold waits for {KERNEL}, which --skip leaves out; to do without it, skip it in the config")
-    watch.verify_codes()
+    verify_codes(watch)
 
 
 def _for_watching(settings: Settings, watch: WatchSettings) -> Settings:
     """Return the settings of each run: no waiting, no load test, and no workload unless it was asked for."""
-    if settings.format == "npd" or "-" in (getattr(settings, field) for field in writers.WRITERS):
+    if writers.writer_for_stdout(settings):
         raise UsageError("watch writes each report to files, not to stdout")
     if settings.load_test and "load-test" in settings.flags:
         raise UsageError("watch runs no load test: use --load-test with a single run, or with cluster")
@@ -105,7 +97,7 @@ def _gate(settings: Settings, watch: WatchSettings) -> Iterator[SteadyGate | Non
         if settings.node_name:
             try:
                 api = stack.enter_context(Api(settings.kubeconfig))
-                gate = SteadyGate(watch.gate(api, watch.hold), settings.node_name)
+                gate = SteadyGate(make_gate(watch, api, watch.hold), settings.node_name)
             except NoCredentials as error:
                 if watch.publish or watch.taint or settings.kubeconfig:
                     raise UsageError(str(error)) from None

@@ -1,11 +1,10 @@
 """One way to give options to every command.
 
-A command passes its table from table.py to `Parser.add_options`, and reads the values with `Sources.read`.
+A command passes `table.of(command)` to `Parser.add_options`, and reads the values with `Sources`.
 """
 
 from gpuvalidate.options.machine import verify_inputs
 from gpuvalidate.options.parser import Parser
-from gpuvalidate.options.sources import Sources, parse_value
-from gpuvalidate.options.table import OPTIONS
+from gpuvalidate.options.sources import Sources
 
-__all__ = ["OPTIONS", "Parser", "Sources", "parse_value", "verify_inputs"]
+__all__ = ["Parser", "Sources", "verify_inputs"]

@@ -5,9 +5,9 @@ from typing import Any
 
 from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.node.access.facts import Malformed
-from gpuvalidate.node.access.formats import decode, parse_toml, parse_yaml
+from gpuvalidate.node.access.formats import parse_toml, parse_yaml
 from gpuvalidate.options.table import ALL_NAMES
-from gpuvalidate.text import shortened
+from gpuvalidate.text import decode, shortened
 
 LIMIT = 1 << 20
 NO_VALUE = ("", "null", "~")

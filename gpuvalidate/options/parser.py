@@ -5,7 +5,7 @@ import re
 from typing import Any, NoReturn
 
 from gpuvalidate.errors import UsageError, unknown
-from gpuvalidate.options.option import Option, Table
+from gpuvalidate.api.option import Option, Table
 
 QUOTES_A_WORD = re.compile("unrecognized arguments|invalid choice|ignored explicit argument")  # in argparse's errors
 
@@ -21,15 +21,14 @@ class Parser(argparse.ArgumentParser):
         self._has_site |= any(word.partition("=")[0] == "--site" for word in args or ())
         return super().parse_known_args(args, namespace)
 
-    def add_options(self, *tables: Table) -> None:
-        """Add --config and a flag for each option. The values stay text: `Sources.read` parses them."""
+    def add_options(self, options: Table) -> None:
+        """Add --config and a flag for each option. The values stay text: `Sources` parses them."""
         self.add_argument("--config", metavar="FILE", help="YAML or TOML file whose keys are these options' names")
-        for table in tables:
-            for heading, options in table.items():
-                group = self.add_argument_group(heading)
-                for name, option in options.items():
-                    flags = filter(None, [option.short, f"--{name}"])
-                    group.add_argument(*flags, help=option.help, **_how_to_store(option))
+        headings = dict.fromkeys(option.heading for option in options.values())
+        groups = {heading: self.add_argument_group(heading) for heading in headings}
+        for option in options.values():
+            flags = filter(None, [option.short, option.flag])
+            groups[option.heading].add_argument(*flags, help=_help(option), **_how_to_store(option))
 
     def error(self, message: str) -> NoReturn:
         found = re.match(r"unrecognized arguments:.*? (-[^\s=]+)", message)
@@ -39,6 +38,13 @@ class Parser(argparse.ArgumentParser):
         if found:
             raise unknown("option", found[1], self._option_string_actions)
         raise UsageError(message)
+
+
+def _help(option: Option) -> str:
+    text = option.help
+    if option.default:
+        text += f" (default: {option.default})"
+    return text.replace("%", "%%")
 
 
 def _how_to_store(option: Option) -> dict[str, Any]:

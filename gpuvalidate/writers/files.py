@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterable
 from typing import TextIO
 
-from gpuvalidate.writers.own_files import TERMINATION, Kind, holds_something_else
+from gpuvalidate.writers.signature import Signature, holds_something_else
 
 Pieces = Iterable[str | bytes]
 MOST_LINKS = 40
@@ -64,11 +64,11 @@ def is_same_file(path: str, other: str) -> bool:
         return "\0" not in other and os.path.realpath(path) == os.path.realpath(other)
 
 
-def why_not_replaced(path: str, kind: Kind) -> str | None:
+def why_not_replaced(path: str, signature: Signature) -> str | None:
     """Return why an output of this kind must leave the file alone. None if nothing would be lost."""
     try:
-        if holds_old_content(path) and holds_something_else(path, kind):
-            return f"it is neither empty nor {kind.name} from gpuvalidate"
+        if holds_old_content(path) and holds_something_else(path, signature):
+            return f"it is neither empty nor {signature.name} from gpuvalidate"
     except FileNotFoundError:  # it was removed just now
         pass
     except OSError as error:
@@ -76,9 +76,9 @@ def why_not_replaced(path: str, kind: Kind) -> str | None:
     return None
 
 
-def write_output(path: str, kind: Kind, make_pieces: Callable[[], Pieces]) -> None:
+def write_output(path: str, signature: Signature, make_pieces: Callable[[], Pieces]) -> None:
     """Write a file that the user named. Raises OSError, also if another kind of file has come there meanwhile."""
-    if kind != TERMINATION and (reason := why_not_replaced(path, kind)):
+    if not signature.shared and (reason := why_not_replaced(path, signature)):
         raise FileExistsError(errno.EEXIST, reason)
     _write_in_pieces(_destination(path), make_pieces, 0o644)
 

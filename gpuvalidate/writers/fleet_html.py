@@ -5,9 +5,11 @@ from gpuvalidate.fleet.summary import Fleet, Group, verdict_word
 from gpuvalidate.report.model import Report, overall
 from gpuvalidate.text import counted
 from gpuvalidate.writers.html import finding_card, status_cell
-from gpuvalidate.writers.markup import Markup, page, pairs, section, tag
+from gpuvalidate.writers.markup import PAGE_STARTS, Markup, page, pairs, section, tag
 from gpuvalidate.writers.plots import plots
+from gpuvalidate.writers.signature import Signature
 
+SIGNATURE = Signature("a fleet's HTML report", PAGE_STARTS, foreign=rb"\n<title>[A-Z]+ (?!\d+ nodes?[:;<])[^<]*<")
 MOST_NAMES = 12
 # The page is whole without it. A link to a node clears the filter, which may hide that node.
 FILTER = """

@@ -7,8 +7,10 @@ from typing import Any
 from gpuvalidate.report.model import CheckResult, Finding, Report, overall
 from gpuvalidate.text import some_of
 from gpuvalidate.writers import measurements
-from gpuvalidate.writers.markup import Markup, escaped, page, pairs, section, tag
+from gpuvalidate.writers.markup import PAGE_STARTS, Markup, escaped, page, pairs, section, tag
+from gpuvalidate.writers.signature import Signature
 
+SIGNATURE = Signature("a node's HTML report", PAGE_STARTS, foreign=rb"\n<title>[A-Z]+ \d+ nodes?[:;<]")
 WORDS = {"passed": "ok", "warned": "warn", "failed": "FAIL", "error": "undecided", "skipped": "skip"}
 NOT_CHECKED = "not checked"
 

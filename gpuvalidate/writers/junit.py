@@ -6,6 +6,18 @@ from junit_xml import TestCase, TestSuite, to_xml_report_string
 
 from gpuvalidate.report.model import CheckResult, Finding, Report
 from gpuvalidate.text import printable
+from gpuvalidate.writers.signature import Signature
+
+XML = '<?xml version="1.0" encoding="utf-8"?>'
+_SUITES = f'{XML} <testsuites disabled="9" errors="9" failures="9" tests="9" time="*">'
+_SUITE = '<testsuite disabled="9" errors="9" failures="9" name="*" skipped="9" tests="9" time="*"'
+SUITE_STARTS = (f'{_SUITE} hostname="', f'{_SUITE} timestamp="*" hostname="')
+SIGNATURE = Signature(
+    "a node's JUnit report",
+    starts=tuple(f"{_SUITES} {suite}" for suite in SUITE_STARTS),
+    # Other programs write JUnit with the same library. Only our cases are named CLASS.CHECK.
+    foreign=rb'(?s)\A(?!.*<testcase name="([^"]+?)\.[^>]* classname="\1").*</testsuite>',
+)
 
 
 def render(report: Report) -> str:

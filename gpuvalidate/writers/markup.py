@@ -8,6 +8,14 @@ from collections.abc import Iterable
 
 from gpuvalidate.text import printable
 
+# How `page` starts, as a Signature writes it.
+_HEAD = (
+    '<!DOCTYPE html> <html lang="en"><head><meta charset="utf-8"> <meta http-equiv="Content-Security-Policy"'
+    " content=\"default-src 'none'; style-src 'sha256-%'; script-src 'sha256-%'\">"
+    ' <meta name="viewport" content="width=device-width, initial-scale=1"> <title>'
+)
+PAGE_STARTS = tuple(_HEAD + verdict for verdict in ("PASS", "FAIL", "UNDECIDED"))
+
 
 class Markup(str):
     """What `tag` has made. Any other string is text, and is escaped."""

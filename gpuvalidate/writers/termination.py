@@ -2,9 +2,11 @@
 
 from gpuvalidate.report.model import Report
 from gpuvalidate.text import printable
+from gpuvalidate.writers.signature import Signature
 
 # The kubelet keeps 4096 bytes a container and 12 KiB a pod, and cuts from the front.
 LIMIT = 2048
+SIGNATURE = Signature("a termination message", ("PASS", "FAIL", "UNDECIDED"), shared=True)
 
 
 def render(report: Report) -> str:

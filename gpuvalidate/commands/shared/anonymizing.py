@@ -38,9 +38,8 @@ def _outcomes(report: Report) -> list[tuple[str, str, list[str]]]:
 def _anonymized(capture: Capture, settings: Settings, node_everywhere: bool) -> Capture:
     """Return the capture without names, with the report that its own replay gives and the live run's times."""
     anonymous, swap = without_names(capture, node_everywhere)
-    own = {field: getattr(settings, field) for field in ("check_dirs", "site", "log_level", "log_format")}
     with redaction.withholding():
-        report = judge(from_capture(anonymous), "the capture", **own)
+        report = judge(from_capture(anonymous), "the capture", check_dirs=settings.check_dirs, site=settings.site, log_level=settings.log_level, log_format=settings.log_format)
     redaction.remember_site(settings.site)
     _clean_what_a_site_wrote(report, settings, lambda text: swap(redaction.without_secrets(text)))
     live = capture.report

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from gpuvalidate.errors import UsageError
 from gpuvalidate.inputs import hosts, kinds
 from gpuvalidate.inputs.reading import LOG_LIMIT, read_head, read_input
-from gpuvalidate.writers import own_files
+from gpuvalidate import writers
 from gpuvalidate.writers.files import is_same_file
 
 OWN_OUTPUT = "an output of this command"
@@ -19,7 +19,6 @@ NO_NODES_NAME = re.compile(
     re.IGNORECASE,
 )
 NO_NODES_START = re.compile(rb"#!|" + kinds.PICTURE)
-OTHER_FORMATS = (own_files.NODE_HTML, own_files.NODE_JUNIT, own_files.FLEET_JUNIT, own_files.METRICS)
 
 
 class MergePaths:
@@ -78,12 +77,18 @@ class MergePaths:
             head = read_head(path)
         if kinds.is_json(head) or kinds.nvidia_kind(head):
             return None
-        if any(kind.surely_starts_with(head) for kind in OTHER_FORMATS):
+        if _is_another_format(head):
             return "HTML, JUnit or metrics from gpuvalidate"
         looks_foreign = NO_NODES_NAME.fullmatch(os.path.basename(path)) or NO_NODES_START.match(head)
         if looks_foreign and not (head and _holds_a_nodes_output(path)):
             return "not from a node"
         return None
+
+
+def _is_another_format(head: bytes) -> bool:
+    """Whether this is surely one of our reports, in a format that is not read back."""
+    signatures = [writers.signature_of(writer) for _, writer in writers.formats() + writers.formats(for_fleet=True)]
+    return any(signature.surely_starts_with(head) for signature in signatures if not signature.shared)
 
 
 def _holds_a_nodes_output(path: str) -> bool:

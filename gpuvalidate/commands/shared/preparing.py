@@ -7,11 +7,10 @@ from typing import Any
 
 from gpuvalidate import logs, signals
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.commands.shared.named_files import NamedFiles
+from gpuvalidate.commands.shared.output_guard import OutputGuard
 from gpuvalidate.options import table
 from gpuvalidate.options.machine import inside_a_container, verify_inputs
 from gpuvalidate.options.sources import Sources, misspelt_variables
-from gpuvalidate.writers.own_files import OF_A_NODE
 
 log = logging.getLogger(__name__)
 OPENING_FILES = "opening the files that the options name"
@@ -45,7 +44,7 @@ def _with_replayed_options(given: dict[str, Any]) -> dict[str, Any]:
 def prepare(sources: Sources) -> Settings:
     """Return Settings that a run can start from, and set up logging. Raises UsageError."""
     with signals.bounded(OPENING_FILES):
-        NamedFiles(sources, OF_A_NODE).verify()
+        OutputGuard(sources).verify()
     return prepare_after_outputs(sources)
 
 

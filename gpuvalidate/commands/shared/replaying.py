@@ -6,11 +6,10 @@ from typing import Any
 
 from gpuvalidate import logs, signals
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.capture.file import KEPT_OPTIONS, Capture
+from gpuvalidate.capture.file import Capture
 from gpuvalidate.errors import UsageError
 from gpuvalidate.inputs.replay import Replay, open_replay
-from gpuvalidate.options.option import field_of, flag_of
-from gpuvalidate.options.sources import parse_value
+from gpuvalidate.options import table
 from gpuvalidate.report.model import Report
 from gpuvalidate.run.selection import validator_of
 
@@ -19,9 +18,9 @@ log = logging.getLogger(__name__)
 
 def replay_options(given: dict[str, Any]) -> dict[str, Any]:
     """Read the file of --replay, and return the Settings fields to judge it with. Raises UsageError."""
-    for field in ("fix", "load_modules"):
-        if given.get(field):
-            raise UsageError(f"{flag_of(field)} changes a node, so it cannot go with --replay")
+    for option in table.RUN.values():
+        if option.changes_node and given.get(option.field):
+            raise UsageError(f"{option.flag} changes a node, so it cannot go with --replay")
     open_replay.cache_clear()  # an earlier command in this process may have read an older file of that name
     return _options_for(open_replay(given["replay"]), given)
 
@@ -71,9 +70,9 @@ def _without_auto_scope(options: dict[str, Any]) -> dict[str, Any]:
 def _kept_options(capture: Capture, path: str, absent: set[str]) -> dict[str, Any]:
     """The capture's options, without the names of validators that are not installed here."""
     kept = {
-        field_of(key): parse_value(key, value, f"{path} is a damaged capture: {key}")
-        for key, value in capture.options.items()
-        if key in KEPT_OPTIONS
+        option.field: option.value_of(capture.options[name], f"{path} is a damaged capture: {name}")
+        for name, option in table.RUN.items()
+        if option.kept and name in capture.options
     }
     kept["skip"] = tuple(name for name in kept.get("skip", ()) if validator_of(name) not in absent)
     kept["findings"] = {

@@ -4,55 +4,62 @@ An output replaces only an empty file or an earlier output of its own kind, and 
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpuvalidate import writers
+from gpuvalidate.api.option import Option
 from gpuvalidate.errors import UsageError
-from gpuvalidate.options import table, values
-from gpuvalidate.options.option import field_of, flag_of, flatten
+from gpuvalidate.options import table
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.writers.files import can_write, is_same_file, is_special, why_not_replaced
-from gpuvalidate.writers.own_files import CAPTURE, TERMINATION, Kind
+from gpuvalidate.writers.signature import Signature
 
-INPUT_FIELDS = ("replay", "kubeconfig", "baseline", "nccl_library")
-NAMES = {field_of(name): (name, option) for name, option in flatten(table.RUN, table.CAPTURE, table.MERGE).items()}
+
+class Output(NamedTuple):
+    """A file that a command writes, other than a report."""
+
+    name: str  # for messages
+    path: str
+    signature: Signature
 
 
 class Arguments(NamedTuple):
     """A command's positional arguments that name files."""
 
     inputs: Sequence[str] = ()  # files or directories
-    capture: str | None = None  # the one to write
+    output: Output | None = None
 
 
-class NamedFiles:
-    """Making one looks at each output's file, and changes none. `kinds` are the command's reports."""
+class OutputGuard:
+    """Making one looks at each output's file, and changes none."""
 
-    def __init__(self, sources: Sources, kinds: Mapping[str, Kind], arguments: Arguments | None = None) -> None:
+    def __init__(self, sources: Sources, for_fleet: bool = False, arguments: Arguments | None = None) -> None:
         arguments = arguments or Arguments()
-        self.writable_reports: dict[str, str] = {}  # by the field of Settings; stdout is not among them
+        self.writable_reports: dict[str, str] = {}  # a writer -> its path; stdout is not among them
         self._refusals: list[str] = []
-        self._inputs = dict.fromkeys(arguments.inputs, "this command") | input_options(sources)
+        # A shared config may name another command's input, which must not be lost either.
+        self._inputs = dict.fromkeys(arguments.inputs, "this command") | input_files(sources, table.ALL)
         self._taken: dict[str, str] = {}  # a path -> the output that writes there
-        if peek(sources, "format") == "npd" and "textfile" in kinds:  # only a node's run has a --format
+        if not for_fleet and sources.peek(table.RUN["format"]) == "npd":
             self._taken["-"] = "--format npd"
-        if arguments.capture:
-            self._claim("the capture", values.output(arguments.capture), CAPTURE)
-        for field, kind in kinds.items():
-            path = peek(sources, field)
-            if path and self._claim(flag_of(field), path, kind) and path != "-":
-                self.writable_reports[field] = path
+        if arguments.output:
+            self._claim(*arguments.output)
+        for option, writer in writers.formats(for_fleet):
+            path = sources.peek(option)
+            if path and self._claim(option.flag, path, writers.signature_of(writer)) and path != "-":
+                self.writable_reports[writer] = path
 
     def verify(self) -> None:
         """Raise UsageError, before a long run, for an output that may not or cannot be written after it."""
         if self._refusals:
             raise UsageError(self._refusals[0])
 
-    def _claim(self, output: str, path: str, kind: Kind) -> bool:
+    def _claim(self, output: str, path: str, signature: Signature) -> bool:
         """Note that this output goes to the path, and return whether it may."""
         refusal = self._clash(output, path)
         if not refusal and path != "-":
-            refusal = self._refusal(output, path, kind)
+            refusal = self._refusal(output, path, signature)
         self._taken.setdefault(path, output)
         if refusal:
             self._refusals.append(refusal)
@@ -68,7 +75,7 @@ class NamedFiles:
                 return f"{first} and {output} both write to {path}"
         return None
 
-    def _refusal(self, output: str, path: str, kind: Kind) -> str | None:
+    def _refusal(self, output: str, path: str, signature: Signature) -> str | None:
         if not can_write(path):
             return f"{output}: cannot write {path}"
         if is_special(path):
@@ -76,9 +83,9 @@ class NamedFiles:
         for other, reader in self._inputs.items():
             if is_same_file(path, other):
                 return f"{output} would overwrite {path}, which {reader} reads"
-        if kind == TERMINATION and not self._is_in_an_input_directory(path):
-            return None  # other programs of a pod write there too
-        if reason := why_not_replaced(path, kind):
+        if signature.shared and not self._is_in_an_input_directory(path):
+            return None
+        if reason := why_not_replaced(path, signature):
             return f"{output} would overwrite {path}, but {reason}; name another file, or remove that one"
         return None
 
@@ -87,13 +94,8 @@ class NamedFiles:
         return any(os.path.realpath(path).startswith(os.path.join(directory, "")) for directory in directories)
 
 
-def peek(sources: Sources, field: str) -> str | None:
-    """Return one option's value even if other options are wrong."""
-    value: str | None = sources.peek(*NAMES[field])
-    return value
-
-
-def input_options(sources: Sources) -> dict[str, str]:
-    """Return the files that options name for reading, each with its flag."""
-    paths = {"--config": sources.config.path} | {flag_of(field): peek(sources, field) for field in INPUT_FIELDS}
+def input_files(sources: Sources, options: Iterable[Option]) -> dict[str, str]:
+    """Return the config and the files that these options name for reading, each with its flag."""
+    paths = {"--config": sources.config.path}
+    paths |= {option.flag: sources.peek(option) for option in options if option.reads_file}
     return {path: flag for flag, path in paths.items() if path}

@@ -9,17 +9,18 @@ from collections.abc import Callable
 from types import TracebackType
 
 from gpuvalidate import signals, writers
+from gpuvalidate.api.option import declared
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.commands.shared import preparing
-from gpuvalidate.commands.shared.named_files import INPUT_FIELDS, Arguments, NamedFiles, peek
+from gpuvalidate.commands.shared.output_guard import Arguments, OutputGuard
 from gpuvalidate.errors import UsageError
-from gpuvalidate.options.option import flag_of
+from gpuvalidate.options import table
+from gpuvalidate.options.commands import CaptureSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.model import Report
 from gpuvalidate.text import shortened
 from gpuvalidate.writers.files import empty, holds_old_content
-from gpuvalidate.writers.own_files import OF_A_NODE
 
 NOT_FINISHED = "The run has not finished: it is still running, or it was killed"
 
@@ -31,16 +32,17 @@ def no_files(flags: argparse.Namespace) -> Arguments:
     return Arguments()
 
 
-class OneShot:
+class ReportFiles:
     """The report files of one run on a node. Use it as a context manager: an exception makes them say undecided."""
 
-    KINDS = OF_A_NODE
+    FOR_FLEET = False
 
     def __init__(self) -> None:
-        self._paths: dict[str, str] = {}  # those that may be written, by the field of Settings
+        self._paths: dict[str, str] = {}  # those that may be written, by writer
+        self._held_back: dict[str, str] = {}  # those that may be written once the options are known to be right
         self._node = os.uname().nodename
 
-    def __enter__(self) -> "OneShot":
+    def __enter__(self) -> "ReportFiles":
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
@@ -59,24 +61,23 @@ class OneShot:
         except UsageError:
             self._open(*_parse_what_is_known(arguments))
             raise
-        sources, named = self._open(flags, files(flags))
-        named.verify()
+        sources, guard = self._open(flags, files(flags))
+        guard.verify()
         return sources
 
     def prepare(self, sources: Sources) -> Settings:
         """Return Settings that a run can start from, as `preparing.prepare` does. Call `start` first."""
         settings = preparing.prepare_after_outputs(sources)
-        if settings.textfile and settings.textfile != "-":
-            self._paths["textfile"] = settings.textfile
+        self._paths |= self._held_back
         return settings
 
     def write_undecided(self, problem: str, status: int = 3) -> None:
         """Make every report file say undecided for this reason. `status` is the exit status if a write hangs."""
         with signals.bounded("writing the reports", status):
-            for field, path in self._paths.items():
-                self._write(field, path, shortened(problem, 2000))
+            for writer, path in self._paths.items():
+                self._write(writer, path, shortened(problem, 2000))
 
-    def _open(self, flags: argparse.Namespace, arguments: Arguments) -> tuple[Sources, NamedFiles]:
+    def _open(self, flags: argparse.Namespace, arguments: Arguments) -> tuple[Sources, OutputGuard]:
         """Read the config, find the report files and replace the old reports."""
         without_config = Sources(flags, with_config=False)
 
@@ -85,45 +86,49 @@ class OneShot:
 
         with signals.bounded(preparing.OPENING_FILES, before_exit=if_the_config_never_opens):
             sources = Sources(flags)
-            named = self._replace_old_reports(sources, arguments)
-        # A config's textfile may be a watcher's, so it is left alone until the options are known to be right.
-        if not peek(without_config, "textfile"):
-            self._paths.pop("textfile", None)
-        return sources, named
+            guard = self._replace_old_reports(sources, arguments)
+        for option, writer in writers.formats(self.FOR_FLEET):
+            # A lasting file that only the config names may be a watcher's.
+            if writer in self._paths and _is_lasting(writer) and not without_config.peek(option):
+                self._held_back[writer] = self._paths.pop(writer)
+        return sources, guard
 
-    def _replace_old_reports(self, sources: Sources, arguments: Arguments) -> NamedFiles:
+    def _replace_old_reports(self, sources: Sources, arguments: Arguments) -> OutputGuard:
         """Note the report files that may be written, and make each old report say undecided."""
-        self._node = peek(sources, "node_name") or self._node
-        if peek(sources, "anonymize"):
+        self._node = sources.peek(table.RUN["node-name"]) or self._node
+        if sources.peek(declared(CaptureSettings)["anonymize"]):
             self._node = "node"
-        named = NamedFiles(sources, self.KINDS, arguments)
-        self._paths = named.writable_reports
-        for field, path in self._paths.items():
+        guard = OutputGuard(sources, self.FOR_FLEET, arguments)
+        self._paths = guard.writable_reports
+        for writer, path in self._paths.items():
             # A new file appears only with the result, since a script may wait for it.
-            # So does the textfile, since an early one would reset alerts.
-            if holds_old_content(path) and field != "textfile":
-                self._write(field, path, NOT_FINISHED)
-        return named
+            if holds_old_content(path) and not _is_lasting(writer):
+                self._write(writer, path, NOT_FINISHED)
+        return guard
 
-    def _write(self, field: str, path: str, problem: str) -> None:
+    def _write(self, writer: str, path: str, problem: str) -> None:
         """Write one undecided report. If that fails, empty the old one."""
         try:
-            self._write_report(field, path, problem)
+            self._write_report(writer, path, problem)
         except FileExistsError:  # it is no old report
             pass
         except OSError:  # such as a full disk
-            if field != "textfile":
+            if not _is_lasting(writer):
                 empty(path)
 
-    def _write_report(self, field: str, path: str, problem: str) -> None:
-        writers.write_file(Report(node=self._node, verdict="undecided", problems=[problem]), field, path)
+    def _write_report(self, writer: str, path: str, problem: str) -> None:
+        writers.write_file(Report(node=self._node, verdict="undecided", problems=[problem]), writer, path)
+
+
+def _is_lasting(writer: str) -> bool:
+    return writers.signature_of(writer).lasting
 
 
 def _parse_what_is_known(arguments: list[str]) -> tuple[argparse.Namespace, Arguments]:
     """Return the flags that name files, however wrong the rest is, and the other words, which may name inputs."""
     parser = Parser("gpuvalidate", "", add_help=False)
-    for field in ("config", "node_name", *OF_A_NODE, *INPUT_FIELDS):
-        parser.add_argument(flag_of(field), nargs="?")
+    for flag in {"--config", "--node-name", *(option.flag for option in table.ALL if option.writer or option.reads_file)}:
+        parser.add_argument(flag, nargs="?")
     flags, others = parser.parse_known_args(arguments)
     if "--anonymize" in others:
         flags.anonymize = True

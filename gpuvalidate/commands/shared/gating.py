@@ -1,0 +1,35 @@
+"""From the gating options of `cluster` and `watch` to a Gate."""
+
+import logging
+
+from gpuvalidate.api.settings import Settings
+from gpuvalidate.errors import unknown
+from gpuvalidate.gate.kubernetes.gating import Gate
+from gpuvalidate.gate.policy import NOT_UPGRADED, Policy, matches
+from gpuvalidate.kube.api import Api
+from gpuvalidate.options.commands import GatingSettings
+
+log = logging.getLogger(__name__)
+
+
+def make_gate(gating: GatingSettings, api: Api, hold: bool = False) -> Gate:
+    policy = Policy(gating.taint_on, gating.taint_grace)
+    return Gate(api, gating.publish, gating.taint, gating.max_tainted, policy=policy, hold=hold)
+
+
+def verify_codes(gating: GatingSettings) -> None:
+    """Raise UsageError for a misspelt code in --taint-on, with which a broken node would stay open."""
+    if not gating.taint_on:
+        return
+    from gpuvalidate.run.engine.catalog import Catalog  # it imports pytest
+
+    catalog = Catalog(Settings())
+    codes = {*catalog.codes, *NOT_UPGRADED, *(check.id for check in catalog.checks if not check.built_in)}
+    validators = {code.partition(".")[0] for code in codes}
+    for pattern in gating.taint_on:
+        if any(matches(code, pattern.partition("[")[0]) for code in codes):
+            continue
+        error = unknown("finding code in --taint-on", pattern, codes | validators)
+        if pattern.partition(".")[0] in validators:
+            raise error
+        log.warning("%s (this is fine if it belongs to a validator of your own)", error)
