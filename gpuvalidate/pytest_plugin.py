@@ -34,7 +34,10 @@ def pytest_configure(config: pytest.Config) -> None:
     elif (arguments := config.getoption("--gpuvalidate")) is not None:
         try:
             plan = _plan_for_a_team(shlex.split(arguments))
-            catalog = _catalog_for_a_team(plan)
+            catalog = Catalog(plan.settings)
+            catalog.verify(plan.settings)
+            plan = catalog.with_implied_skips(plan)
+            _verify_answers(plan, catalog)
         except UsageError as error:
             raise pytest.UsageError(f"--gpuvalidate: {error}") from None
     else:
@@ -58,9 +61,8 @@ def _plan_for_a_team(arguments: list[str]) -> Plan:
     return replaying(Plan(settings), replay)
 
 
-def _catalog_for_a_team(plan: Plan) -> Catalog:
-    catalog = Catalog(plan.settings)
-    catalog.verify(plan.settings)
+def _verify_answers(plan: Plan, catalog: Catalog) -> None:
+    """Raise UsageError if a selected validator or a stated option can get no answer."""
     for name, reason in catalog.broken.items():
         if validator_selected(plan.settings, name):
             raise UsageError(f"{name}: {reason}")
@@ -68,4 +70,3 @@ def _catalog_for_a_team(plan: Plan) -> Catalog:
     for question in demands.questions:
         if not any(selected(plan.settings, check) or check in demands.enforcing for check in question.checks):
             raise UsageError(f"--{question.option} gets no answer: {question.hindrance or 'its checks are left out'}")
-    return catalog

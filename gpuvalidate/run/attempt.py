@@ -59,8 +59,8 @@ class Attempt:
     def _left_out(self, check_id: str) -> Outcome:
         """Return the outcome of a check that did not run."""
         if self.problem and selected(self.settings, check_id):
-            return not_run(check_id, "the run ended first")
-        return not_run(check_id, NOT_SELECTED)
+            return not_run(check_id, "the run ended first", "cut-short")
+        return not_run(check_id, NOT_SELECTED, "not-selected")
 
     def _fork(self) -> None:
         """Fork one pytest run for the checks that have no answer yet, and follow it to its end."""

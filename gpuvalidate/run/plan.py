@@ -29,6 +29,7 @@ class Plan(Struct, frozen=True):
     lists_only_some_gpus: bool = False  # the replayed file does, as after nvidia-smi -i or a cut
     expectations: bool = True  # whether options such as --expect-gpus bring their checks along
     runs_again: bool = False  # a later run may wait for the watched paths to change
+    slurm_hook: bool = False  # leave out what is not for Slurm
 
 
 class Began(Struct, tag=True):

@@ -4,12 +4,15 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterable
 
+from msgspec.structs import replace
+
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import unknown
 from gpuvalidate.redaction import error_text, remember_site
 from gpuvalidate.run.engine.loading import Loaded, load
 from gpuvalidate.run.engine.sources import BUILT_IN, sources_of
-from gpuvalidate.run.selection import is_stated, validator_of, validator_selected, without_case
+from gpuvalidate.run.plan import Plan
+from gpuvalidate.run.selection import is_stated, skipped, validator_of, validator_selected, without_case
 
 __all__ = ["BUILT_IN", "Catalog", "sources_of"]
 
@@ -57,6 +60,17 @@ class Catalog:
             or validator.name in named
             or is_stated(settings, validator.spec.enabled_by)
         ]
+
+    def with_implied_skips(self, plan: Plan) -> Plan:
+        """Return the plan, in which --skip also names what repeats a skipped check, and what is not for Slurm."""
+        settings = plan.settings
+        repeating = [check for check in self.checks if check.options.repeats]
+        implied = [check.id for check in repeating if skipped(settings, check.options.repeats)]
+        if plan.slurm_hook:
+            names = [validator.name for validator in self.validators if not validator.spec.for_slurm]
+            names += [check.id for check in self.checks if not check.options.for_slurm]
+            implied += [name for name in names if name not in settings.only]
+        return replace(plan, settings=replace(settings, skip=(*settings.skip, *implied)))
 
     def notices(self, settings: Settings) -> list[str]:
         """Return what a user should know about the selected validators."""

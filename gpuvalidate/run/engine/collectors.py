@@ -13,6 +13,7 @@ import pytest
 from _pytest.fixtures import getfixturemarker
 from msgspec.structs import replace
 
+from gpuvalidate.arguments import arguments_of, may_probe
 from gpuvalidate.run.engine.discovery import Check, is_unittest
 from gpuvalidate.run.engine.items import CheckItem
 from gpuvalidate.run.engine.loading import Loaded
@@ -131,7 +132,11 @@ def _item(parent: pytest.Collector, check: Check, function: Any, **arguments: An
     item.check = check
     for marker in check.given_markers:
         item.add_marker(marker)
-    if check.options.workload or any(name.startswith("nvml") for name in item.fixturenames):
+    if (
+        check.options.workload
+        or may_probe([*item.fixturenames, *arguments_of(check.function)])
+        or any(name.startswith("nvml") for name in item.fixturenames)
+    ):
         item.add_marker(pytest.mark.xdist_group(PROBES_GROUP))
     return item
 

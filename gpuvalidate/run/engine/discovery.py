@@ -6,9 +6,9 @@ from types import ModuleType
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gpuvalidate.api.checks import CheckOptions, Validator
+from gpuvalidate.run.selection import validator_of
 
 
 class Check(Struct, frozen=True):
@@ -23,7 +23,6 @@ class Check(Struct, frozen=True):
     module: ModuleType | None = None
     path: tuple[str, ...] = ()  # the names that lead from the module to the function, through any test class
     own_markers: frozenset[str] = frozenset()
-    renamed: dict[str, str] = {}  # a built-in validator's usual name -> its name in this run
 
     @property
     def description(self) -> str:
@@ -40,6 +39,8 @@ class Check(Struct, frozen=True):
         markers = {self.validator, self.validator.replace("-", "_")}
         if self.options.workload:
             markers.add("workload")
+        if self.options.repeats:
+            markers.add(validator_of(self.options.repeats))
         return markers
 
     @property
@@ -64,7 +65,7 @@ def checks_in(module: ModuleType, validator: str, spec: Validator) -> Iterator[C
                 _id(validator, function.__name__),
                 validator,
                 function,
-                replace(options, scope=options.scope or spec.scope),
+                options.within(spec),
                 module=module,
                 path=(name,),
                 own_markers=_markers_of([module, function]),
@@ -88,7 +89,7 @@ def _tests_in(parents: list[Any], path: tuple[str, ...], validator: str, spec: V
                 _id(validator, "-".join([*path, name])),
                 validator,
                 member,
-                CheckOptions(scope=spec.scope),
+                CheckOptions().within(spec),
                 is_test=True,
                 module=parents[0],
                 path=(*path, name),

@@ -20,7 +20,7 @@ from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.engine.discovery import Check
 from gpuvalidate.run.folding import conclude
-from gpuvalidate.run.outcome import observe
+from gpuvalidate.run.outcome import not_run, observe
 from gpuvalidate.run.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,10 @@ class CheckItem(pytest.Function):
 
     def runtest(self) -> None:
         start = time.perf_counter()
-        outcome = observe(self.check, self._findings)
+        if self.check.applies_in(self.plan.settings.scope):
+            outcome = observe(self.check, self._findings)
+        else:
+            outcome = not_run(self.check.id, self.check.scope_reason, "other-scope")
         outcome.result.seconds = round(time.perf_counter() - start, 4)
         outcome.brought_along = self.brought_along
         self.user_properties.append((PROPERTY, json.dumps(msgspec.to_builtins(outcome))))
@@ -83,8 +86,6 @@ class CheckItem(pytest.Function):
 
     def _findings(self) -> Findings:
         """Set up the fixtures, call the function, and yield what it finds."""
-        if not self.check.applies_in(self.plan.settings.scope):
-            raise NotApplicable(self.check.scope_reason)
         if self.collection_error:
             raise ValueError(f"pytest cannot collect it: {self.collection_error}")
         try:

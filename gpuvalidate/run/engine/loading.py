@@ -173,12 +173,6 @@ def _assembled(
     )
 
 
-def renamed_code(code: str, renamed: dict[str, str]) -> str:
-    """Return a built-in finding code under the name that its validator has in this run."""
-    validator, dot, rest = code.partition(".")
-    return renamed.get(validator, validator) + dot + rest
-
-
 def _declared_in(modules: list[ModuleType]) -> tuple[Validator, ModuleType | None]:
     """Return the first `validator = Validator(...)` and its module, or the defaults."""
     for module in modules:

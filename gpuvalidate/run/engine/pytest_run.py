@@ -64,10 +64,11 @@ def _run(plan: Plan, send: Send) -> Ended:
     def announce(step: str) -> None:
         send(Began(step))
 
-    settings = plan.settings
     _leave_the_surroundings()
-    catalog = Catalog(settings, plan.broken, announce)
-    catalog.verify(settings)
+    catalog = Catalog(plan.settings, plan.broken, announce)
+    catalog.verify(plan.settings)
+    plan = catalog.with_implied_skips(plan)
+    settings = plan.settings
     repairs = _repair(plan, catalog, send)
     announce(START)
 

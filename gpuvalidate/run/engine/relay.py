@@ -36,7 +36,7 @@ class Relay:
     def pytest_collection_finish(self) -> None:
         self.send(Collected(self.checks.cases))
         for check in self.checks.of_another_scope:
-            self.send(Answered(not_run(check.id, check.scope_reason)))
+            self.send(Answered(not_run(check.id, check.scope_reason, "other-scope")))
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         check_id = _check_id(nodeid)
@@ -103,7 +103,7 @@ def _own_outcome(check_id: str, report: pytest.TestReport) -> Outcome:
 
 def _excuse(outcome: Outcome, reason: str) -> None:
     """Drop the check's own faults. A fixture's fault is not the failure that an xfail mark expects."""
-    outcome.result.status, outcome.result.reason = "skipped", reason
+    outcome.result.skip("not-applicable", reason)
     outcome.raised = [raised for raised in outcome.raised if raised.blocking or not raised.fails]
 
 
