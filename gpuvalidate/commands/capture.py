@@ -7,21 +7,21 @@ import shlex
 import sys
 
 from gpuvalidate import signals, writers
+from gpuvalidate.api import values
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.capture.file import Capture, make_capture, pack
 from gpuvalidate.commands.shared.anonymizing import anonymize
 from gpuvalidate.commands.shared.output_guard import Arguments, Output
 from gpuvalidate.commands.shared.report_files import ReportFiles
 from gpuvalidate.errors import UsageError
-from gpuvalidate.api import values
 from gpuvalidate.options import table
 from gpuvalidate.options.commands import CaptureSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.run.supervisor import Supervisor
 from gpuvalidate.text import counted, printable
 from gpuvalidate.writers.files import write_output, write_stream
-from gpuvalidate.writers.signature import Signature
 from gpuvalidate.writers.progress import Progress
+from gpuvalidate.writers.signature import Signature
 
 log = logging.getLogger(__name__)
 SIGNATURE = Signature("a capture", ('{ "capture": 9, "options": {',), packed=True)

@@ -4,13 +4,15 @@ import logging
 import time
 from typing import Any
 
+from gpuvalidate.api.option import field_of
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.cluster.fleet_run import FleetRun
 from gpuvalidate.cluster.job import JobSettings
 from gpuvalidate.cluster.schedule import Schedule, Selection
 from gpuvalidate.commands.shared.baseline import read_baseline
-from gpuvalidate.commands.shared.fleet_options import report_on_fleet
-from gpuvalidate.commands.shared.fleet_progress import FleetProgress
-from gpuvalidate.commands.shared.gating_options import GatingSettings
+from gpuvalidate.commands.shared.cluster_progress import FleetProgress
+from gpuvalidate.commands.shared.fleet_report import report_on_fleet
+from gpuvalidate.commands.shared.gating import make_gate, verify_codes
 from gpuvalidate.commands.shared.node_config import load_test_in
 from gpuvalidate.errors import UsageError
 from gpuvalidate.fleet.summary import Fleet, summarize
@@ -19,7 +21,7 @@ from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.kube.nodes import TAINT
 from gpuvalidate.load.results import LOAD_TEST_MARGIN
 from gpuvalidate.options import table
-from gpuvalidate.options.option import flag_of, flatten
+from gpuvalidate.options.commands import FleetSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.wording import natural
@@ -28,33 +30,6 @@ log = logging.getLogger(__name__)
 NODE_TIMEOUT = 900
 RETRY_SECONDS = 180
 FORBIDDEN = 403
-NOT_FOR_NODES = ("json", "junit_xml", "html", "format", "termination_log", "replay")
-# They go to each node. --strict does not: it is applied to the reports, so that an older image works too.
-PASSED_ON = ("load_test", "nccl_library", "expect_ports")
-
-
-class ClusterSettings(GatingSettings, frozen=True, kw_only=True):
-    """One field for each option in `table.CLUSTER`."""
-
-    selector: str = ""
-    nodes: tuple[str, ...] = ()
-    leave_out: tuple[str, ...] = ()
-    kubeconfig: str | None = None
-    image: str
-    namespace: str | None = None
-    service_account: str | None = None
-    config_map: str | None = None
-    parallel: int | None = None
-    node_timeout: float = 0.0  # default: NODE_TIMEOUT plus the nodes' --wait and load test
-    load_test: float = 0.0
-    nccl_library: str | None = None
-    expect_ports: int | None = None
-    expect_driver: str | None = None
-    expect_nodes: int = 0
-    strict: bool = False
-    baseline: str | None = None
-    wait: float = 0.0
-    max_failed: int = 0
 
 
 def main(arguments: list[str]) -> int:
@@ -63,24 +38,25 @@ def main(arguments: list[str]) -> int:
         "Validate the GPU nodes of a Kubernetes cluster, a Job for each, and give one report.",
         usage="%(prog)s --image IMAGE [OPTIONS] [-- OPTIONS FOR EACH NODE]",
     )
-    parser.add_options(table.CLUSTER, table.FLEET_OUTPUT)
+    parser.add_options(table.of("cluster"))
     node_arguments: list[str] = []
     if "--" in arguments:
         split = arguments.index("--")
         arguments, node_arguments = arguments[:split], arguments[split + 1 :]
-    return report_on_fleet(parser.parse_args, arguments, lambda sources: _validate(sources, node_arguments))
+    return report_on_fleet("cluster", parser.parse_args, arguments, lambda sources: _validate(sources, node_arguments))
 
 
 def _validate(sources: Sources, node_arguments: list[str]) -> Fleet:
-    given = sources.read(table.CLUSTER)
-    node_arguments = [f"{flag_of(field)}={given[field]}" for field in PASSED_ON if field in given] + node_arguments
-    settings = _cluster_settings(sources, given, node_arguments)
-    settings.verify_codes()
+    given = sources.read(table.of("cluster"))
+    node_arguments = _passed_on(given) + node_arguments
+    _verify_options(sources, given, node_arguments)
+    settings, of_nodes = sources.settings(FleetSettings, "cluster"), sources.settings(Settings, "cluster")
+    verify_codes(settings)
     started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     clock = time.monotonic()
     try:
-        with Api(settings.kubeconfig, RETRY_SECONDS) as api:
-            fleet = _run_jobs(api, settings, node_arguments)
+        with Api(of_nodes.kubeconfig, RETRY_SECONDS) as api:
+            fleet = _run_jobs(api, settings, of_nodes, node_arguments)
             log.info("%d API calls", api.calls)
     except NoCredentials as error:
         raise UsageError(str(error)) from None
@@ -91,8 +67,21 @@ def _validate(sources: Sources, node_arguments: list[str]) -> Fleet:
     return fleet
 
 
-def _cluster_settings(sources: Sources, given: dict[str, Any], node_arguments: list[str]) -> ClusterSettings:
-    """Return this command's settings. Raises UsageError, also for what each node would refuse."""
+def _passed_on(given: dict[str, Any]) -> list[str]:
+    """Return the flags that give each node's Job those of the given options that are meant for it."""
+    flags = []
+    for option in table.RUN.values():
+        if not option.to_nodes or option.field not in given:
+            continue
+        if option.metavar:
+            flags.append(f"{option.flag}={given[option.field]}")
+        elif given[option.field]:
+            flags.append(option.flag)
+    return flags
+
+
+def _verify_options(sources: Sources, given: dict[str, Any], node_arguments: list[str]) -> None:
+    """Raise UsageError for wrong options, also for what each node would refuse."""
     _verify(given)
     on_nodes = _node_options(node_arguments)
     if "workload_image" in on_nodes and "service_account" not in given and "kubeconfig" not in on_nodes:
@@ -100,15 +89,14 @@ def _cluster_settings(sources: Sources, given: dict[str, Any], node_arguments: l
     if "config_map" not in given:
         _warn_of_keys_for_nodes(sources)
     _verify_time_limits(given.get("node_timeout"), on_nodes)
-    return ClusterSettings(**given)
 
 
 def _verify(given: dict[str, Any]) -> None:
     if "image" not in given:
         raise UsageError("name the gpuvalidate image that the nodes can pull, with --image or GPUVALIDATE_IMAGE")
-    for field in ("parallel", "max_failed"):
-        if given.get(field) == 0:
-            raise UsageError(f"{flag_of(field)} must not be 0")
+    for name in ("parallel", "max-failed"):
+        if given.get(field_of(name)) == 0:
+            raise UsageError(f"--{name} must not be 0")
     for name in ("nodes", "selector"):
         if name in given and not given[name]:  # an empty variable in a script must not mean the whole fleet
             raise UsageError(f"--{name} must not be empty")
@@ -134,9 +122,9 @@ def _node_options(node_arguments: list[str]) -> dict[str, Any]:
     parser.add_options(table.RUN)
     try:
         flags = parser.parse_args(node_arguments)
-        for field in NOT_FOR_NODES:
-            if getattr(flags, field) is not None:
-                raise UsageError(f"{flag_of(field)} is not for a node's run")
+        for option in table.RUN.values():
+            if option.not_in_a_job and getattr(flags, option.field) is not None:
+                raise UsageError(f"{option.flag} is not for a node's run")
         return Sources(flags, environ={}, with_config=False).read(table.RUN)
     except UsageError as error:
         raise UsageError(f"after --: {error}") from None
@@ -144,7 +132,7 @@ def _node_options(node_arguments: list[str]) -> dict[str, Any]:
 
 def _warn_of_keys_for_nodes(sources: Sources) -> None:
     """Say so if the config holds keys such as expect-gpus, because a pass does not prove them."""
-    only_for_nodes = table.OPTIONS.keys() - flatten(table.CLUSTER, table.FLEET_OUTPUT).keys()
+    only_for_nodes = table.RUN.keys() - table.of("cluster").keys()
     if unsent := sorted(only_for_nodes & sources.config.values.keys()):
         log.warning(
             "the nodes do not get these keys of %s: %s; give them after -- or with --config-map",
@@ -153,7 +141,7 @@ def _warn_of_keys_for_nodes(sources: Sources) -> None:
         )
 
 
-def _job_settings(api: Api, settings: ClusterSettings, node_arguments: list[str]) -> tuple[JobSettings, str]:
+def _job_settings(api: Api, settings: FleetSettings, node_arguments: list[str]) -> tuple[JobSettings, str]:
     """Return each node's Job, and why --config-map could not be read, if so. Raises ApiError."""
     namespace = settings.namespace or api.namespace or "default"
     on_nodes = _node_options(node_arguments)
@@ -182,18 +170,18 @@ def _job_settings(api: Api, settings: ClusterSettings, node_arguments: list[str]
     return job, refusal
 
 
-def _run_jobs(api: Api, settings: ClusterSettings, node_arguments: list[str]) -> Fleet:
+def _run_jobs(api: Api, settings: FleetSettings, of_nodes: Settings, node_arguments: list[str]) -> Fleet:
     baseline = read_baseline(settings.baseline)
-    gate = settings.gate(api)
+    gate = make_gate(settings, api)
     if gate.taint and (refusal := gate.tolerations.refusal(TAINT)):
         raise UsageError(f"--taint: {refusal}")
     selection = Selection(
         selector=settings.selector,
         names=settings.nodes,
-        expect_driver=settings.expect_driver,
+        expect_driver=of_nodes.expect_driver,
         expect_nodes=settings.expect_nodes,
         wait=settings.wait,
-        strict=settings.strict,
+        strict=of_nodes.strict,
         max_failed=settings.max_failed,
         leave_out=settings.leave_out,
     )
@@ -211,7 +199,7 @@ def _run_jobs(api: Api, settings: ClusterSettings, node_arguments: list[str]) ->
         run.problems.append("Every node was left out")
     found = len(reports) + len(left_out)
     fleet = summarize(
-        reports, run.problems, settings.expect_nodes, distinct=found, strict=settings.strict, baseline=baseline
+        reports, run.problems, settings.expect_nodes, distinct=found, strict=of_nodes.strict, baseline=baseline
     )
     fleet.gating = run.gating
     for name in sorted(left_out, key=natural):

@@ -5,13 +5,13 @@ import shlex
 import sys
 
 from gpuvalidate import signals
+from gpuvalidate.api import values
 from gpuvalidate.commands.shared.merge_inputs import reports_in
 from gpuvalidate.commands.shared.replaying import judge, load_built_in_validators
 from gpuvalidate.errors import unknown
 from gpuvalidate.fleet.summary import summarize
 from gpuvalidate.inputs.reading import read_input
 from gpuvalidate.inputs.replay import open_replay
-from gpuvalidate.api import values
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.report.model import Report
 from gpuvalidate.run.engine.catalog import BUILT_IN

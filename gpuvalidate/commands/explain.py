@@ -5,11 +5,11 @@ import re
 import sys
 
 from gpuvalidate import options
+from gpuvalidate.api import values
 from gpuvalidate.api.findings import Code
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import unknown
 from gpuvalidate.fleet.codes import CODES as FLEET_CODES
-from gpuvalidate.api import values
 from gpuvalidate.options import table
 from gpuvalidate.run.engine.catalog import Catalog
 from gpuvalidate.writers.files import write_stream

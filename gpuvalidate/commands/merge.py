@@ -2,6 +2,7 @@
 
 import collections
 
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.commands.shared.baseline import read_baseline
 from gpuvalidate.commands.shared.fleet_report import report_on_fleet
 from gpuvalidate.commands.shared.merge_inputs import reports_in
@@ -11,11 +12,10 @@ from gpuvalidate.fleet.summary import Fleet, summarize
 from gpuvalidate.inputs import kinds
 from gpuvalidate.inputs.reading import LOG_LIMIT, read_input
 from gpuvalidate.options import table
+from gpuvalidate.options.commands import FleetSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.model import Report
-from gpuvalidate.api.settings import Settings
-from gpuvalidate.options.commands import FleetSettings
 
 
 def main(arguments: list[str]) -> int:
@@ -32,7 +32,9 @@ def main(arguments: list[str]) -> int:
         " a directory of them; - is stdin",
     )
     parser.add_options(table.of("merge"))
-    return report_on_fleet("merge", parser.parse_intermixed_args, arguments, _merge, lambda flags: Arguments(flags.reports))
+    return report_on_fleet(
+        "merge", parser.parse_intermixed_args, arguments, _merge, lambda flags: Arguments(flags.reports)
+    )
 
 
 def _merge(sources: Sources) -> Fleet:
@@ -47,7 +49,16 @@ def _merge(sources: Sources) -> Fleet:
     # A node that reported twice does not stand in for one that is missing.
     distinct = len({_identity(report) for _, report in found})
     _tell_namesakes_apart(found)
-    fleet = summarize((report for _, report in found), problems, expect_nodes=of_fleet.expect_nodes, expect_driver=settings.expect_driver, expect_gpus=settings.expect_gpus, strict=settings.strict, distinct=distinct, baseline=baseline)
+    fleet = summarize(
+        (report for _, report in found),
+        problems,
+        expect_nodes=of_fleet.expect_nodes,
+        expect_driver=settings.expect_driver,
+        expect_gpus=settings.expect_gpus,
+        strict=settings.strict,
+        distinct=distinct,
+        baseline=baseline,
+    )
     fleet.files_left_out = paths.left_out
     return fleet
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from gpuvalidate import logs, signals
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.gate.kubernetes.marks import Marks
 from gpuvalidate.gate.kubernetes.taints import despite_conflicts
@@ -15,7 +16,6 @@ from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.kube.nodes import slim
 from gpuvalidate.options import table
 from gpuvalidate.options.commands import UngateSettings
-from gpuvalidate.api.settings import Settings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.text import counted

@@ -4,8 +4,8 @@ import argparse
 import re
 from typing import Any, NoReturn
 
-from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.api.option import Option, Table
+from gpuvalidate.errors import UsageError, unknown
 
 QUOTES_A_WORD = re.compile("unrecognized arguments|invalid choice|ignored explicit argument")  # in argparse's errors
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from gpuvalidate.errors import UsageError
-from gpuvalidate.options.config import Config
 from gpuvalidate.api.option import Option, Table, variable_of
+from gpuvalidate.errors import UsageError
 from gpuvalidate.options import table
+from gpuvalidate.options.config import Config
 
 CLOSE_ENOUGH = 0.93  # about one wrong letter
 SomeSettings = TypeVar("SomeSettings", bound=Struct)

@@ -21,5 +21,3 @@ def render(fleet: Fleet) -> Iterator[str]:
         yield f"{separator}\n    {json.dumps(msgspec.to_builtins(report))}"
         separator = ","
     yield "\n  ]\n}\n"
-
-

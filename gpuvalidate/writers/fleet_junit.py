@@ -46,5 +46,3 @@ def _about_the_whole(fleet: Fleet) -> Report:
     if causes:
         report.verdict = "fail"
     return report
-
-

@@ -19,5 +19,3 @@ def render(fleet: Fleet) -> str:
     lines += [f"WARN {group.code}: {group.summary} [{some_of(group.nodes)}]" for group in fleet.warnings]
     lines += [f"SKEW {skew.key}: {', '.join(skew.versions)}" for skew in fleet.skew]
     return within_limit(lines)
-
-

@@ -9,8 +9,12 @@ import msgspec
 
 from gpuvalidate.errors import UsageError
 from gpuvalidate.node.access.facts import Malformed
-from gpuvalidate.node.access.formats import decode, parse_json
+from gpuvalidate.node.access.formats import parse_json
 from gpuvalidate.report.model import SCHEMA, Report
+from gpuvalidate.text import decode
+from gpuvalidate.writers.signature import AFTER_THE_JSON, Signature
+
+SIGNATURE = Signature("a node's JSON report", ('{ "schema": 9, "node": "*", "verdict": "',), AFTER_THE_JSON)
 
 # Parsed JSON can take 25 times its size in memory, so both are limited.
 LIMIT = 16 << 20

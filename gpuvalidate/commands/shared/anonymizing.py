@@ -39,7 +39,14 @@ def _anonymized(capture: Capture, settings: Settings, node_everywhere: bool) -> 
     """Return the capture without names, with the report that its own replay gives and the live run's times."""
     anonymous, swap = without_names(capture, node_everywhere)
     with redaction.withholding():
-        report = judge(from_capture(anonymous), "the capture", check_dirs=settings.check_dirs, site=settings.site, log_level=settings.log_level, log_format=settings.log_format)
+        report = judge(
+            from_capture(anonymous),
+            "the capture",
+            check_dirs=settings.check_dirs,
+            site=settings.site,
+            log_level=settings.log_level,
+            log_format=settings.log_format,
+        )
     redaction.remember_site(settings.site)
     _clean_what_a_site_wrote(report, settings, lambda text: swap(redaction.without_secrets(text)))
     live = capture.report

@@ -12,7 +12,11 @@ from gpuvalidate.options.sources import Sources
 
 
 def report_on_fleet(
-    command: str, parse: Parse, arguments: list[str], make_fleet: Callable[[Sources], Fleet], files: FileArguments = no_files
+    command: str,
+    parse: Parse,
+    arguments: list[str],
+    make_fleet: Callable[[Sources], Fleet],
+    files: FileArguments = no_files,
 ) -> int:
     """Parse the arguments, make the fleet's report and publish it. Return the exit status.
 

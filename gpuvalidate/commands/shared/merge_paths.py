@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
+from gpuvalidate import writers
 from gpuvalidate.errors import UsageError
 from gpuvalidate.inputs import hosts, kinds
 from gpuvalidate.inputs.reading import LOG_LIMIT, read_head, read_input
-from gpuvalidate import writers
 from gpuvalidate.writers.files import is_same_file
 
 OWN_OUTPUT = "an output of this command"

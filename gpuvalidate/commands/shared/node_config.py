@@ -4,7 +4,7 @@ from gpuvalidate.errors import UsageError
 from gpuvalidate.kube.api import Api
 from gpuvalidate.kube.resources import CONFIG_MAPS
 from gpuvalidate.options.config import Config
-from gpuvalidate.options.sources import parse_value
+from gpuvalidate.options.table import RUN
 
 KEY = "config.yaml"
 
@@ -17,6 +17,6 @@ def load_test_in(api: Api, namespace: str, config_map: str) -> float:
     found = api.get(CONFIG_MAPS.within(namespace), config_map) or {}
     config = Config(KEY, text=found.get("data", {}).get(KEY, ""))
     try:
-        return float(parse_value("load-test", config.values.get("load-test", "0"), KEY))
+        return float(RUN["load-test"].value_of(config.values.get("load-test", "0"), KEY))
     except UsageError:
         return 0
