@@ -15,7 +15,7 @@ from gpuvalidate import signals
 from gpuvalidate.errors import UsageError
 from gpuvalidate.inputs.kinds import HEAD, is_bug_report, is_fleet_report
 from gpuvalidate.writers.json import LIMIT
-from gpuvalidate.writers.own_files import GZIP_START
+from gpuvalidate.writers.signature import GZIP_START
 
 LOG_LIMIT = 128 << 20  # for a bug report, and for what `merge` reads
 FLEET_LIMIT = 256 << 20  # for a fleet's own report, which takes some 30 kB a node

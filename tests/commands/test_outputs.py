@@ -10,16 +10,18 @@ import junit_xml
 import pytest
 
 from gpuvalidate import Settings, writers
+from gpuvalidate.commands.capture import SIGNATURE as CAPTURE
 from gpuvalidate.fleet.summary import Fleet, summarize
 from gpuvalidate.report.model import Report
-from gpuvalidate.writers import fleet as fleet_writers
 from gpuvalidate.writers.files import why_not_replaced
-from gpuvalidate.writers.own_files import CAPTURE, OF_A_FLEET, OF_A_NODE, TERMINATION
 from tests.support.command import run_installed, run_main
 from tests.support.nvidia_files import SOUND, bug_report
 from tests.support.paths import STORED
 from tests.support.reports import report_of
 
+OF_A_NODE = {option.field: writers.signature_of(writer) for option, writer in writers.formats()}
+OF_A_FLEET = {option.field: writers.signature_of(writer) for option, writer in writers.formats(for_fleet=True)}
+TERMINATION = OF_A_NODE["termination_log"]
 KINDS = {*OF_A_NODE.values(), *OF_A_FLEET.values(), CAPTURE} - {TERMINATION}
 REPORT = writers.render("json", report_of("a", "broken"))
 REPLAY = ("--replay", "smi.txt", "--only", "health.ecc")
@@ -30,7 +32,7 @@ def _in_a_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("smi.txt").write_text(SOUND)
     Path("a.json").write_text(REPORT)
-    Path("fleet.json").write_text(fleet_writers.render_json(summarize([report_of("a", "broken")])))
+    Path("fleet.json").write_text(writers.render("fleet_json", summarize([report_of("a", "broken")])))
 
 
 def files():
@@ -47,11 +49,11 @@ def own_outputs():
     timed = report_of("gpu-1.example")
     timed.started, timed.notices = "2026-01-02T03:04:05Z", ["a note"]
     for report in (undecided, timed, report_of("b", "broken")):
-        for field, writer in writers.WRITERS.items():
-            yield OF_A_NODE[field], writers.render(writer, report).encode()
+        for option, writer in writers.formats():
+            yield OF_A_NODE[option.field], writers.render(writer, report).encode()
     for fleet in (Fleet(verdict="undecided", problems=["killed"]), summarize([timed, report_of("b", "broken")])):
-        for field, render in fleet_writers.WRITERS.items():
-            yield OF_A_FLEET[field], render(fleet).encode()
+        for option, writer in writers.formats(for_fleet=True):
+            yield OF_A_FLEET[option.field], writers.render(writer, fleet).encode()
     yield OF_A_NODE["json"], (STORED / "format-1/report.json").read_bytes()
     yield OF_A_FLEET["json"], (STORED / "release-0.1.0/fleet.json").read_bytes()
     for file in STORED.glob("*/*.json.gz"):

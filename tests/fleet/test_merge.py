@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from gpuvalidate import writers
 from gpuvalidate.errors import UsageError
 from gpuvalidate.fleet.summary import summarize
-from gpuvalidate.writers.fleet import render_json
 from gpuvalidate.writers.json import find_report, render
 from tests.support.command import COMMAND, run_main
 from tests.support.nvidia_files import REMAP_PENDING
@@ -132,7 +132,7 @@ BROKEN, SOUND = render(report_of("a", "broken")), render(report_of("b"))
         BROKEN.rstrip() + SOUND,
         f"\ufeff{BROKEN}srun: done\n\ufeff{SOUND}",
         "\n".join(json.dumps(json.loads(text)) for text in (BROKEN, SOUND)),
-        render_json(summarize([report_of("a", "broken")])) + SOUND,
+        writers.render("fleet_json", summarize([report_of("a", "broken")])) + SOUND,
         BROKEN + render(report_of("a")),
     ],
     ids=["cat", "no line end", "marks and a log line", "a line each", "a fleet first", "one node twice"],

@@ -4,10 +4,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from gpuvalidate import writers
 from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.fleet.summary import summarize
 from gpuvalidate.report.model import Finding, Report
-from gpuvalidate.writers import fleet as writers
 from gpuvalidate.writers import fleet_terminal
 from tests.fleet.test_merge import merged, save
 from tests.support.measured import nodes
@@ -44,15 +44,15 @@ def test_strict_makes_a_warning_a_cause(tmp_path):
 def test_every_format_shows_how_many_gpus_ran_a_kernel():
     reports = nodes(2)
     assert "kernel" not in fleet_terminal.render(summarize(reports)).splitlines()[-1]
-    assert "16 of 16 GPUs ran a kernel" in writers.render_termination(summarize(reports))
+    assert "16 of 16 GPUs ran a kernel" in writers.render("fleet_termination", summarize(reports))
     del reports[1].checks[0].subjects[5:]
     fleet = summarize(reports)
     text = fleet_terminal.render(fleet)
     assert text.splitlines()[-1] == "PASS  2 nodes: 2 passed; 2 not compared; 3 of 16 GPUs ran no kernel"
     assert "5 of 8" in text.splitlines()[2]
-    for page in (text, writers.render_html(fleet), writers.render_junit(fleet)):
+    for page in (text, writers.render("fleet_html", fleet), writers.render("fleet_junit", fleet)):
         assert "13 of 16 GPUs ran a kernel" in page
-    assert "3 of 16 GPUs ran no kernel" in writers.render_termination(fleet)
+    assert "3 of 16 GPUs ran no kernel" in writers.render("fleet_termination", fleet)
     assert (fleet.kernels.ran, fleet.kernels.gpus, fleet.kernels.untested) == (13, 16, ["gpu-1"])
 
 
@@ -80,7 +80,8 @@ def test_nodes_that_were_left_out_are_listed_everywhere():
     fleet = summarize(nodes(1))
     fleet.left_out = {"cordoned": ["spare-9"]}
     assert (fleet.verdict, fleet.headline) == ("pass", "1 node: 1 passed, 1 left out")
-    assert all("spare-9" in render(fleet) for render in (fleet_terminal.render, *writers.WRITERS.values()))
+    assert "spare-9" in fleet_terminal.render(fleet)
+    assert all("spare-9" in writers.render(writer, fleet) for _, writer in writers.formats(for_fleet=True))
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,12 @@ import re
 import pytest
 
 from gpuvalidate import options
-from gpuvalidate.api.settings import Settings
-from gpuvalidate.commands.cluster import ClusterSettings
+from gpuvalidate.api import values
+from gpuvalidate.api.option import declared, variable_of
+from gpuvalidate.cli import COMMANDS
 from gpuvalidate.commands.shared.preparing import run_settings
-from gpuvalidate.commands.watch import WatchSettings
 from gpuvalidate.errors import UsageError
-from gpuvalidate.options import table, values
-from gpuvalidate.options.option import field_of, flatten, variable_of
+from gpuvalidate.options import table
 from gpuvalidate.options.sources import misspelt_variables
 from tests.support.command import run_main
 
@@ -28,11 +27,29 @@ def settings(*arguments, **environ):
     return run_settings(sources(table.RUN, *arguments, **environ))
 
 
-@pytest.mark.parametrize(
-    ("options_table", "struct"), [(table.RUN, Settings), (table.WATCH, WatchSettings), (table.CLUSTER, ClusterSettings)]
-)
-def test_every_setting_is_an_option(options_table, struct):
-    assert set(map(field_of, flatten(options_table))) == set(struct.__struct_fields__) - {"flags"}
+@pytest.mark.parametrize("struct", table.TAKEN_BY)
+def test_every_setting_is_an_option(struct):
+    assert {option.field for option in declared(struct).values()} == set(struct.__struct_fields__) - {"flags"}
+
+
+def test_an_option_names_only_real_commands_and_none_has_two_of_one_name():
+    assert {command for option in table.ALL for command in option.also} <= COMMANDS.keys()
+    for command in ("validate", *COMMANDS):
+        names = [name for struct in table.TAKEN_BY for name in table.of(command, struct)]
+        assert len(names) == len(set(names)), command
+
+
+def test_the_help_shows_the_defaults_of_the_fields():
+    shown = " ".join(run_main("watch", "--help").text.split())
+    assert "between runs (default: 1m)" in shown
+    assert "at least one (default: 10%)" in shown
+    assert "--publish, --no-publish set the node condition GPUValidated, with an event for each change --taint" in shown
+
+
+def test_a_capture_keeps_no_option_that_writes_or_runs_anything():
+    kept = [option for option in table.ALL if option.kept]
+    assert [option.name for option in kept if option.writer or option.changes_node] == []
+    assert {"site", "check-dirs", "kubeconfig", "state-dir", "replay"}.isdisjoint(option.name for option in kept)
 
 
 def test_a_run_knows_which_options_were_typed():
@@ -41,9 +58,10 @@ def test_a_run_knows_which_options_were_typed():
 
 def test_one_config_serves_every_command(tmp_path):
     (file := tmp_path / "c.yaml").write_text("skip: cuda\ninterval: 5m\ntaint: true\nimage: x:1\nexpect-nodes: 2\n")
+    watch, cluster = table.of("watch"), table.of("cluster")
     assert settings("--config", file).skip == ("cuda",)
-    assert sources(table.WATCH, "--config", file).read(table.WATCH) == {"interval": 300, "taint": True}
-    assert sources(table.CLUSTER, "--config", file, "--no-taint").read(table.CLUSTER) == {
+    assert sources(watch, "--config", file).read(watch) == {"interval": 300, "taint": True, "skip": ("cuda",)}
+    assert sources(cluster, "--config", file, "--no-taint").read(cluster) == {
         "image": "x:1",
         "expect_nodes": 2,
         "taint": False,

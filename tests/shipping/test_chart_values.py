@@ -30,11 +30,11 @@ def arguments(rendered, workload):
     return pod(rendered[WORKLOADS[workload]])["containers"][0]["args"]
 
 
-def parsed(words, *tables):
+def parsed(words, command):
     """The options as the command reads them."""
     parser = Parser("gpuvalidate", "")
-    parser.add_options(*tables)
-    return Sources(parser.parse_args(words[1:])).read(*tables)
+    parser.add_options(table.of(command))
+    return Sources(parser.parse_args(words[1:])).read(table.of(command))
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
@@ -73,9 +73,9 @@ def test_the_gates_values_are_options_that_the_commands_take():
     values = [f"{workload}.{value}" for workload in ("fleet", "watch") for value in both]
     rendered = chart(*ALL, *values, "watch.hold=true", "fleet.maxFailed=3", "fleet.leaveOut={cordoned,not-ready}")
     gate = {"taint_on": ("cuda", "health.*"), "taint_grace": 0, "strict": True}
-    fleet = parsed(arguments(rendered, "fleet"), table.CLUSTER, table.FLEET_OUTPUT)
+    fleet = parsed(arguments(rendered, "fleet"), "cluster")
     assert fleet.items() >= (gate | {"max_failed": 3, "leave_out": ("cordoned", "not-ready")}).items()
-    watch = parsed([word for word in arguments(rendered, "watch") if "--config" not in word], table.WATCH, table.RUN)
+    watch = parsed([word for word in arguments(rendered, "watch") if "--config" not in word], "watch")
     assert watch.items() >= (gate | {"hold": True, "state_dir": "/var/lib/gpuvalidate"}).items()
 
 
