@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Try this source tree on a machine that has a GPU, and leave all the results in one directory.
 
-It needs no network if the wheels were fetched first: see docs/development.md. It exits 0 if every step went well.
+It needs no network if the wheels were fetched first: see docs/contribute/develop.md. It exits 0 if every step went well.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from typing import Any
 
 PROJECT = Path(__file__).resolve().parent.parent
 SOURCES = ("pyproject.toml", "README.md", "gpuvalidate", "plugins", "suites")
-TEST_PACKAGES = ("hypothesis", "junitparser", "pyelftools", "tomli")
+TEST_PACKAGES = ("hypothesis", "jsonschema", "junitparser", "pyelftools", "tomli")
 PLATFORMS = ("manylinux_2_28", "manylinux_2_17", "manylinux2014")
 SECONDS_IN_ALL, SECONDS_A_COMMAND = 540, 150
 TIMED_RUNS, TARGET_SECONDS = 5, 2.0
