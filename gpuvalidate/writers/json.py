@@ -14,7 +14,11 @@ from gpuvalidate.report.model import SCHEMA, Report
 from gpuvalidate.text import decode
 from gpuvalidate.writers.signature import AFTER_THE_JSON, Signature
 
-SIGNATURE = Signature("a node's JSON report", ('{ "schema": 9, "node": "*", "verdict": "',), AFTER_THE_JSON)
+SIGNATURE = Signature(
+    "a node's JSON report",
+    starts=('{ "schema": 9, "revision": 9, "node": "*", "verdict": "', '{ "schema": 9, "node": "*", "verdict": "'),
+    foreign=AFTER_THE_JSON,
+)
 
 # Parsed JSON can take 25 times its size in memory, so both are limited.
 LIMIT = 16 << 20

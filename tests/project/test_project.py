@@ -8,7 +8,7 @@ from pathlib import Path
 import tomli
 
 import gpuvalidate
-from gpuvalidate.options import OPTIONS
+from gpuvalidate.options.table import RUN
 from gpuvalidate.run.engine.catalog import BUILT_IN, Catalog
 from tests.support.command import run_main
 from tests.support.twins import codes_with_twins
@@ -69,7 +69,7 @@ def test_the_generated_page_is_current():
 
 def test_the_manual_has_every_option():
     manual = (TOP / "docs/usage.md").read_text()
-    assert [key for key in OPTIONS if f"--{key}" not in manual] == []
+    assert [key for key in RUN if f"--{key}" not in manual] == []
 
 
 def test_the_readme_shows_real_output():
