@@ -31,7 +31,7 @@ SHARES_OF_PYTORCH = {"memory-bandwidth": 0.9, "tensor-fp16": 0.6}  # the targets
 PRINT_ARITHMETIC_SECONDS = """
 import sys
 from gpuvalidate.load.device_run import MEMORY_ENDS
-from gpuvalidate.options.values import duration
+from gpuvalidate.api.values import duration
 print(duration(sys.argv[1]) * (1 - MEMORY_ENDS))
 """
 
