@@ -128,7 +128,7 @@ def _name_the_tested_gpus(kernel: CheckResult, report: Report) -> None:
     if not seen.workload or seen.workload.tested < 1 or seen.workload_uuids is not None:
         return
     tested, busy, gpus = seen.workload.tested, seen.workload.busy, seen.gpus or []
-    devices = [uuid for gpu in gpus for uuid in gpu.mig_instances or [gpu.uuid]]
+    devices = [uuid for gpu in gpus for uuid in gpu.mig_instances or [gpu.uuid or ""]]
     if gpus and kernel.status in ("passed", "warned") and not busy and tested >= len(devices):
         kernel.subjects = [gpu.subject for gpu in gpus]
         report.add_to_inventory(Inventory(workload_uuids=list(filter(None, devices))))

@@ -13,8 +13,15 @@ from gpuvalidate.report import inventory
 from gpuvalidate.report.model import Report, Status, Verdict
 from gpuvalidate.text import printable
 from gpuvalidate.version import __version__
+from gpuvalidate.writers.signature import Signature
 
 Sample = tuple[dict[str, str], float]
+SIGNATURE = Signature(
+    "a node's metrics",
+    starts=("# HELP gpuvalidate_verdict 1 for the verdict",),
+    foreign=rb"(?m)^(?!(# HELP |# TYPE )?gpuvalidate_)\S.*\n",
+    lasting=True,  # an early, undecided one would reset alerts
+)
 
 
 class Page(Collector):
