@@ -6,6 +6,11 @@ from msgspec import Struct
 
 from gpuvalidate.varying import Varying
 
+# The check that runs a kernel on each GPU, and its two faults. Its account is Inventory.workload.
+KERNEL = "cuda.kernel"
+WRONG_RESULT = "cuda.wrong-result"
+KERNEL_FAILED = "cuda.kernel-failed"
+
 
 class ListedGpu(Struct, frozen=True, kw_only=True):
     """A GPU that answers NVML. A value is null if the GPU does not tell it."""

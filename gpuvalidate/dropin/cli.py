@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 from msgspec.structs import replace
 
 from gpuvalidate import logs, options, signals
+from gpuvalidate.api.option import field_of
 from gpuvalidate.cli import guarded, leave
 from gpuvalidate.dropin import driver, exporter, modules, sandbox, workloads
 from gpuvalidate.dropin.flags import IN_POD, Flags, parse_flags, settings_for, variable_of
@@ -16,7 +17,6 @@ from gpuvalidate.dropin.step import NotReady, Step, could_not_look
 from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
-from gpuvalidate.options.option import field_of
 from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.run.engine.catalog import BUILT_IN
 from gpuvalidate.run.selection import validator_of

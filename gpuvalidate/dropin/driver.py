@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from gpuvalidate.api import values
 from gpuvalidate.dropin import kube, modules
 from gpuvalidate.dropin.device_files import link_devices, make_device_files
 from gpuvalidate.dropin.flags import HOST_MOUNT, Flags
@@ -18,7 +19,6 @@ from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
 from gpuvalidate.node.kernel.loaded import VERSION_FILE
 from gpuvalidate.node.kernel.modprobe import load_missing_modules
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER_READY
-from gpuvalidate.options import values
 from gpuvalidate.report.model import Finding
 
 log = logging.getLogger(__name__)

@@ -9,11 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuvalidate import options
+from gpuvalidate.api import values
+from gpuvalidate.api.option import field_of
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import UsageError
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER, VALIDATIONS
-from gpuvalidate.options import table, values
-from gpuvalidate.options.option import field_of
+from gpuvalidate.options import table
 from gpuvalidate.version import __version__
 
 # Where the operator mounts parts of the node.

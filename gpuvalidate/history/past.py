@@ -16,6 +16,7 @@ from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.xids import uptime
+from gpuvalidate.varying import Varying
 
 Value = TypeVar("Value")
 
@@ -75,8 +76,18 @@ def recall_or_raise(node: Root, settings: Settings) -> Past | None:
     return recorded_or(None, remembered_history, _Source(node.name, node.facts, node, settings.state_dir or ""))
 
 
+def why_none_is_kept(node: Root, settings: Settings) -> list[str]:
+    """Return a notice if --state-dir was given, and this run cannot use it."""
+    try:
+        recall_or_raise(node, settings)
+    except Unreadable as reason:
+        if not node.facts.replaying:
+            return [f"This run neither reads nor changes the history: {reason}"]
+    return []
+
+
 @fact
-def remembered_history(source: _Source) -> Past:
+def remembered_history(source: _Source) -> Varying[Past]:
     """Read the history file, and return the values that have not expired, with this boot's id and the time."""
     boot, up = source.node.value(BOOT_ID), uptime(source.node)
     if not boot or up is None:

@@ -1,4 +1,4 @@
-"""The metrics of the gate. They come from the Node, so they also show what `cluster --taint` did."""
+"""The metrics of the watcher and the gate. The gate's come from the Node, so they also show `cluster --taint`."""
 
 import time
 
@@ -8,6 +8,13 @@ from gpuvalidate.writers.prometheus import Page
 
 TAINTS = {"failed": TAINT, "pending": HOLD}  # by the value of the label `taint`
 REASONS = [("failed", "cap"), ("failed", "toleration"), ("pending", "toleration")]
+
+
+def add_watch_metrics(page: Page, runs: int, interval: float, suspended: bool, api_failing: bool) -> None:
+    page.add_counter("gpuvalidate_watch_runs", "Runs since the watcher started.", runs)
+    page.add("gpuvalidate_watch_interval_seconds", "The longest pause between runs.", interval)
+    page.add("gpuvalidate_watch_suspended", "1 during a driver upgrade or a MIG change.", suspended)
+    page.add("gpuvalidate_watch_api_failing", "1 while the Node cannot be read or marked.", api_failing)
 
 
 def add_gate_metrics(page: Page, record: Record) -> None:

@@ -14,10 +14,11 @@ import time
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
+from gpuvalidate.api import values
 from gpuvalidate.errors import UsageError
-from gpuvalidate.options import values
 
 MOST_CLIENTS = 32
+CLIENT_SECONDS = 5
 
 
 class Address(NamedTuple):
@@ -132,7 +133,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
-    timeout = 5
+    timeout = CLIENT_SECONDS
 
     def _page(self) -> tuple[int, str]:
         """Return the HTTP status and the text for the requested path."""

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from gpuvalidate import signals, writers
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.gate.flaws import KERNEL
 from gpuvalidate.gate.kubernetes.record import Record
 from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
+from gpuvalidate.inventory import KERNEL
 from gpuvalidate.report.model import Report
 from gpuvalidate.run.supervisor import Supervisor
 from gpuvalidate.run.waiting import await_change
-from gpuvalidate.watch.gate_metrics import add_gate_metrics
+from gpuvalidate.watch.gate_metrics import add_gate_metrics, add_watch_metrics
 from gpuvalidate.watch.metrics_server import MetricsServer
 from gpuvalidate.writers import prometheus
 from gpuvalidate.writers.news import News
@@ -116,11 +116,8 @@ class Watcher:
             node = self._last.node
             last_run = prometheus.render(self._last)
         page = prometheus.Page(node)
-        page.add_counter("gpuvalidate_watch_runs", "Runs since the watcher started.", self._runs)
-        page.add("gpuvalidate_watch_interval_seconds", "The longest pause between runs.", self.interval)
-        page.add("gpuvalidate_watch_suspended", "1 during a driver upgrade or a MIG change.", bool(self._suspended))
-        failing = bool(self.gate and self.gate.trouble)
-        page.add("gpuvalidate_watch_api_failing", "1 while the Node cannot be read or marked.", failing)
+        api_failing = bool(self.gate and self.gate.trouble)
+        add_watch_metrics(page, self._runs, self.interval, bool(self._suspended), api_failing)
         record = Record()
         if self.gate:
             record = self.gate.record

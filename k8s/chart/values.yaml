@@ -6,14 +6,15 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []  # names
 
-# Labels for every object and pod that the chart makes.
+# Labels for every object and pod that the chart makes. They are in no selector, so you can change them.
 commonLabels: {}
 
 # The config file of every run on a node. Keys are the names of the flags, as in {expect-gpus: 8, skip: [devchar]}.
-# With load-test, a node takes no new pods while it is tested. docs/kubernetes.md has the limits.
+# With load-test, a node takes no new pods while it is tested. docs/how-to/load-test.md has the limits.
 config: {}
 
 # Let each run on a node start a pod that requests a GPU. It adds the right to create pods in this namespace.
+# The pod uses the namespace's default account: give that any pull secret.
 workloadPod:
   enabled: false
   runtimeClass: ""
@@ -37,6 +38,8 @@ fleet:
   # hook:    after each install and upgrade of this release, which fails if a node fails
   # job:     at the same times, but the release does not wait for it
   # cronjob: on the schedule
+  # With job, Argo CD shows a failed Job as degraded, Flux waits for it unless you set disableWaitForJobs, and Helm 4
+  # needs --wait=legacy.
   mode: hook
   schedule: "0 3 * * *"
   selector: ""
@@ -54,6 +57,7 @@ fleet:
   taintOn: []  # codes, validators or patterns, as in [cuda, "health.*"]; default: nearly all
   taintGrace: ""  # a cause that can heal taints only after this long; default 5m
   # Where each run writes its JSON, HTML and JUnit reports, as in {persistentVolumeClaim: {claimName: reports}}.
+  # They are POD-NAME.json, .html and .xml, written as user 65534. Nothing deletes them.
   reportsVolume: {}
   args: []      # more options for `gpuvalidate cluster`
   nodeArgs: []  # options for the run on each node
@@ -70,7 +74,7 @@ fleet:
 # Validate one node after each install and upgrade of this release.
 nodeJob:
   enabled: false
-  nodeName: ""
+  nodeName: ""  # empty: any one GPU node
   args: []
   activeDeadlineSeconds: 1800
   # No memory limit: a CUDA context costs host memory for each GPU, and an OOM kill would leave no report.

@@ -6,9 +6,10 @@ import time
 from gpuvalidate.gate.kubernetes.marks import Marks
 from gpuvalidate.kube.api import NODES, Api
 from gpuvalidate.kube.nodes import TAINT, is_gpu_node
+from gpuvalidate.options.commands import GatingSettings
 from gpuvalidate.text import counted
 
-DEFAULT_CAP = "10%"
+DEFAULT_CAP = GatingSettings().max_tainted
 
 # For how long an answer of the API server is reused.
 FLEET_SIZE_SECONDS = 3600

@@ -18,6 +18,7 @@ from gpuvalidate.kube.facts.workload import Workload, own_pod_as_owner, run_work
 from gpuvalidate.kube.nodes import condition_of, gpu_amounts, labels_of
 from gpuvalidate.kube.pods import PodEnd, container_statuses, state_of
 from gpuvalidate.node.access.facts import Facts, Unreadable, fact
+from gpuvalidate.varying import Varying
 
 RETRY_SECONDS = 3
 PLUGIN_POD = re.compile(r"(?!.*(mps-control|validator|sandbox|amd|intel)).*(nvidia|gpu).*(device|kubelet)-plugin")
@@ -64,7 +65,7 @@ class NodePods(Struct, frozen=True):
 
 
 @fact
-def name_in_cluster(cluster: ClusterNode) -> str:
+def name_in_cluster(cluster: ClusterNode) -> Varying[str]:
     """Return the node's name, or an empty text if there are no credentials for the API."""
     if cluster.kubeconfig or os.environ.get("KUBECONFIG") or in_a_pod_with_a_token():
         return cluster.node_name
