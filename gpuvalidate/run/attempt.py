@@ -18,6 +18,9 @@ from gpuvalidate.run.outcome import Outcome, not_run, undecided
 from gpuvalidate.run.plan import START, Answered, Began, Collected, Ended, Event, Plan, Ready
 from gpuvalidate.run.selection import NOT_SELECTED, selected, validator_selected
 
+PROBES_IN_A_STEP = 3  # one check may be the first to need several probes, each with its own limit
+STEP_SECONDS = 2  # for all else that a step does
+
 
 class Attempt:
     """One pass over the checks. When a step hangs or crashes, the run is forked again without that step."""
@@ -43,8 +46,7 @@ class Attempt:
         self._temporary_directory: str | None = None
         self._stalls = stalls.Stalls()
         self._reading, self._reading_since = "", 0.0
-        # One check may be the first to need several probes, each with its own limit.
-        self._step_limit = 3 * self.settings.probe_timeout + 2
+        self._step_limit = PROBES_IN_A_STEP * self.settings.probe_timeout + STEP_SECONDS
 
     def run(self) -> list[Outcome]:
         """Return an outcome for every check, also for those that did not run."""
