@@ -5,5 +5,7 @@ It needs no CUDA toolkit. It does not start CUDA on a vGPU host, or where NVML h
 
 from gpuvalidate import Validator
 
-validator = Validator(suite="gpuvalidate.suites.cuda", watches=("/run/nvidia-fabricmanager", "/dev/nvidia-caps"))
+validator = Validator(
+    suite="gpuvalidate.suites.cuda", watches=("/run/nvidia-fabricmanager", "/dev/nvidia-caps"), gpu_use="cuda"
+)
 pytest_plugins = ["gpuvalidate.suites.driver.nvml_fixtures", "gpuvalidate.suites.cuda.fixtures"]

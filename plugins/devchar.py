@@ -25,4 +25,6 @@ def repair(node: Root, settings: Settings) -> Iterator[str]:
         yield from make_links(node, linkable_devices(node, devices))
 
 
-validator = Validator(suite="gpuvalidate.suites.devchar", scope="node", watches=(FOLDER,), repair=repair)
+validator = Validator(
+    suite="gpuvalidate.suites.devchar", scope="node", watches=(FOLDER,), repair=repair, skip_heals=True, for_slurm=False
+)

@@ -5,9 +5,8 @@ dynamic loader would do, so nothing in those roots is run. A root with no glibc 
 NixOS, is not judged.
 """
 
-import pytest
-
 from gpuvalidate import Root, Settings, Validator
+from gpuvalidate.arguments import fixture
 from gpuvalidate.node.driver.containers import DriverView, other_containers
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import loaded_module
@@ -15,7 +14,7 @@ from gpuvalidate.node.kernel.loaded import loaded_module
 validator = Validator(suite="gpuvalidate.suites.glibc")
 
 
-@pytest.fixture(scope="session")
+@fixture(reads=["library-path", "container-root", "pid"])
 def views(node: Root, settings: Settings, driver: Driver) -> list[DriverView]:
     """Every root whose libraries are judged: the driver's own first, then each --container-root and --pid."""
     version = driver.version

@@ -12,9 +12,8 @@ A config that cannot be read leaves the run undecided. So does an engine of unkn
 its config in the same way. Rootless engines, and programs inside the Docker snap, are not judged.
 """
 
-import pytest
-
 from gpuvalidate import NotApplicable, Root, Validator
+from gpuvalidate.arguments import fixture
 from gpuvalidate.node.engines import crio, docker
 from gpuvalidate.node.engines.bundles import BUNDLES, PLAIN
 from gpuvalidate.node.engines.discovery import find_engines
@@ -28,6 +27,8 @@ from gpuvalidate.node.kubernetes.operator_paths import TOOLKIT_HOMES
 validator = Validator(
     suite="gpuvalidate.suites.toolkit",
     scope="node",
+    skip_heals=True,
+    for_slurm=False,
     watches=(
         *TOOLKIT_HOMES,
         *CDI_FOLDERS,
@@ -41,7 +42,7 @@ validator = Validator(
 )
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def toolkit(node: Root) -> Toolkit:
     """The installed container toolkit. Of several, the one that the engine calls."""
     if found := toolkit_in_use(node):
@@ -49,7 +50,7 @@ def toolkit(node: Root) -> Toolkit:
     raise NotApplicable("the NVIDIA Container Toolkit is not installed")
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def engines(node: Root, gpus: list[PciDevice]) -> list[Engine]:
     """The node's container engines, each with the config that it reads."""
     if found := find_engines(node):
@@ -57,7 +58,7 @@ def engines(node: Root, gpus: list[PciDevice]) -> list[Engine]:
     raise NotApplicable("no container engine on this node")
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def injection(node: Root, engines: list[Engine]) -> Injection:
     """How those engines give a container its GPUs."""
     return Injection(node, engines, toolkit_in_use(node))

@@ -1,14 +1,16 @@
 """Whom a scheduler has given a GPU to. They may open it at any moment."""
 
 from gpuvalidate import Gpu, Root, Settings
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.slurm.job import readings
 from gpuvalidate.node.slurm.numbers import module_gpus, slurm_numberings, usual_numberings
 from gpuvalidate.node.usage.allocations import ANY_GPU, gpus_of_pods, gpus_of_slurm_jobs
 
 from ..driver.slurm_job import job_gpus, our_job
+
+_known_jobs = if_known(otherwise={})(gpus_of_slurm_jobs)
+_recorded_numberings = if_recorded(otherwise=None)(slurm_numberings)
 
 
 def given_to(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml | None, *, by_name: bool = False) -> str | None:
@@ -31,7 +33,7 @@ def _slurm_job(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml, by_name: bo
     ours = our_job(node, settings)
     if ours and any(map(gpu.is_named, job_gpus(node, settings, nvml).certain)):
         # Another job has it too only if Slurm shares it, and then under the same number.
-        jobs = known_or(None, gpus_of_slurm_jobs, node) or {}
+        jobs = _known_jobs(node)
         jobs = {number: job for number, job in jobs.items() if number in ours.gpus}
     else:
         jobs = gpus_of_slurm_jobs(node)
@@ -42,6 +44,6 @@ def _slurm_job(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml, by_name: bo
 
 def _may_mean(node: Root, number: str, gpu: Gpu, nvml: Nvml) -> bool:
     """Whether one of Slurm's numbers may stand for this GPU. One that we cannot place may stand for any."""
-    numberings = recorded_or(usual_numberings(module_gpus(node)), slurm_numberings, node)
+    numberings = _recorded_numberings(node) or usual_numberings(module_gpus(node))
     found = readings([number], numberings, nvml.gpus)
     return not found or bool(gpu.mig) or any(gpu.address in names for names in found)

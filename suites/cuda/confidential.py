@@ -32,7 +32,7 @@ NO_PERSISTENCE = Code(
 )
 
 
-@check(breaks=GPU)
+@check(breaks=GPU, skip_heals=True)
 def confidential(nvml: Nvml) -> Findings:
     """GPUs in Confidential Computing mode have been set ready, and have persistence mode."""
     if nvml.confidential is None and (nvml.from_file or nvml.from_first_release):

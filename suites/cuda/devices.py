@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pynvml
 
 from gpuvalidate import Root, Settings, Unreadable
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import DEVICE_UNAVAILABLE, INVALID_DEVICE, OUT_OF_MEMORY, Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Instance, Nvml
@@ -83,12 +83,13 @@ def plan_devices(node: Root, settings: Settings, cuda: Cuda, nvml: Nvml | None) 
     return plan
 
 
+@if_recorded(otherwise=None)
 def _would_shut_out(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml) -> str | None:
     """Return the pod or job that would be refused this GPU while we hold its one exclusive context, or None."""
     if gpu.compute_mode not in EXCLUSIVE:
         return None
     try:
-        return recorded_or(None, given_to, node, settings, gpu, nvml)
+        return given_to(node, settings, gpu, nvml)
     except Unreadable as error:
         raise Unreadable(f"it is in exclusive mode, and may have been given to a job: {error}") from None
 

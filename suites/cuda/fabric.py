@@ -1,10 +1,11 @@
 """The GPUs have joined their NVLink fabric. Until they have, nvidia-smi looks well and cuInit gives 802."""
 
 import pynvml
-import pytest
 
 from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, Root, Settings, check
+from gpuvalidate.arguments import IfKnown, Lazy
 from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.probes.cuda import SYSTEM_NOT_READY, Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import fabric_is_partitioned
@@ -97,12 +98,12 @@ class FabricState:
 
 @check(breaks=GPU)
 def fabric(
-    request: pytest.FixtureRequest,
     node: Root,
     settings: Settings,
     probed_driver: Driver | None,
     nvml: Nvml,
-    cuda_if_any: Cuda | None,
+    cuda_answer: IfKnown[Cuda],
+    module: Lazy[LoadedModule | None],
 ) -> Findings:
     """GPUs behind NVSwitches have joined the fabric, under a fabric manager of the driver's version.
 
@@ -112,11 +113,11 @@ def fabric(
     With FABRIC_MODE 1 or 2, a GPU stays outside the fabric until its partition is activated. That is no finding.
     """
     board = problem = None
-    if probed_driver and settings.scope == "node" and (module := request.getfixturevalue("module")):
+    if probed_driver and settings.scope == "node" and (loaded := module()):
         board = managed_board(node, nvml)
         if board:
-            problem = manager_problem(node, probed_driver, module.version, nvml)
-    state = FabricState(node, settings, nvml, cuda_if_any)
+            problem = manager_problem(node, probed_driver, loaded.version, nvml)
+    state = FabricState(node, settings, nvml, cuda_answer)
     if problem:
         yield _finding(problem, state, board)
     elif state.symptoms:

@@ -61,7 +61,7 @@ class ManagerProblem(NamedTuple):
     heals: bool = False
 
 
-@check(scope="node", required=False)
+@check(scope="node", required=False, skip_heals=True)
 def fabric_after_reboot(node: Root) -> Findings:
     """A fabric manager that runs as a service also starts at boot."""
     enabled = service_enabled(node, SERVICE)

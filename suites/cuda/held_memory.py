@@ -4,15 +4,15 @@ import shlex
 
 from gpuvalidate import GPU, Code, Fault, Root, Settings
 from gpuvalidate.advice.return_codes import EVERYTHING
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import NVML
 from gpuvalidate.node.kernel.holders import Holder, device_holders
+from gpuvalidate.node.kernel.loaded import known_driver_gpus
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import PROCESS_NAME, library_to_probe
 from gpuvalidate.node.probes.stuck import process_age
 from gpuvalidate.node.probes.surveys import SECONDS_BETWEEN_LOOKS, later_nvml_survey
-from gpuvalidate.node.slurm.numbers import module_gpus
 from gpuvalidate.node.system.processes import COMM_LENGTH
 from gpuvalidate.text import some_of
 
@@ -31,6 +31,7 @@ HELD = Code(
     "No process runs on the GPU, yet its memory is in use and cannot be allocated. Most often the child of a job that"
     " has ended still has its device file open.",
     action="restart-service",
+    kind="left-by-job",
     rule="It fails when the test kernel runs out of memory, or under --expect-idle when over half of the memory is"
     f" held. NVML must list no process for {(LOOKS - 1) * SECONDS_BETWEEN_LOOKS:g} seconds. A GPU counts as busy"
     f" instead if an MPS server, or a process under {JUST_STARTED} seconds old, has it open. It needs node scope and"
@@ -48,7 +49,7 @@ def held_memory(node: Root, settings: Settings, driver: Driver, device: Device) 
         if not later or not _is_held_by_nobody(later):
             return None
     path = _device_file(node, device)
-    holders = [each for each in known_or(None, device_holders, node, path) or () if each.name not in BYSTANDERS]
+    holders = [each for each in device_holders(node, path) if each.name not in BYSTANDERS]
     if any(_is_at_work(node, holder) for holder in holders):
         return None
     return _fault(device, path, holders)
@@ -56,12 +57,13 @@ def held_memory(node: Root, settings: Settings, driver: Driver, device: Device) 
 
 def seen_again(node: Root, driver: Driver, device: Device, look: int) -> Device | None:
     """Return the device as NVML shows it at a later look, or None if it does not. Look 0 comes at once."""
-    nvml = known_or(None, _later_survey, node, driver, look)
+    nvml = _later_survey(node, driver, look)
     if not nvml:
         return None
     return next((each for each in selected_devices(nvml, ()) if each.instance.uuid == device.instance.uuid), None)
 
 
+@if_known(otherwise=None)
 def _later_survey(node: Root, driver: Driver, look: int) -> Nvml | None:
     if library := library_to_probe(node, driver, NVML, False):
         return later_nvml_survey(node, library, look)
@@ -77,7 +79,7 @@ def _is_held_by_nobody(device: Device) -> bool:
 
 def _device_file(node: Root, device: Device) -> str:
     """Return the GPU's device file or, if that is not known, the one that every user of a GPU opens."""
-    for gpu in known_or(None, module_gpus, node) or ():
+    for gpu in known_driver_gpus(node):
         if gpu.address == device.gpu.address and gpu.minor is not None:
             return f"/dev/nvidia{gpu.minor}"
     return "/dev/nvidiactl"
@@ -85,7 +87,7 @@ def _device_file(node: Root, device: Device) -> str:
 
 def _is_at_work(node: Root, holder: Holder) -> bool:
     """Whether the process may hold the memory by right, although NVML does not list it."""
-    age = known_or(None, process_age, node, holder.pid)
+    age = process_age(node, holder.pid)
     return holder.name == MPS_SERVER or (age is not None and age < JUST_STARTED)
 
 

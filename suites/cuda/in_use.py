@@ -5,7 +5,6 @@ import re
 import pynvml
 
 from gpuvalidate import Root, Settings, Unreadable
-from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.probes.nvml import Gpu, Instance
 from gpuvalidate.node.probes.surroundings import sees_every_process
 from gpuvalidate.node.system.machine import platform
@@ -48,7 +47,7 @@ def lists_every_user(node: Root, settings: Settings, gpu: Gpu) -> bool:
         return False
     if "graphics_processes" in gpu.declined:
         return False
-    return recorded_or("", platform, node) == "linux" and recorded_or(False, sees_every_process, node)
+    return platform(node) == "linux" and sees_every_process(node)
 
 
 def shows_unlisted_work(node: Root, gpu: Gpu, instance: Instance) -> bool:
@@ -83,11 +82,11 @@ def _idle_use(node: Root, gpu: Gpu, instance: Instance) -> IdleUse | None:
     numa_node = gpu.numa_node
     if gpu.mig:  # each instance has a NUMA node of its own
         numa_node = None
-    return recorded_or(None, idle_use, node, tuple(each.pid for each in instance.running), numa_node)
+    return idle_use(node, tuple(each.pid for each in instance.running), numa_node)
 
 
 def _was_in_use(node: Root, settings: Settings, instance: Instance) -> bool:
     """The rule of captures without `idle_use`. They hold results only for the devices that it chose."""
     if platform(node) != "linux" or (instance.used_mib or 0) <= IDLE_MIB:
         return False
-    return settings.scope != "node" or instance.processes is None or not recorded_or(False, sees_every_process, node)
+    return settings.scope != "node" or instance.processes is None or not sees_every_process(node)

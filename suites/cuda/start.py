@@ -2,12 +2,15 @@
 
 from gpuvalidate import DEVICES, GPU, MODULE, Code, Examined, Fault, Findings, Note, Root, Settings, check
 from gpuvalidate.advice.return_codes import SEE_THE_LOG
+from gpuvalidate.arguments import IfKnown
+from gpuvalidate.inventory import GpuFeatures, Inventory
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.cuda import Cuda, CudaDevice
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.system.machine import variable
 
 from ..driver.silent_gpus import require_answers
+from .start_faults import START_FAULTS
 
 UNSEEN = Code(
     "cuda.gpu-unseen",
@@ -15,21 +18,21 @@ UNSEEN = Code(
     action="reboot",
     rule="It is not judged if a selected GPU is in MIG mode, or in a container that sets CUDA_VISIBLE_DEVICES.",
 )
-OWNED = ("unloadable", "hang", "crash", "init-failed", "devices-hidden", "no-mig-instance", "uvm-not-loaded")
 
 
-@check(needs=MODULE | DEVICES | GPU, breaks=GPU, owns=[f"cuda.{name}" for name in OWNED])
-def init(node: Root, settings: Settings, driver: Driver, cuda: Cuda, nvml_if_any: Nvml | None) -> Findings:
+@check(needs=MODULE | DEVICES | GPU, breaks=GPU, owns=[code.name for code in START_FAULTS])
+def init(node: Root, settings: Settings, driver: Driver, cuda: Cuda, nvml: IfKnown[Nvml]) -> Findings:
     """cuInit succeeds, and CUDA lists the GPUs that NVML does. This takes no context."""
     yield Examined()
     if cuda.version:
         version = "{}.{}".format(*cuda.version)
-        yield Note(f"CUDA {version}", {"cuda": version})
+        yield Note(f"CUDA {version}")
+        yield Inventory(cuda=version)
     some_are_hidden = settings.scope == "container" and variable(node, "CUDA_VISIBLE_DEVICES") is not None
-    if nvml_if_any and not some_are_hidden:
-        yield from _compare_with_nvml(settings, cuda, nvml_if_any)
-    if nvml_if_any:  # the other checks test the GPUs that answer, and must not stand for the rest
-        require_answers(node, settings, driver, nvml_if_any)
+    if nvml and not some_are_hidden:
+        yield from _compare_with_nvml(settings, cuda, nvml)
+    if nvml:  # the other checks test the GPUs that answer, and must not stand for the rest
+        require_answers(node, settings, driver, nvml)
 
 
 def _compare_with_nvml(settings: Settings, cuda: Cuda, nvml: Nvml) -> Findings:
@@ -50,15 +53,15 @@ def _compare_with_nvml(settings: Settings, cuda: Cuda, nvml: Nvml) -> Findings:
 
 
 @check(required=False)
-def features(cuda: Cuda, nvml_if_any: Nvml | None) -> Findings:
+def features(cuda: Cuda, nvml: IfKnown[Nvml]) -> Findings:
     """Reports which GPUs support MIG and setting the time slice. Any GPU can be shared by time-slicing.
 
     The answer is in the inventory, as gpu_features. No read-only query tells whether the time slice can be set, so that
     is taken from the driver's compute preemption attribute.
     """
-    models = {device.name: _features_of(device, nvml_if_any) for device in cuda.devices}
+    models = {device.name: _features_of(device, nvml) for device in cuda.devices}
     yield Examined()
-    yield Note(inventory={"gpu_features": models})
+    yield Inventory(gpu_features=models)
     for name, has in models.items():
         text = _in_words(has)
         if len(models) > 1:
@@ -66,22 +69,22 @@ def features(cuda: Cuda, nvml_if_any: Nvml | None) -> Findings:
         yield Note(text)
 
 
-def _features_of(device: CudaDevice, nvml: Nvml | None) -> dict[str, object]:
+def _features_of(device: CudaDevice, nvml: Nvml | None) -> GpuFeatures:
     """Return a model's entry in the inventory: its compute capability, and how it can be shared."""
     can_divide = nvml is not None and not any(gpu.name == device.name and gpu.mig is None for gpu in nvml.working)
-    return {
-        "compute_capability": "{}.{}".format(*device.capability),
-        "mig": can_divide,
-        "time_slicing": True,
-        "set_time_slice": device.preemption,
-    }
+    return GpuFeatures(
+        compute_capability="{}.{}".format(*device.capability),
+        mig=can_divide,
+        time_slicing=True,
+        set_time_slice=device.preemption,
+    )
 
 
-def _in_words(has: dict[str, object]) -> str:
+def _in_words(has: GpuFeatures) -> str:
     """Return those features as words such as `MIG capable, time-slicing (adjustable)`."""
     mig, time_slice = "no MIG", "fixed slice"
-    if has["mig"]:
+    if has.mig:
         mig = "MIG capable"
-    if has["set_time_slice"]:
+    if has.set_time_slice:
         time_slice = "adjustable"
     return f"{mig}, time-slicing ({time_slice})"

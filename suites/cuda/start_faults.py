@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from gpuvalidate import DEVICES, GPU, MODULE, SOME_GPU, Caution, Code, Fault, Missing, Root, Settings, Unreadable
 from gpuvalidate.advice import return_codes
-from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA
 from gpuvalidate.node.kernel.loaded import module_states
@@ -19,7 +18,9 @@ from ..driver.probe_faults import DriverApi, start_fault
 from .variables import HIDDEN, RENUMBER
 
 UNLOADABLE = Code("cuda.unloadable", "libcuda.so.1 is missing or cannot be loaded.", action="reconfigure")
-HANG = Code("cuda.hang", "cuInit, or a query after it, did not return within --probe-timeout.", action="reboot")
+HANG = Code(
+    "cuda.hang", "cuInit, or a query after it, did not return within --probe-timeout.", action="reboot", kind="hardware"
+)
 CRASH = Code("cuda.crash", "libcuda killed the process that called it.", action="reconfigure")
 ERROR = Code(
     "cuda.init-failed", "cuInit fails, so no CUDA program can start, even if nvidia-smi looks well.", action="reboot"
@@ -37,6 +38,7 @@ NO_UVM = Code(
     rule="It fails where nothing will load the module, as in a container. Where the first CUDA program would load it,"
     " it warns, and under --require-workload the run is undecided.",
 )
+START_FAULTS = (UNLOADABLE, HANG, CRASH, ERROR, HIDDEN, ONLY_EMPTY_MIG, NO_UVM)
 CUDA_API = DriverApi(
     name="CUDA",
     soname=CUDA,
@@ -54,7 +56,7 @@ def cuda_fault(failure: Failure, node: Root, settings: Settings, driver: Driver,
     if nvml and (fault := _no_device(failure, node, settings, nvml.working)):
         return fault
     fault = start_fault(CUDA_API, failure, node, settings, driver)
-    if failure.hung and settings.scope == "container" and (pipe := recorded_or(None, mps_control_pipe, node)):
+    if failure.hung and settings.scope == "container" and (pipe := mps_control_pipe(node)):
         return replace(
             fault,
             summary="CUDA hangs, most likely waiting for the MPS daemon",

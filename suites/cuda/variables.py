@@ -35,7 +35,7 @@ RENUMBER = "unset CUDA_VISIBLE_DEVICES, or count from 0: a container or job numb
 ASKS_FOR_NONE = ("", "void", "none")
 
 
-@check(needs=DEVICES | GPU, required=False)
+@check(needs=DEVICES | GPU, required=False, reads=["pid"])
 def variables(node: Root, settings: Settings, nvml: Nvml) -> Findings:
     """CUDA_VISIBLE_DEVICES, here and in each --pid, selects GPUs that are there. So does NVIDIA_VISIBLE_DEVICES."""
     for pid in settings.pid:

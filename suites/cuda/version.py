@@ -1,7 +1,5 @@
 """The driver and the GPUs can run the CUDA version that workloads need."""
 
-import pytest
-
 from gpuvalidate import (
     LIBRARIES,
     Caution,
@@ -16,14 +14,15 @@ from gpuvalidate import (
     Unreadable,
     check,
 )
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.arguments import IfKnown, IfRecorded, Lazy
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.driver.containers import other_containers
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA
 from gpuvalidate.node.kernel.generations import Generation, generation_of, generation_with
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.probes.cuda import Cuda
-from gpuvalidate.node.probes.nvml import Nvml, survey_from_file
+from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.system.machine import version_key
 
 # The driver branch that came with each CUDA release.
@@ -78,13 +77,16 @@ def _release_of(driver_version: str | None) -> Release | None:
     return max(releases, default=None)
 
 
-@check(needs=LIBRARIES, expectations=["cuda-version"])
+@check(needs=LIBRARIES, expectations=["cuda-version"], reads=["library-path", "container-root", "pid"])
 def version(
-    request: pytest.FixtureRequest,
     node: Root,
     settings: Settings,
-    nvml_if_any: Nvml | None,
-    cuda_if_any: Cuda | None,
+    nvml: IfKnown[Nvml],
+    nvml_answer: IfKnown[Nvml],
+    cuda_answer: IfKnown[Cuda],
+    gpus: Lazy[IfRecorded[list[PciDevice]]],
+    driver: Lazy[Driver],
+    probed_driver: Lazy[Driver | None],
 ) -> Findings:
     """The driver and each GPU's generation support --cuda-version."""
     if not settings.cuda_version:
@@ -92,8 +94,8 @@ def version(
     numbers = (*version_key(settings.cuda_version), 0)
     wanted = (numbers[0], numbers[1])
 
-    printed = survey_from_file(node)
-    models = _models(settings, recorded_or([], request.getfixturevalue, "gpus"), nvml_if_any)
+    on_bus = gpus()
+    models = _models(settings, on_bus or [], nvml)
     for model, generation in models.items():
         if generation.last_cuda and wanted[0] > generation.last_cuda:
             yield _gpu_dropped(wanted, model, generation)
@@ -101,16 +103,15 @@ def version(
         if wanted < generation.first_cuda:
             yield _gpu_newer(wanted, model, generation)
 
-    if printed and printed.cuda_version:
-        driver_version, supported = printed.driver_version, printed.cuda_version
+    if nvml_answer and nvml_answer.cuda_version and not probed_driver():  # there are no driver files to look at
+        driver_version, supported = nvml_answer.driver_version, nvml_answer.cuda_version
     else:
-        driver: Driver = request.getfixturevalue("driver")
-        driver_version = driver.version
-        supported = _supported_release(node, settings, driver, nvml_if_any, cuda_if_any)
+        driver_version = driver().version
+        supported = _supported_release(node, settings, driver(), nvml, cuda_answer)
     yield Examined()
     if wanted > supported:
         yield _driver_older(wanted, supported, driver_version, models)
-    if printed and not models:
+    if on_bus is None and not models:
         raise NotRecorded("the file does not hold the GPUs' generation")
 
 

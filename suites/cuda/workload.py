@@ -19,6 +19,8 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.return_codes import CUDA_ADVICE, EVERYTHING, Advice, reset
+from gpuvalidate.arguments import IfKnown
+from gpuvalidate.inventory import Inventory, KernelRuns
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import OUT_OF_MEMORY, Cuda
@@ -48,7 +50,7 @@ def kernel(
     cuda_for_workload: Cuda,
     libcuda: ProbedLibrary,
     driver: Driver,
-    nvml_if_any: Nvml | None,
+    nvml: IfKnown[Nvml],
 ) -> Findings:
     """Each GPU or MIG instance runs a small kernel on random input, and the CPU agrees with the result.
 
@@ -71,7 +73,7 @@ def kernel(
     work holds its memory or its exclusive context. With --require-workload, the run is undecided if a device is busy or
     no kernel ran.
     """
-    plan = plan_devices(node, settings, cuda_for_workload, nvml_if_any)
+    plan = plan_devices(node, settings, cuda_for_workload, nvml)
     free = {device.instance.uuid: device for device in plan.free}
     busy = plan.busy + [device for device, _ in plan.reserved]
     ran: list[Device] = []
@@ -80,7 +82,7 @@ def kernel(
     for name, launch in kernel_launches(node, libcuda, tuple(free)).items():
         device = free[name]
         is_full = launch.failure is not None and launch.failure.code == OUT_OF_MEMORY
-        if is_full and nvml_if_any and settings.scope == "node":
+        if is_full and nvml and settings.scope == "node":
             device = _with_late_work(node, driver, device)
         if not launch.failure:
             ran.append(device)
@@ -116,7 +118,8 @@ def _what_was_tested(ran: list[Device], tested: int, busy: int) -> Findings:
     if busy:
         text += f", {busy} busy"
     uuids = list(dict.fromkeys(uuid for device in ran for uuid in device.uuids))
-    yield Note(text, {"workload": {"tested": tested, "busy": busy}, "workload_uuids": uuids})
+    yield Note(text)
+    yield Inventory(workload=KernelRuns(tested=tested, busy=busy), workload_uuids=uuids)
 
 
 def _require_proof(settings: Settings, tested: int, busy: list[Device], unknown: list[tuple[Device, str]]) -> None:

@@ -17,10 +17,10 @@ from gpuvalidate import (
     Unreadable,
     check,
 )
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.programs import which
 from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.engines.bundles import BUNDLES, PLAIN
 from gpuvalidate.node.engines.discovery import find_engines
+from gpuvalidate.node.engines.docker import SNAP_RUNC
 from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.kernel import dev_char
 from gpuvalidate.node.kernel.devices import device_root
@@ -28,19 +28,13 @@ from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.system.machine import version_key
 from gpuvalidate.text import counted
 
+from ..toolkit.shared import recorded_which
+
 FIRST_AFFECTED_RUNC = "1.1.3"
 FIRST_FIXED_RUNC = "1.1.7"
 FIRST_FIXED_SYSTEMD = 240
 # No compute job opens these: display, profiling, and the rights to configure and to monitor MIG.
 INESSENTIAL = re.compile(r".*/nvidia-(modeset|uvm-tools|cap[012])")
-# Where a bundle keeps its own runc.
-BUNDLED_RUNC = {
-    "k3s": "/var/lib/rancher/k3s/data/current/bin/runc",
-    "rke2": "/var/lib/rancher/rke2/bin/runc",
-    "k0s": "/var/lib/k0s/bin/runc",
-    "microk8s": "/snap/microk8s/current/bin/runc",
-    "snap": "/snap/docker/current/bin/runc",
-}
 MOST_SHOWN = 4
 FIX = (
     "gpuvalidate --only devchar --fix (no drain), then restart containers that have lost their GPUs."
@@ -172,8 +166,10 @@ def _low_level_runtime(node: Root, engine: Engine) -> str:
         return "crun"
     else:
         names = ["runc", "crun"]  # as nvidia-container-runtime tries them
-        bundled = BUNDLED_RUNC.get(engine.flavour)
-        if bundled and recorded_or(None, which, node, bundled):
+        bundled = BUNDLES.get(engine.flavour, PLAIN).runc
+        if engine.flavour == "snap":
+            bundled = SNAP_RUNC
+        if bundled and recorded_which(node, bundled):
             return bundled
     for name in names:
         if program := engine.locate(node, name):

@@ -5,6 +5,7 @@ import shlex
 
 from gpuvalidate import LIBRARIES, Caution, Code, Examined, Fault, Findings, Note, Unreadable, check
 from gpuvalidate.advice.library_action import library_action
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.node.driver.containers import DriverView
 from gpuvalidate.node.linking.glibc import glibc_release
 from gpuvalidate.node.linking.loader import Found
@@ -31,7 +32,8 @@ def own_libc(views: list[DriverView]) -> Findings:
             continue
         yield Examined(view.subject)
         if view is views[0] and (release := glibc_release(view.root, own)):
-            yield Note(release, {"glibc": release})
+            yield Note(release)
+            yield Inventory(glibc=release)
         if foreign := {name: found for name in GLIBC if (found := _foreign_file(view, name))}:
             yield _replaced(view, own, foreign)
     for view in views:

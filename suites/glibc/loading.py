@@ -19,7 +19,7 @@ from gpuvalidate import (
 from gpuvalidate.advice.library_action import library_action
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.advice.toolkit_fixes import install_toolkit
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.containers import DriverView
 from gpuvalidate.node.driver.libraries import COMPUTE
 from gpuvalidate.node.engines.toolkit import Toolkit
@@ -60,8 +60,10 @@ OLDER_OPERATOR_TOOLKIT = (
 )
 OLDER_PACKAGED_TOOLKIT = "Install the nvidia-container-toolkit packages that were built for this distribution"
 
+_recorded_glob = if_recorded(otherwise=[])(Root.glob)
 
-@check(scope="node", breaks=RUNTIME)
+
+@check(scope="node", breaks=RUNTIME, skip_heals=True, for_slurm=False)
 def toolkit_programs(node: Root, toolkit: Toolkit) -> Findings:
     """The host's loader can start each toolkit program."""
     failures = []
@@ -97,7 +99,7 @@ def driver_libraries(views: list[DriverView]) -> Findings:
         vital = _whole_files(view, [found.path for name in COMPUTE if (found := view.libraries.find(name))])
         if vital:
             yield Examined(view.subject)
-        if failures := _load_failures(view, vital) + recorded_or([], _smi_failures, view):
+        if failures := _load_failures(view, vital) + _smi_failures(view):
             yield _unloadable(Fault, view, failures)
             continue
         # Graphics libraries rightly lack X11 on a server, so for the others only glibc's version counts.
@@ -106,6 +108,7 @@ def driver_libraries(views: list[DriverView]) -> Findings:
             yield _unloadable(Caution, view, too_new)
 
 
+@if_recorded(otherwise=[])
 def _smi_failures(view: DriverView) -> list[LoadFailure]:
     """Why the first nvidia-smi of this root cannot start. Empty where it can, or there is none."""
     for folder in view.program_folders:
@@ -186,8 +189,7 @@ def _without_glibc(view: DriverView) -> Findings:
 def _usual_libc(root: Root) -> str | None:
     """The path of a libc of glibc in one of the usual places, as the node sees it."""
     for pattern in USUAL_LIBC:
-        paths: list[str] = recorded_or([], root.glob, pattern)
-        if paths:
+        if paths := _recorded_glob(root, pattern):
             return root.show(paths[0])
     return None
 

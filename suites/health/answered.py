@@ -1,8 +1,10 @@
 """The other health checks judge the GPUs that answer. This one keeps their passes from standing for the rest."""
 
-import pytest
-
 from gpuvalidate import Examined, Findings, Missing, Root, Settings, Unreadable, check
+from gpuvalidate.arguments import IfRecorded, Lazy
+from gpuvalidate.node.driver.layout import Driver
+from gpuvalidate.node.kernel.loaded import LoadedModule
+from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.probes.nvml import Nvml
 
 from ..driver.adapters import NO_SMI_ANSWER, failed_starts
@@ -11,22 +13,23 @@ from ..driver.silent_gpus import require_answers
 
 @check()
 def answered(
-    request: pytest.FixtureRequest, node: Root, settings: Settings, nvml_answer_if_known: Nvml | None
+    node: Root,
+    settings: Settings,
+    nvml_answer: IfRecorded[Nvml],
+    nvml: Lazy[Nvml],
+    probed_driver: Lazy[Driver | None],
+    module: Lazy[LoadedModule | None],
+    gpus: Lazy[list[PciDevice]],
+    installed_driver: Lazy[IfRecorded[Driver]],
 ) -> Findings:
     """Every GPU answers NVML, so that its health can be judged."""
-    if not nvml_answer_if_known:
-        _require_no_failed_start(request, node)
+    if not nvml_answer:
+        if loaded := module():  # the kernel log may show a GPU that could not have answered
+            for fault in failed_starts(node, gpus(), loaded, installed_driver(), nvml=None):
+                raise Missing(fault)
         raise Unreadable(NO_SMI_ANSWER)
-    nvml: Nvml = request.getfixturevalue("nvml")
-    require_answers(node, settings, request.getfixturevalue("probed_driver"), nvml)
-    for gpu in nvml.working:
+    survey = nvml()
+    require_answers(node, settings, probed_driver(), survey)
+    for gpu in survey.working:
         if gpu.is_among(settings.gpus):
             yield Examined(gpu.subject)
-
-
-def _require_no_failed_start(request: pytest.FixtureRequest, node: Root) -> None:
-    """Raise Missing if the kernel log shows a GPU that could not have answered."""
-    if module := request.getfixturevalue("module"):
-        gpus, driver = request.getfixturevalue("gpus"), request.getfixturevalue("driver_if_known")
-        for fault in failed_starts(node, gpus, module, driver, nvml=None):
-            raise Missing(fault)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpuvalidate import GPU, SOME_GPU, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
+from gpuvalidate.arguments import IfKnown
 from gpuvalidate.history.accepted import unless_accepted
 from gpuvalidate.history.past import Past, recall
-from gpuvalidate.node.access.hints import known_or
-from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.node.access.optional import if_known
+from gpuvalidate.node.kernel.loaded import known_driver_gpus
 from gpuvalidate.node.kernel.pci import DEVICES, VGA_CLASS, PciDevice, nvidia_pci_devices, pci_gpus
-from gpuvalidate.node.network.roles import SWITCH_MANAGER, left_out
+from gpuvalidate.node.network.roles import has_switch_manager
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.surroundings import FABRIC_MANAGER
 from gpuvalidate.node.system.machine import is_virtual_machine
@@ -27,11 +28,15 @@ INCOMPLETE = Code(
     "health.board-incomplete",
     "On bare metal, the PCI bus shows fewer GPUs than a board with NVSwitches is built with.",
     action="inspect-hardware",
+    kind="hardware",
     rule=f"It fails below {GPUS_ON_A_BOARD} GPUs for each board. A virtual machine is not judged, since it may be"
     " given part of a board. A B200 or B300 board has no NVSwitch on the PCI bus, and is known by its GPUs together"
     " with a running fabric manager or its management adapter. To run a board with fewer GPUs, pass --expect-gpus or"
     " run gpuvalidate accept.",
 )
+
+_known_processes = if_known(otherwise=[])(processes)
+_known_switch_manager = if_known(otherwise=False)(has_switch_manager)
 
 
 class Design(NamedTuple):
@@ -40,7 +45,7 @@ class Design(NamedTuple):
 
 
 @check(scope="node", required=False)
-def board(node: Root, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
+def board(node: Root, settings: Settings, nvml: IfKnown[Nvml]) -> Findings:
     """On bare metal, a board with NVSwitches has all its GPUs. --expect-gpus overrules the board's design."""
     gpus = [gpu for gpu in pci_gpus(node) if gpu.pci_class != VGA_CLASS]
     if not (design := _design(node, gpus)):
@@ -50,8 +55,8 @@ def board(node: Root, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
     past = recall(node, settings)
     missing: dict[str, Fault] = {}
     # A guest that only NVML gives away passes: a run before its driver was up may have closed the node.
-    if len(gpus) < design.gpus and settings.expect_gpus is None and not _is_passed_to_us(nvml_if_any):
-        if settings.gpus and not remembered.lacks_one_of(settings.gpus, nvml_if_any):
+    if len(gpus) < design.gpus and settings.expect_gpus is None and not _is_passed_to_us(nvml):
+        if settings.gpus and not remembered.lacks_one_of(settings.gpus, nvml):
             raise NotApplicable("the GPU that is missing is not among --gpus")
         if _had_more_gpus(node, past):
             raise NotApplicable("the history tells which GPU is missing")
@@ -68,10 +73,10 @@ def _design(node: Root, gpus: list[PciDevice]) -> Design | None:
         return Design(boards * GPUS_ON_A_BOARD, f"{len(switches)} NVSwitches on the PCI bus")
     if not any(gpu.device_id in WITH_SWITCHES_OFF_THE_BUS for gpu in gpus):
         return None
-    if known_or(None, processes, node, FABRIC_MANAGER):
+    if _known_processes(node, FABRIC_MANAGER):
         return Design(GPUS_ON_A_BOARD, "the GPUs are those of an HGX board, and this node runs its fabric manager")
-    if SWITCH_MANAGER in (known_or(None, left_out, node) or {}).values():
-        return Design(GPUS_ON_A_BOARD, f"the GPUs are those of an HGX board, and an adapter {SWITCH_MANAGER}")
+    if _known_switch_manager(node):
+        return Design(GPUS_ON_A_BOARD, "the GPUs are those of an HGX board, and an adapter manages the NVSwitches")
     return None
 
 
@@ -95,6 +100,6 @@ def _incomplete(node: Root, gpus: list[PciDevice], design: Design) -> Fault:
         code=INCOMPLETE,
         action=remedy.action,
     )
-    if any(gpu.address not in addresses for gpu in known_or(None, driver_gpus, node) or ()):
+    if any(gpu.address not in addresses for gpu in known_driver_gpus(node)):
         return replace(fault, subject=SOME_GPU, needs=GPU)  # it left in this boot, so a lost GPU explains it
     return fault

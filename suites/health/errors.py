@@ -1,15 +1,19 @@
 """GPUs that are gone, or for which the driver asks for recovery."""
 
+from collections import defaultdict
+
 import pynvml
+from msgspec import Struct
 
 from gpuvalidate import GPU, MODULE, Caution, Code, Examined, Fault, Findings, Root, Settings, check
 from gpuvalidate.advice.module_reload import AFTER_A_SUSPEND
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT
 from gpuvalidate.advice.return_codes import POWER_CYCLE, reset
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.arguments import IfKnown, IfRecorded
+from gpuvalidate.node.access.facts import NotRecorded
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.kernel.attempts import ends_with_failed_start, since_last_load
-from gpuvalidate.node.kernel.loaded import loaded_module, module_in_sysfs
+from gpuvalidate.node.kernel.loaded import loaded_module
 from gpuvalidate.node.kernel.log import kernel_messages, readable_log
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.kernel.xid_catalogue import OFF_THE_BUS
@@ -17,12 +21,13 @@ from gpuvalidate.node.kernel.xids import Xid, silent_on_the_bus, xids_if_readabl
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
 from .answers import examined_gpus, label_and_subject
-from .xids import RECOVER_IMEX, by_gpu, known_gpu, xids_if_known
+from .xids import RECOVER_IMEX, by_gpu, known_gpu, known_xids
 
 LOST = Code(
     "health.gpu-lost",
     "The GPU no longer answers on the PCI bus. Power, heat or seating is the usual reason.",
     action="reboot",
+    kind="hardware",
     rule="It fails when NVML calls the GPU lost, its PCI config reads all ones, or the kernel logged Xid"
     f" {OFF_THE_BUS}. A GPU that answers NVML again is health.past-xid instead.",
 )
@@ -40,7 +45,6 @@ UNANSWERED = Code(
 )
 
 SECONDS_TO_RESUME = 60
-LOST_AT_RESUME = "kernel log: the node woke from a suspend at that time"
 
 BUS_RESET, SYSTEM_REBOOT = 6, 7  # recovery actions that the oldest pynvml we allow has no name for
 NEEDS_A_RESET = {
@@ -55,49 +59,65 @@ NEEDS_A_REBOOT = {
 }
 
 
+class Loss(Struct):
+    """What shows that one GPU is lost."""
+
+    evidence: list[str] = []
+    at_resume: bool = False  # it fell off the bus as the node woke from a suspend
+
+
+Losses = defaultdict[str | None, Loss]  # by address
+
+
 @check(breaks=GPU)
-def lost(node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None, nvml_if_any: Nvml | None) -> Findings:
+def lost(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]], nvml: IfKnown[Nvml]) -> Findings:
     """No GPU has fallen off the bus."""
-    if gpus_if_known is None and not nvml_if_any:
+    if gpus is None and not nvml:
         raise NotRecorded("the file holds neither the PCI list nor nvidia-smi's list of GPUs")
     on_bus: list[PciDevice] = []
-    evidence: dict[str | None, list[str]] = {}
+    losses: Losses = defaultdict(Loss)
     if settings.scope == "node":
-        on_bus = gpus_if_known or []
-        evidence = _lost_by_the_kernel(node, settings, on_bus, nvml_if_any)
-    if nvml_if_any:
-        _add_lost_by_nvml(evidence, nvml_if_any)
+        on_bus = gpus or []
+        losses = _lost_by_the_kernel(node, settings, on_bus, nvml)
+    if nvml:
+        _add_lost_by_nvml(losses, nvml)
 
-    yield from _examined_on_bus(node, settings, on_bus, nvml_if_any)
+    yield from _examined_on_bus(node, settings, on_bus, nvml)
     # The module refuses to load when no GPU answers.
-    keeps_module_out = 0 < len(on_bus) <= len(evidence) and not recorded_or(True, loaded_module, node)
-    for address, lines in evidence.items():
-        gpu = known_gpu(node, address, nvml_if_any)
+    keeps_module_out = 0 < len(on_bus) <= len(losses) and not _may_have_a_module(node)
+    for address, loss in losses.items():
+        gpu = known_gpu(node, address, nvml)
         summary = f"{gpu.label} has fallen off the bus"
         if keeps_module_out:
-            yield Fault(summary, evidence=lines, fix=_fix_for_lost(lines), code=LOST, breaks=GPU | MODULE)
+            yield Fault(summary, evidence=loss.evidence, fix=_fix_for(loss), code=LOST, breaks=GPU | MODULE)
         elif gpu.is_among(settings.gpus):
-            yield Fault(summary, evidence=lines, fix=_fix_for_lost(lines), code=LOST, subject=gpu.subject)
+            yield Fault(summary, evidence=loss.evidence, fix=_fix_for(loss), code=LOST, subject=gpu.subject)
 
 
-def _lost_by_the_kernel(
-    node: Root, settings: Settings, on_bus: list[PciDevice], nvml: Nvml | None
-) -> dict[str | None, list[str]]:
-    """Return the evidence, by address, from the PCI bus and the kernel log."""
+@if_recorded(otherwise=True)
+def _may_have_a_module(node: Root) -> bool:
+    return bool(loaded_module(node))
+
+
+def _lost_by_the_kernel(node: Root, settings: Settings, on_bus: list[PciDevice], nvml: Nvml | None) -> Losses:
+    """Return the losses that the PCI bus and the kernel log show."""
     answering = _answering(nvml)
-    evidence: dict[str | None, list[str]] = {}
+    losses: Losses = defaultdict(Loss)
     for device in on_bus:
-        if device.address not in answering and recorded_or(False, silent_on_the_bus, node, device.address):
-            evidence[device.address] = [f"{device.folder}/config reads all ones"]
-    for address, xids in by_gpu(node, xids_if_known(node, settings)).items():
+        if device.address not in answering and silent_on_the_bus(node, device.address):
+            losses[device.address].evidence.append(f"{device.folder}/config reads all ones")
+    for address, xids in by_gpu(node, known_xids(node, settings)).items():
         # A reload since then clears the Xid, unless the GPU is still missing. One that fails to start is on the bus.
         was_asked = nvml is not None and address not in nvml.hidden
         is_missing = was_asked and not ends_with_failed_start(since_last_load(readable_log(node)), address)
-        fall = _first_fall(xids, count_superseded=is_missing or address in evidence)
+        fall = _first_fall(xids, count_superseded=is_missing or address in losses)
         if fall and address not in answering:
-            evidence.setdefault(address, []).append(fall.evidence)
-            evidence[address] += _resume_before(node, fall)
-    return evidence
+            loss = losses[address]
+            loss.evidence.append(fall.evidence)
+            if _came_with_a_resume(node, fall):
+                loss.evidence.append("kernel log: the node woke from a suspend at that time")
+                loss.at_resume = True
+    return losses
 
 
 def _answering(nvml: Nvml | None) -> set[str | None]:
@@ -112,25 +132,23 @@ def _first_fall(xids: list[Xid], count_superseded: bool) -> Xid | None:
     return next((xid for xid in xids if xid.kind == "lost" and (count_superseded or not xid.superseded)), None)
 
 
-def _resume_before(node: Root, fall: Xid) -> list[str]:
-    """Return the evidence that the GPU was lost as the node woke from a suspend."""
+def _came_with_a_resume(node: Root, fall: Xid) -> bool:
+    """Whether the GPU was lost as the node woke from a suspend."""
     resumes = [message for message in kernel_messages(node) if message.text.startswith("PM: suspend exit")]
-    if resumes and abs(fall.seconds - resumes[-1].seconds) < SECONDS_TO_RESUME:
-        return [LOST_AT_RESUME]
-    return []
+    return bool(resumes) and abs(fall.seconds - resumes[-1].seconds) < SECONDS_TO_RESUME
 
 
-def _fix_for_lost(evidence: list[str]) -> str:
-    if LOST_AT_RESUME in evidence:
+def _fix_for(loss: Loss) -> str:
+    if loss.at_resume:
         return f"Drain the node and power-cycle it. {AFTER_A_SUSPEND}"
     return POWER_CYCLE
 
 
-def _add_lost_by_nvml(evidence: dict[str | None, list[str]], nvml: Nvml) -> None:
+def _add_lost_by_nvml(losses: Losses, nvml: Nvml) -> None:
     """Add the GPUs that NVML calls lost. One without an address is taken for a GPU that is already there."""
     for gpu in nvml.gpus:
-        if gpu.failure and gpu.failure.code == pynvml.NVML_ERROR_GPU_IS_LOST and (gpu.address or not evidence):
-            evidence.setdefault(gpu.address, []).append(str(gpu.failure))
+        if gpu.failure and gpu.failure.code == pynvml.NVML_ERROR_GPU_IS_LOST and (gpu.address or not losses):
+            losses[gpu.address].evidence.append(str(gpu.failure))
 
 
 def _examined_on_bus(node: Root, settings: Settings, on_bus: list[PciDevice], nvml: Nvml | None) -> Findings:
@@ -152,7 +170,7 @@ def recovery(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
     for gpu in nvml_gpus:
         if gpu.recovery_action and gpu.recovery_action != RECOVER_IMEX:
             yield _needs_recovery(node, gpu, gpu.recovery_action)
-        elif gpu.unanswered and _has_whole_driver(node, nvml):
+        elif gpu.unanswered:
             yield Caution(
                 f"{gpu.label} fails some health queries",
                 evidence=gpu.unanswered[:3],
@@ -161,14 +179,6 @@ def recovery(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
                 subject=gpu.subject,
             )
     yield from examined_gpus(nvml, nvml_gpus, "recovery action", "recovery_action")
-
-
-def _has_whole_driver(node: Root, nvml: Nvml) -> bool:
-    """Whether every NVML query should work here.
-
-    WSL2 and sandboxes have no nvidia module, and pass on only some of the driver's calls.
-    """
-    return nvml.from_file or bool(known_or(None, loaded_module, node) or known_or(None, module_in_sysfs, node))
 
 
 def _imex_ended_abruptly(gpus: list[Gpu]) -> Fault:

@@ -3,11 +3,10 @@
 import re
 import shlex
 
-import pytest
-
 from gpuvalidate import MODULE, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.arguments import IfRecorded, Lazy
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
@@ -25,11 +24,11 @@ NOT_LOADED = Code(
 
 @check(needs=MODULE, expectations=["expect-modules"])
 def extra_modules(
-    request: pytest.FixtureRequest, node: Root, settings: Settings, module: LoadedModule | None
+    node: Root, settings: Settings, module: LoadedModule | None, installed_driver: Lazy[IfRecorded[Driver]]
 ) -> Findings:
     """nvidia-peermem, nvidia-fs and gdrcopy are loaded where they are asked for."""
     by_operator = _enabled_by_the_operator(node)
-    if by_operator and _is_on_the_host(request.getfixturevalue("driver_if_known")):
+    if by_operator and _is_on_the_host(installed_driver()):
         by_operator = []  # a driver container that is gone has left its file behind
     wanted = dict.fromkeys([*settings.expect_modules, *by_operator])
     if not wanted:
@@ -41,9 +40,10 @@ def extra_modules(
             yield _not_loaded(node, name, by_operator=name in by_operator)
 
 
+@if_recorded(otherwise=[])
 def _enabled_by_the_operator(node: Root) -> list[str]:
     """Return the modules that the driver container's ready file turns on."""
-    ready = recorded_or(None, node.value, DRIVER_CONTAINER_READY) or ""
+    ready = node.value(DRIVER_CONTAINER_READY) or ""
     enabled = re.findall(r"""^(\w+):\s*["']?TRUE\b""", ready.upper(), re.MULTILINE)
     return [name for name, direct in DIRECT_MODULES.items() if direct.operator_flag in enabled]
 

@@ -1,11 +1,11 @@
 """Under --expect-idle, no process is left on the GPUs."""
 
-import pytest
 from msgspec.structs import replace
 
 from gpuvalidate import Code, Examined, Fault, Findings, NotApplicable, Root, Settings, Unreadable, check
 from gpuvalidate.advice.return_codes import EVERYTHING
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.arguments import Lazy
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.nvml import GpuProcess, Nvml
 from gpuvalidate.node.probes.probe import PROCESS_NAME
@@ -32,36 +32,38 @@ LEAKED = Code(
     "health.leaked-process",
     "A process is still on a GPU that --expect-idle says is free. Most often a job that has ended left it behind.",
     action="restart-service",
+    kind="left-by-job",
     rule="It fails, and nothing is killed. --wait gives the process time to exit. A Slurm epilog ignores the"
     f" processes of other jobs. These programs may stay: {', '.join(MAY_STAY)}.",
 )
 
+_recorded_name = if_recorded(otherwise=None)(process_name)
+
 
 @check(needs=EVERYTHING, expectations=["expect-idle"])
-def idle(request: pytest.FixtureRequest, node: Root, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
+def idle(node: Root, settings: Settings, nvml: Lazy[Nvml], probed_driver: Lazy[Driver | None]) -> Findings:
     """Under --expect-idle, no process is on the GPUs, apart from MPS, DCGM and the display server.
 
     Nor is most of their memory held without a process.
     """
     if not settings.expect_idle:
         raise NotApplicable("no --expect-idle")
-    nvml: Nvml = request.getfixturevalue("nvml")
-    devices = selected_devices(nvml, workload_names(node, settings, nvml))
+    devices = selected_devices(nvml(), workload_names(node, settings, nvml()))
     unknown = [device for device in devices if _may_hide_processes(node, device)]
     job = our_job(node, settings)
-    uncertain = _maybe_another_jobs(node, settings, nvml, devices)
+    uncertain = _maybe_another_jobs(node, settings, nvml(), devices)
     unplaced = []
     for device in devices:
         running = [each for each in _leaked_processes(node, device) if not _left_to_its_job(node, job, each)]
         leaked = running
         if job and device in uncertain:
-            leaked = [each for each in running if recorded_or(job.id, slurm_job_of, node, each.pid) == job.id]
+            leaked = [each for each in running if _may_be_of(node, job, each)]
         if leaked:
             yield _leak(device, leaked)
         elif running:
             unplaced.append(device)
         elif device not in uncertain:
-            yield from _held_memory(request, node, settings, device)
+            yield from _held_memory(node, settings, probed_driver(), device)
     for subject in dict.fromkeys(device.gpu.subject for device in devices if device not in unknown + unplaced):
         yield Examined(subject)
     if unknown:
@@ -81,19 +83,24 @@ def _maybe_another_jobs(node: Root, settings: Settings, nvml: Nvml, devices: lis
     return [device for device in devices if any(is_named(device, name) for name in in_doubt)]
 
 
+@if_recorded(otherwise=True)
+def _may_be_of(node: Root, job: Job, process: GpuProcess) -> bool:
+    return slurm_job_of(node, process.pid) == job.id
+
+
+@if_recorded(otherwise=False)
 def _left_to_its_job(node: Root, job: Job | None, process: GpuProcess) -> bool:
     """Whether we run in one job's epilog, and the process belongs to another job, which has an epilog of its own."""
     if not job or job.hook != EPILOG:
         return False
-    return recorded_or(None, slurm_job_of, node, process.pid) not in (None, job.id)
+    return slurm_job_of(node, process.pid) not in (None, job.id)
 
 
-def _held_memory(request: pytest.FixtureRequest, node: Root, settings: Settings, device: Device) -> Findings:
+def _held_memory(node: Root, settings: Settings, driver: Driver | None, device: Device) -> Findings:
     """Yield a fault if over half of the device's memory is held, and no process runs on it."""
     used, total = device.instance.used_mib or 0, device.gpu.memory_mib
     if not total or used <= total / 2 or holds_page_cache(device.gpu):
         return
-    driver: Driver | None = request.getfixturevalue("probed_driver")
     if driver and (fault := held_memory(node, settings, driver, device)):
         yield fault
 
@@ -109,7 +116,7 @@ def _with_its_name(node: Root, process: GpuProcess) -> GpuProcess:
 
     NVML looks for the name in our own /proc, which need not be the node's.
     """
-    if name := recorded_or(None, process_name, node, process.pid):
+    if name := _recorded_name(node, process.pid):
         return replace(process, name=name)
     return process
 
@@ -120,13 +127,13 @@ def _may_hide_processes(node: Root, device: Device) -> bool:
     NVML lists no process on WSL2, and none from another PID namespace. There, only used memory shows them.
     """
     instance = device.instance
-    if instance.processes is None or recorded_or("linux", platform, node) != "linux":
+    if instance.processes is None or platform(node) != "linux":
         return True
     if len(instance.running) < max(instance.processes, instance.graphics_processes or 0):
         return True
     if _leaked_processes(node, device) or not shows_unlisted_work(node, device.gpu, instance):
         return False
-    return "graphics_processes" in device.gpu.declined or not recorded_or(False, sees_every_process, node)
+    return "graphics_processes" in device.gpu.declined or not sees_every_process(node)
 
 
 def _leak(device: Device, processes: list[GpuProcess]) -> Fault:

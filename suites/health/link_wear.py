@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Note, Root, Settings, check
+from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
+from gpuvalidate.arguments import IfKnown, IfRecorded
 from gpuvalidate.history.accepted import IF_BUILT_SO, unless_accepted
 from gpuvalidate.history.counters import Limit
 from gpuvalidate.history.past import DAY, duration, recall
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.inventory import Inventory, PcieLink
+from gpuvalidate.node.access.facts import NotRecorded
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.kernel.error_counts import LinkEnd, link_ends
 from gpuvalidate.node.kernel.log import quote
 from gpuvalidate.node.kernel.log_filter import BUS_ERROR, BUS_ERROR_NOTICE, Message
@@ -46,20 +48,21 @@ GENERATION = Code(
     " by design. If the node is built so, run gpuvalidate accept.",
 )
 
+_known_messages = if_known(otherwise=[])(recent_messages)
+_recorded_ends = if_recorded(otherwise=None)(link_ends)
+
 
 @check(scope="node", required=False)
-def pcie_errors(
-    node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None, nvml_if_any: Nvml | None
-) -> Findings:
+def pcie_errors(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]], nvml: IfKnown[Nvml]) -> Findings:
     """No GPU's PCIe link has a storm of errors or replays."""
-    gpus = _gpus(node, gpus_if_known, nvml_if_any)
-    recent = known_or(None, recent_messages, node, DAY) or []
+    every_gpu = _gpus(node, gpus, nvml)
+    recent = _known_messages(node, DAY)
     judged = False
-    for gpu in gpus:
+    for gpu in every_gpu:
         if not gpu.is_among(settings.gpus):
             continue
         ends = _ends(node, gpu)
-        counters = [*_replays(gpu, gpus), *_bus_errors(gpu, ends)]
+        counters = [*_replays(gpu, every_gpu), *_bus_errors(gpu, ends)]
         evidence = _fatal_errors(ends) + _logged_storm(recent, gpu, ends)
         for counter in counters:
             judgement = judge_counter(node, settings, counter)
@@ -71,9 +74,9 @@ def pcie_errors(
         if counters or evidence:
             judged = True
             yield Examined(gpu.subject)
-    yield from _inventory(node, gpus)
+    yield from _inventory(node, every_gpu)
     if not judged:
-        raise _nothing_judged(node, gpus, "PCIe error counters", "no GPU's PCIe link counts its errors")
+        raise _nothing_judged(node, every_gpu, "PCIe error counters", "no GPU's PCIe link counts its errors")
 
 
 def _gpus(node: Root, on_bus: list[PciDevice] | None, nvml: Nvml | None) -> list[Gpu]:
@@ -87,12 +90,12 @@ def _ends(node: Root, gpu: Gpu) -> list[LinkEnd]:
     """Return the GPU and the port that it is plugged into, as far as sysfs shows them."""
     if not gpu.address:
         return []
-    return recorded_or([], link_ends, node, gpu.address)
+    return _recorded_ends(node, gpu.address) or []
 
 
 def _nothing_judged(node: Root, gpus: list[Gpu], topic: str, reason: str) -> Exception:
     """Return what a check raises when it judged no GPU: not checked in a replay that lacks sysfs, else skipped."""
-    if any(recorded_or(None, link_ends, node, gpu.address) is None for gpu in gpus if gpu.address):
+    if any(_recorded_ends(node, gpu.address) is None for gpu in gpus if gpu.address):
         return NotRecorded(f"the file does not hold the GPUs' {topic}")
     return NotApplicable(reason)
 
@@ -121,10 +124,14 @@ def _bus_errors(gpu: Gpu, ends: list[LinkEnd]) -> Iterator[Counter]:
 
 
 def _inventory(node: Root, gpus: list[Gpu]) -> Findings:
-    """Yield a note with the counters of the links that have any."""
-    links = [{"address": gpu.address, "counters": counts} for gpu in gpus if (counts := _counts(_ends(node, gpu)))]
+    """Yield the counters of the links that have any."""
+    links = [
+        PcieLink(address=gpu.address, counters=counts)
+        for gpu in gpus
+        if gpu.address and (counts := _counts(_ends(node, gpu)))
+    ]
     if links:
-        yield Note(inventory={"pcie_links": links})
+        yield Inventory(pcie_links=links)
 
 
 def _counts(ends: list[LinkEnd]) -> dict[str, int]:
@@ -167,14 +174,12 @@ def _names_one_of(addresses: tuple[str, ...], form: str, text: str) -> bool:
 
 
 @check(scope="node", required=False)
-def pcie_generation(
-    node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None, nvml_if_any: Nvml | None
-) -> Findings:
+def pcie_generation(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]], nvml: IfKnown[Nvml]) -> Findings:
     """Each GPU's link can reach its peers' generation. The current one drops at idle, and is not judged."""
-    gpus = _gpus(node, gpus_if_known, nvml_if_any)
-    known = [(gpu, best) for gpu in gpus if (best := _best_generation(gpu, _ends(node, gpu)))]
+    every_gpu = _gpus(node, gpus, nvml)
+    known = [(gpu, best) for gpu in every_gpu if (best := _best_generation(gpu, _ends(node, gpu)))]
     if not known:
-        raise _nothing_judged(node, gpus, "best PCIe generation", "no GPU tells its best PCIe generation")
+        raise _nothing_judged(node, every_gpu, "best PCIe generation", "no GPU tells its best PCIe generation")
     slow: dict[str, Fault] = {}
     compared = []
     for gpu, own in known:

@@ -2,7 +2,6 @@
 
 from gpuvalidate import GPU, Caution, Code, Fault, Findings, Root, Settings, check
 from gpuvalidate.advice.return_codes import REPORT_IT, reset
-from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.kernel.xids import xids_if_readable
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
@@ -143,5 +142,5 @@ def wear(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
 
 def _logged(node: Root, gpu: Gpu) -> list[str]:
     """The first few Xids of this GPU that still matter, as evidence."""
-    own = [xid for xid in recorded_or([], xids_if_readable, node) if xid.address == gpu.address]
+    own = [xid for xid in xids_if_readable(node) if xid.address == gpu.address]
     return [xid.evidence for xid in own if xid.kind != "harmless" and not xid.superseded][:3]

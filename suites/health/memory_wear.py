@@ -3,9 +3,10 @@
 import re
 import shlex
 
-from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Note, Root, Settings, check
+from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.history.counters import Limit
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.inventory import HostMemory, Inventory
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.kernel.error_counts import uncorrectable_host_errors
 from gpuvalidate.node.kernel.log import quote, readable_log
 from gpuvalidate.node.kernel.log_filter import MEMORY_ERROR
@@ -38,8 +39,11 @@ HOST_MEMORY = Code(
     "health.host-memory",
     "The host's memory has had an uncorrectable error since boot. The next one may end a job or the node.",
     action="inspect-hardware",
+    kind="hardware",
     rule="It warns at one such error in the kernel's EDAC counters or log.",
 )
+
+_known_host_errors = if_known(otherwise={})(uncorrectable_host_errors)
 
 
 def fix_for_wear(gpu: Gpu) -> str:
@@ -103,9 +107,9 @@ def _many_rows(gpu: Gpu) -> Findings:
 def host_memory(node: Root) -> Findings:
     """The host's memory has had no uncorrectable error since boot."""
     logged = [quote(line) for line in readable_log(node) if re.match(MEMORY_ERROR, line)]
-    counts = known_or(None, uncorrectable_host_errors, node) or {}
+    counts = _known_host_errors(node)
     if counts:
-        yield Note(inventory={"host_memory": {"counters": {"host_memory_uncorrected": sum(counts.values())}}})
+        yield Inventory(host_memory=HostMemory(counters={"host_memory_uncorrected": sum(counts.values())}))
     if evidence := [f"{path}: {count}" for path, count in counts.items() if count] + logged[-2:]:
         yield Caution(
             "The host's memory has had uncorrectable errors",

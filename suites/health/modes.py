@@ -22,6 +22,7 @@ MIG_PENDING = Code(
     "health.mig-pending",
     "The GPU's MIG mode will change at its next reset or reboot.",
     action="reset-gpu",
+    kind="setting",
     rule="It only warns.",
 )
 UNLICENSED = Code(

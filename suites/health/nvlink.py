@@ -1,14 +1,13 @@
 """The GPUs' NVLinks are up."""
 
-import contextlib
 import re
 
 import pynvml
 from msgspec.structs import replace
 
-from gpuvalidate import SOME_GPU, Caution, Code, Fault, Findings, NotApplicable, Root, Settings, Unreadable, check
+from gpuvalidate import SOME_GPU, Caution, Code, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.advice.return_codes import REBOOT, reset
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import FABRIC_MANAGER, fabric_is_partitioned, nvswitch_count
 from gpuvalidate.node.system.processes import processes
@@ -31,6 +30,7 @@ NVLINK_DOWN = Code(
     "health.nvlink-down",
     "Some or all of a GPU's NVLinks are down.",
     action="reset-gpu",
+    kind="hardware",
     rule="Behind NVSwitches, it fails when a GPU has no link up, and warns when some are down. An A800 or H800 needs"
     f" only {EXPORT_MODEL_LINKS}. Without NVSwitches it only warns: of a GPU with fewer links up than another of its"
     " model, of an SXM GPU with none, and of any link down on a whole A100, H100 or H200 board.",
@@ -88,11 +88,14 @@ def _why_links_may_be_down(node: Root, settings: Settings, gpus: list[Gpu], nvml
         return None
     if fabric_is_partitioned(node):
         return "links are up only in the fabric's active partitions (FABRIC_MODE)"
-    if managed_board(node, nvml) and not any(gpu.fabric_state for gpu in gpus):
-        with contextlib.suppress(Unreadable):
-            if not recorded_or(True, processes, node, FABRIC_MANAGER):
-                return "the fabric manager, which brings the links up, is not running"
+    if managed_board(node, nvml) and not any(gpu.fabric_state for gpu in gpus) and _manager_is_stopped(node):
+        return "the fabric manager, which brings the links up, is not running"
     return None
+
+
+@if_known(otherwise=False)
+def _manager_is_stopped(node: Root) -> bool:
+    return not processes(node, FABRIC_MANAGER)
 
 
 def _has_switches_elsewhere(nvml: Nvml) -> bool:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from gpuvalidate import Root, Settings
 from gpuvalidate.history.counters import Limit, follow
 from gpuvalidate.history.past import DAY, Remember, duration, recall
-from gpuvalidate.node.access.hints import known_or
-from gpuvalidate.node.kernel.xids import uptime
+from gpuvalidate.node.kernel.xids import known_uptime
 
 ASSUMED_UPTIME = 7 * DAY  # nvidia-smi does not say how long it has counted
 TIMES_ITS_PEERS = 30
@@ -35,7 +34,7 @@ class Judgement(NamedTuple):
 
 def judge_counter(node: Root, settings: Settings, counter: Counter) -> Judgement:
     """Return the evidence that the counter is too high or grows too fast, and what the history should keep."""
-    evidence = _high_since_boot(counter, known_or(None, uptime, node))
+    evidence = _high_since_boot(counter, known_uptime(node))
     if not (past := recall(node, settings)):
         return Judgement(evidence, [])
     growth, remember = follow(past, counter.key, counter.errors, counter.since_last_run)

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from gpuvalidate import Caution, Code, Examined, Findings, Root, Settings, check
+from gpuvalidate.arguments import IfKnown, IfRecorded
 from gpuvalidate.history.past import DAY
 from gpuvalidate.node.kernel.log import quote
 from gpuvalidate.node.kernel.log_filter import (
@@ -53,16 +54,14 @@ class Crash(NamedTuple):
 
 
 @check(scope="node", required=False)
-def repeated_xids(
-    node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None, nvml_if_any: Nvml | None
-) -> Findings:
+def repeated_xids(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]], nvml: IfKnown[Nvml]) -> Findings:
     """In the last day, no GPU logged a flood of Xids 92 or 94, or crashes of different jobs on one compute unit."""
     logged = _recent_xids(node)
-    addresses = [device.address for device in gpus_if_known or ()]
-    if gpus_if_known is None:
+    addresses = [device.address for device in gpus or ()]
+    if gpus is None:
         addresses = list(dict.fromkeys(address for address, _ in logged))
     for address in addresses:
-        gpu = known_gpu(node, address, nvml_if_any)
+        gpu = known_gpu(node, address, nvml)
         if gpu.is_among(settings.gpus):
             yield Examined(gpu.subject)
             for number in MEMORY_XIDS:

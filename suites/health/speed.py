@@ -5,12 +5,14 @@ import shlex
 from typing import NamedTuple
 
 import pynvml
-import pytest
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Settings, check
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.arguments import IfKnown, Lazy
+from gpuvalidate.node.access.facts import NotRecorded
+from gpuvalidate.node.access.optional import if_recorded
+from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import driver_gpus
-from gpuvalidate.node.kernel.pci import DEVICES
+from gpuvalidate.node.kernel.pci import DEVICES, PciDevice
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
 from gpuvalidate.node.system.machine import is_virtual_machine
 
@@ -82,14 +84,16 @@ def _slowed_down(gpu: Gpu, events: int, reasons: list[str]) -> Caution:
 
 
 @check(scope="node", required=False)
-def pcie(request: pytest.FixtureRequest, node: Root, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
+def pcie(
+    node: Root, settings: Settings, nvml: IfKnown[Nvml], probed_driver: Lazy[Driver | None], gpus: Lazy[list[PciDevice]]
+) -> Findings:
     """Each GPU's PCIe link has its full width. An idle link may be narrow to save power, and is not judged."""
-    if nvml_if_any and nvml_if_any.from_file:
-        links = [(gpu, _link_among_peers(gpu, nvml_if_any)) for gpu in nvml_if_any.working]
+    if nvml and not probed_driver():  # there is no sysfs to look at
+        links = [(gpu, _link_among_peers(gpu, nvml)) for gpu in nvml.working]
         none_judged: Exception = NotRecorded("the file does not hold how many lanes the GPUs' slots have")
     else:
-        gpus = [gpu_at(each.address, nvml_if_any, driver_gpus(node)) for each in request.getfixturevalue("gpus")]
-        links = [(gpu, _link_in_sysfs(node, gpu)) for gpu in gpus]
+        on_bus = [gpu_at(each.address, nvml, driver_gpus(node)) for each in gpus()]
+        links = [(gpu, _link_in_sysfs(node, gpu)) for gpu in on_bus]
         none_judged = NotApplicable("no PCIe link can be judged: each is idle, virtual or hidden")
     if not (findings := list(_judge_links(links, settings))):
         raise none_judged
@@ -138,8 +142,12 @@ def _link_in_sysfs(node: Root, gpu: Gpu) -> PcieLink | None:
     slot = _width(node, f"{posixpath.dirname(entry.path)}/max_link_width")
     if not slot and (_is_virtual(gpu) or is_virtual_machine(node)):  # the slot is hidden, and clouds wire some x8
         return PcieLink(width, None, evidence)
-    speed = recorded_or(None, node.value, f"{directory}/current_link_speed") or ""
-    return PcieLink(width, min(most, slot or most), evidence, at_lowest_speed=speed.startswith(LOWEST_SPEED))
+    return PcieLink(width, min(most, slot or most), evidence, at_lowest_speed=_is_at_lowest_speed(node, directory))
+
+
+@if_recorded(otherwise=False)
+def _is_at_lowest_speed(node: Root, directory: str) -> bool:
+    return (node.value(f"{directory}/current_link_speed") or "").startswith(LOWEST_SPEED)
 
 
 def _link_among_peers(gpu: Gpu, nvml: Nvml) -> PcieLink | None:

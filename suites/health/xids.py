@@ -21,15 +21,17 @@ from gpuvalidate import (
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT
 from gpuvalidate.advice.remedy import Remedy
 from gpuvalidate.advice.return_codes import POWER_CYCLE, REBOOT, REPORT_IT, reset
+from gpuvalidate.arguments import IfKnown, IfRecorded
 from gpuvalidate.history.past import duration, recall
 from gpuvalidate.history.xids import xids_of_the_boot
-from gpuvalidate.node.access.hints import known_or
-from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.inventory import Inventory
+from gpuvalidate.node.access.optional import if_known
+from gpuvalidate.node.kernel.loaded import known_driver_gpus
 from gpuvalidate.node.kernel.log import kernel_messages, was_cut
 from gpuvalidate.node.kernel.log_filter import OVERWRITTEN
 from gpuvalidate.node.kernel.pci import NVSWITCH_CLASS, PciDevice, nvidia_pci_devices
 from gpuvalidate.node.kernel.xid_catalogue import HARDWARE, NAMES_THE_REMEDY, NEEDS_RESET, RESTART_THE_VM
-from gpuvalidate.node.kernel.xids import Xid, uptime
+from gpuvalidate.node.kernel.xids import Xid, known_uptime
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
 
 # A GPU reset leaves no line in the log, so an Xid cannot count for ever against a GPU that answers.
@@ -60,14 +62,17 @@ SWITCH = Code(
     "health.nvswitch-error",
     "An NVSwitch logged a fatal error, which cuts off the GPUs behind it.",
     action="reboot",
+    kind="hardware",
     rule=f"It fails for {duration(STALE_SECONDS)} after the last such error, and then warns. Reloading the module ends"
     " it.",
 )
 
+_known_devices = if_known(otherwise=[])(nvidia_pci_devices)
+
 
 @check(needs=GPU, breaks=GPU, scope="node", required=False)
 def xid(
-    node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None, nvml_if_any: Nvml | None, gpus_asked: bool
+    node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]], nvml: IfKnown[Nvml], gpus_asked: bool
 ) -> Findings:
     """The kernel log holds no Xid that still matters. Those that applications cause never do.
 
@@ -81,13 +86,13 @@ def xid(
     logged, remember = xids_of_the_boot(node, recall(node, settings))
     yield from remember
     if harmless := sorted({each.number for each in logged if each.kind == "harmless" and not each.switch}):
-        yield Note(inventory={"harmless_xids": harmless})
+        yield Inventory(harmless_xids=harmless)
     reported = by_gpu(node, logged)
-    for address in dict.fromkeys([*(device.address for device in gpus_if_known or ()), *reported]):
-        gpu = known_gpu(node, address, nvml_if_any)
+    for address in dict.fromkeys([*(device.address for device in gpus or ()), *reported]):
+        gpu = known_gpu(node, address, nvml)
         if gpu.is_among(settings.gpus):
             yield Examined(gpu.subject)
-            yield from _judge(node, gpu, reported.get(address, []), nvml_if_any, gpus_asked)
+            yield from _judge(node, gpu, reported.get(address, []), nvml, gpus_asked)
     yield from _report_gaps_in_log(node)
 
 
@@ -116,7 +121,7 @@ def _not_yet_recovered(node: Root, gpu: Gpu, serious: list[Xid]) -> list[Xid]:
 
 def _is_recent(node: Root, logged: Xid) -> bool:
     """Whether the Xid was logged in the last day. True where the uptime is not known."""
-    return (known_or(None, uptime, node) or 0) - logged.seconds < STALE_SECONDS
+    return (known_uptime(node) or 0) - logged.seconds < STALE_SECONDS
 
 
 def _xid_fault(gpu: Gpu, serious: list[Xid], answers: bool) -> Fault:
@@ -146,17 +151,17 @@ def _remedy(gpu: Gpu, cause: Xid, serious: list[Xid], answers: bool) -> Remedy:
 
 def clearing_its_xids(node: Root, settings: Settings, fault: Fault, *gpus: Gpu) -> Fault:
     """Return a fault whose fix is a reset, with a reboot instead if an Xid of these GPUs would outlast the reset."""
-    logged = by_gpu(node, xids_if_known(node, settings))
+    logged = by_gpu(node, known_xids(node, settings))
     for gpu in gpus:
         if gpu.recovery_action is None and _not_yet_recovered(node, gpu, _serious(logged.get(gpu.address or "", []))):
             return replace(fault, fix=REBOOT_INSTEAD.fix, action=REBOOT_INSTEAD.action)
     return fault
 
 
-def xids_if_known(node: Root, settings: Settings) -> list[Xid]:
+@if_known(otherwise=[])
+def known_xids(node: Root, settings: Settings) -> list[Xid]:
     """Return this boot's Xids, or none if the log cannot be read."""
-    of_the_boot = known_or(None, xids_of_the_boot, node, recall(node, settings))
-    return of_the_boot.xids if of_the_boot else []
+    return xids_of_the_boot(node, recall(node, settings)).xids
 
 
 def reset_if_it_shows(gpu: Gpu) -> Remedy:
@@ -195,7 +200,7 @@ def _report_gaps_in_log(node: Root) -> Findings:
 
 
 @check(breaks=GPU, scope="node", required=False)
-def nvswitch(node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None) -> Findings:
+def nvswitch(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]]) -> Findings:
     """No NVSwitch has logged a fatal error since the module was loaded."""
     of_the_boot = xids_of_the_boot(node, recall(node, settings))
     logged = [each for each in of_the_boot.xids if each.switch]
@@ -223,8 +228,7 @@ def by_gpu(node: Root, logged: list[Xid]) -> dict[str, list[Xid]]:
     errors = [each for each in logged if not each.switch and each.kind != "harmless"]
     if not errors:
         return {}
-    devices = known_or(None, nvidia_pci_devices, node) or []
-    passed_through = {device.address for device in devices if device.passed_through}
+    passed_through = {device.address for device in _known_devices(node) if device.passed_through}
     grouped: dict[str, list[Xid]] = {}
     for each in errors:
         if each.address not in passed_through:
@@ -236,5 +240,4 @@ def known_gpu(node: Root, address: str | None, nvml: Nvml | None) -> Gpu:
     """Return what NVML or the module knows of the GPU at this address."""
     if not address:
         return Gpu()
-    taken = known_or(None, driver_gpus, node)
-    return gpu_at(address, nvml, taken or [])
+    return gpu_at(address, nvml, known_driver_gpus(node))

@@ -1,11 +1,11 @@
 """After the load, the GPUs are as healthy as the next plain run will demand: load.NAME runs health.NAME again."""
 
-import inspect
 from collections.abc import Callable
 
 from msgspec.structs import asdict, replace
 
 from gpuvalidate import Examined, Fault, Findings, Root, Settings, check
+from gpuvalidate.arguments import IfRecorded, arguments_of
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.probes.nvml import Nvml
@@ -35,23 +35,23 @@ def _again(original: Check, validator: str = "health") -> Check:
     A finding from before the load keeps its summary, so the report shows it once.
     """
     original_id = f"{validator}.{original.__name__.replace('_', '-')}"
+    as_written = getattr(original, "as_written", original)
 
     def run(
-        load: LoadTest, nvml_after_load: Nvml, node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None
+        load: LoadTest, nvml_after_load: Nvml, node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]]
     ) -> Findings:
         require_not_skipped(settings, original_id)
         fixtures = {
             "node": node.with_facts(node.facts.later()),
             "settings": settings,
-            "gpus_if_known": gpus_if_known,
+            "gpus": gpus,
             "nvml": nvml_after_load,
-            "nvml_if_any": nvml_after_load,
             "nvml_gpus": [gpu for gpu in nvml_after_load.working if gpu.is_among(settings.gpus)],
         }
         # A GPU that was left out may have a fault, but its pass says nothing of how it takes a load.
         unloaded = {gpu.subject for gpu in nvml_after_load.gpus} - {gpu.subject for gpu in load.gpus}
         # Its notes and what it remembers would only repeat those of its first run.
-        for found in original(*(fixtures[name] for name in inspect.signature(original).parameters)):
+        for found in as_written(*(fixtures[name] for name in arguments_of(original))):
             if isinstance(found, Fault):
                 yield _dated(found)
             elif isinstance(found, Examined) and found.subject not in unloaded:

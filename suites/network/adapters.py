@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Container
-from typing import Any
 
-from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Note, Root, Settings, check
+from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.history.past import recall
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.inventory import Inventory, ListedAdapter, ListedPort
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.kernel.pci import DEVICES
 from gpuvalidate.node.network.adapters import ADAPTERS, Adapter, Port, rdma_adapters
 from gpuvalidate.node.network.cards import AMAZON, Card, function_of, rdma_cards, slot_of
@@ -39,6 +39,8 @@ DEVICE_FILES = Code(
     rule="Only InfiniBand needs umad, which may be for root alone. issm and rdma_cm are not needed.",
 )
 
+_known_counters = if_known(otherwise=None)(port_counters)
+
 
 @check(scope="node", required=False)
 def adapters(node: Root, settings: Settings) -> Findings:
@@ -54,7 +56,7 @@ def adapters(node: Root, settings: Settings) -> Findings:
     yield from (Examined(card.subject) for card in cards)
     yield from (Examined(adapter.subject) for adapter in physical)
     others = left_out(node)
-    yield Note(inventory={"adapters": [_inventory(node, adapter, others, dead) for adapter in physical]})
+    yield Inventory(adapters=[_inventory(node, adapter, others, dead) for adapter in physical])
     yield from _no_drivers(node, _without_rdma_device(node, settings, alive, cards))
 
 
@@ -123,33 +125,33 @@ def _no_driver(node: Root, cards: list[Card]) -> Caution:
     )
 
 
-def _inventory(node: Root, adapter: Adapter, others: Container[str], dead: Container[str]) -> dict[str, Any]:
+def _inventory(node: Root, adapter: Adapter, others: Container[str], dead: Container[str]) -> ListedAdapter:
     """Describe the adapter for the report. `others` names those that are not for jobs, `dead` the dead slots."""
-    return {
-        "name": adapter.name,
-        "address": adapter.address,
-        "board": adapter.board,
-        "firmware": adapter.firmware,
-        "for_jobs": adapter.name not in others,
-        "ports": [_port_inventory(node, adapter, port, dead) for port in adapter.ports],
-    }
+    return ListedAdapter(
+        name=adapter.name,
+        address=adapter.address,
+        board=adapter.board,
+        firmware=adapter.firmware,
+        for_jobs=adapter.name not in others,
+        ports=[_port_inventory(node, adapter, port, dead) for port in adapter.ports],
+    )
 
 
-def _port_inventory(node: Root, adapter: Adapter, port: Port, dead: Container[str]) -> dict[str, Any]:
+def _port_inventory(node: Root, adapter: Adapter, port: Port, dead: Container[str]) -> ListedPort:
     """Describe the port for the report, with its error counters unless its slot is among the `dead`."""
     state = port.state
     if port.is_down:
         state = "DOWN"
     counters = None
     if slot_of(adapter.address) not in dead:  # each would be a command that the firmware never answers
-        counters = known_or(None, port_counters, node, adapter.name, port.number)
-    return {
-        "number": port.number,
-        "state": state,
-        "rate": port.gigabits or None,
-        "link_layer": port.link_layer,
-        "counters": counters or {},
-    }
+        counters = _known_counters(node, adapter.name, port.number)
+    return ListedPort(
+        number=port.number,
+        state=state,
+        rate=port.gigabits or None,
+        link_layer=port.link_layer,
+        counters=counters or {},
+    )
 
 
 @check(scope="node", required=False)

@@ -3,14 +3,13 @@
 from msgspec.structs import replace
 
 from gpuvalidate import Fault, Root
-from gpuvalidate.node.access.hints import known_or
-from gpuvalidate.node.kernel.xids import uptime
+from gpuvalidate.node.kernel.xids import known_uptime, uptime
 
 STARTUP_SECONDS = 600
 
 
 def is_starting(node: Root) -> bool:
-    seconds = known_or(None, uptime, node)
+    seconds = known_uptime(node)
     return seconds is not None and seconds < STARTUP_SECONDS
 
 

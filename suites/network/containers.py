@@ -26,7 +26,7 @@ SMALL_SHM = Code(
 )
 
 
-@check(required=False)
+@check(required=False, reads=["container-root", "pid"])
 def container_devices(node: Root, rdma_containers: list[Container]) -> Findings:
     """Each adapter that a container was given has a usable uverbs file there."""
     registered = rdma_device_files(node)

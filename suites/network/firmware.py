@@ -5,7 +5,7 @@ import re
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.history.accepted import unless_accepted
 from gpuvalidate.history.past import DAY, recall
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.kernel.log import kernel_messages, last_match, quote, quoted, readable_log
 from gpuvalidate.node.kernel.log_filter import COMMAND_TIMED_OUT
 from gpuvalidate.node.kernel.xids import recent_messages
@@ -63,12 +63,15 @@ def _mellanox_cards(node: Root) -> list[Card]:
     return [card for card in rdma_cards(node) if card.vendor == MELLANOX and not card.passed_through]
 
 
+_known_cards = if_known(otherwise=[])(_mellanox_cards)
+
+
 def dead_cards(node: Root) -> dict[str, Fault]:
     """Return one fault for each card whose firmware is dead, by its slot."""
     faults: dict[str, Fault] = {}
     if not any(line.startswith("mlx5_core") and DIED.search(line) for line in readable_log(node)):
         return faults
-    for card in known_or(None, _mellanox_cards, node) or []:
+    for card in _known_cards(node):
         lines = _lines_of_death(node, card.address)
         if lines and _is_dead(node, card, lines):
             faults.setdefault(slot_of(card.address), _dead(node, card, lines))
@@ -105,10 +108,10 @@ def _may_be_uncabled(node: Root, adapters: list[Adapter]) -> bool:
     return bool(linked) and all(each.ports and not each.unreadable and each.model not in linked for each in adapters)
 
 
+@if_known(otherwise=[])
 def _adapters_on(node: Root, card: Card) -> list[Adapter]:
     """Return the RDMA devices of all functions of the card. They share one firmware."""
-    adapters = known_or(None, rdma_adapters, node) or []
-    return [adapter for adapter in adapters if slot_of(adapter.address) == slot_of(card.address)]
+    return [adapter for adapter in rdma_adapters(node) if slot_of(adapter.address) == slot_of(card.address)]
 
 
 def _recent_timeouts(node: Root, card: Card) -> Findings:

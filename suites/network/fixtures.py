@@ -5,16 +5,15 @@ PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads
 
 from typing import NamedTuple
 
-import pytest
-
 from gpuvalidate import Gpu, NotApplicable, Root, Settings
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.arguments import IfKnown, Lazy, fixture
 from gpuvalidate.node.driver.containers import other_containers
 from gpuvalidate.node.kernel.generations import generation_of
-from gpuvalidate.node.kernel.pci import pci_gpus
+from gpuvalidate.node.kernel.pci import known_pci_gpus
 from gpuvalidate.node.network.adapters import Adapter, rdma_adapters
 from gpuvalidate.node.network.device_files import DEVICE_DIRECTORY, rdma_device_files
 from gpuvalidate.node.network.roles import adapters_in_use, job_adapters
+from gpuvalidate.node.probes.nvml import Nvml
 
 NO_ADAPTER = "no RDMA adapter on this node"
 FIRST_WITH_A_FABRIC = (9, 0)  # Hopper
@@ -37,7 +36,7 @@ class Container(NamedTuple):
         return "in this container"
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def rdma_for_jobs(node: Root) -> list[Adapter]:
     """The adapters that are there for GPU jobs."""
     if not rdma_adapters(node):
@@ -47,7 +46,7 @@ def rdma_for_jobs(node: Root) -> list[Adapter]:
     raise NotApplicable("no RDMA adapter of this node is for GPU jobs")
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def rdma_in_use(node: Root, rdma_for_jobs: list[Adapter]) -> list[Adapter]:
     """Those of them that are connected to a fabric."""
     if found := adapters_in_use(node):
@@ -55,7 +54,7 @@ def rdma_in_use(node: Root, rdma_for_jobs: list[Adapter]) -> list[Adapter]:
     raise NotApplicable("no adapter is connected to an RDMA fabric")
 
 
-@pytest.fixture(scope="session")
+@fixture(reads=["container-root", "pid"])
 def rdma_containers(node: Root, settings: Settings) -> list[Container]:
     """The containers that were given adapters: our own, and those of --container-root and --pid."""
     processes = [None] * len(settings.container_root) + [str(pid) for pid in settings.pid]
@@ -79,12 +78,12 @@ def _was_given_adapters(node: Root, container: Container) -> bool:
     return bool(names and rdma_device_files(node))
 
 
-@pytest.fixture(scope="session")
-def nvml_domain_gpus(request: pytest.FixtureRequest, node: Root) -> list[Gpu]:
+@fixture()
+def nvml_domain_gpus(node: Root, nvml: Lazy[IfKnown[Nvml]]) -> list[Gpu]:
     """The GPUs that have joined an NVLink domain. NVML is asked only where the GPUs are new enough to have one."""
-    generations = [generation_of(gpu.device_id) for gpu in known_or(None, pci_gpus, node) or []]
+    generations = [generation_of(gpu.device_id) for gpu in known_pci_gpus(node)]
     if generations and all(each and each.capability < FIRST_WITH_A_FABRIC for each in generations):
         return []
-    if not (nvml := request.getfixturevalue("nvml_if_any")):
+    if not (survey := nvml()):
         raise NotApplicable("NVML does not tell whether NVLink spans nodes")
-    return [gpu for gpu in nvml.working if gpu.fabric_cluster and not gpu.fabric_status]
+    return [gpu for gpu in survey.working if gpu.fabric_cluster and not gpu.fabric_status]

@@ -5,11 +5,10 @@ import re
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Unreadable, check
 from gpuvalidate.advice.platforms import platform_fix
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.kernel.generations import generation_of
 from gpuvalidate.node.kernel.gpudirect import DIRECT_MODULES
-from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus, loaded_module, module_states
+from gpuvalidate.node.kernel.loaded import LoadedModule, known_driver_gpus, loaded_module, module_states
 from gpuvalidate.node.kernel.pci import gpus_for_driver, pci_gpus
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER_READY
 from gpuvalidate.node.network.adapters import Adapter
@@ -59,6 +58,8 @@ IOMMU = Code(
     " and Arm machines such as Grace are not judged, since they need the IOMMU.",
 )
 
+_recorded_stat = if_recorded(otherwise=None)(Root.stat)
+
 
 @check(scope="node", required=False)
 def gpudirect(node: Root, rdma_in_use: list[Adapter]) -> Findings:
@@ -83,7 +84,7 @@ def gpudirect(node: Root, rdma_in_use: list[Adapter]) -> Findings:
 
 
 def _models(node: Root) -> list[str]:
-    return [gpu.model for gpu in known_or(None, driver_gpus, node) or []]
+    return [gpu.model for gpu in known_driver_gpus(node)]
 
 
 def _require_gpus_that_can(node: Root) -> None:
@@ -96,7 +97,7 @@ def _require_gpus_that_can(node: Root) -> None:
 def _has_peermem(node: Root) -> bool:
     if any(name in module_states(node) for name in PEERMEM.modules):
         return True
-    return any(recorded_or(None, node.stat, path) for path in PEER_MEMORY_FILES)  # a bug report has only the modules
+    return any(_recorded_stat(node, path) for path in PEER_MEMORY_FILES)  # a bug report has only the modules
 
 
 def _has_old_gpus(node: Root) -> bool:
@@ -118,7 +119,7 @@ def _why_no_dma_buf(node: Root, module: LoadedModule) -> list[str]:
 
 def _how_to_get_gpudirect(node: Root) -> str:
     """Return the fix that suits this node, for a missing GPUDirect RDMA."""
-    if recorded_or(None, node.stat, DRIVER_CONTAINER_READY):
+    if node.known_to_exist(DRIVER_CONTAINER_READY):
         return "Have the GPU Operator load nvidia-peermem (driver.rdma.enabled=true), or use the open kernel module"
     if fix := platform_fix(node, "a driver with nvidia-peermem, or with the open kernel module"):
         return fix

@@ -14,7 +14,7 @@ from gpuvalidate.node.network.imex import (
     imex_domain_size,
     slurm_makes_channels,
 )
-from gpuvalidate.node.network.roles import SWITCH_MANAGER, left_out
+from gpuvalidate.node.network.roles import has_switch_manager
 from gpuvalidate.node.probes.surroundings import nvswitch_count
 from gpuvalidate.node.system.machine import service_enabled, variable
 from gpuvalidate.node.system.processes import daemons, processes
@@ -61,7 +61,7 @@ def _is_a_lone_board(node: Root) -> bool:
 
     Some HGX boards report a cluster UUID, although their own NVSwitches lead nowhere else.
     """
-    if SWITCH_MANAGER in left_out(node).values():
+    if has_switch_manager(node):
         return True
     has_imex = any(map(node.stat, (CONFIG_DIRECTORY, CHANNELS, f"/usr/bin/{DAEMON}")))
     return bool(nvswitch_count(node)) and not has_imex

@@ -3,7 +3,6 @@
 import shlex
 
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Root, check
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.network.adapters import Adapter
 from gpuvalidate.node.network.job_limits import may_lock_any_amount, memlock_limit
 from gpuvalidate.node.network.launchers import Launcher, launchers, service_of
@@ -60,7 +59,7 @@ def memlock(node: Root, rdma_in_use: list[Adapter]) -> Findings:
 
 def _raise_the_limit(node: Root, launcher: Launcher) -> str:
     """Return the fix that lifts the memlock limit of this daemon, whose containers or jobs inherit it."""
-    service = known_or(None, service_of, node, launcher.pid)
+    service = service_of(node, launcher.pid)
     if not service or known_distribution(node).family == "image":
         return f"Start {launcher.name} with an unlimited memlock limit, or give RDMA containers the IPC_LOCK capability"
     directory = shlex.quote(f"/etc/systemd/system/{service}.d")

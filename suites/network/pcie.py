@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, Root, Settings, check
 from gpuvalidate.history.accepted import IF_BUILT_SO, unless_accepted
 from gpuvalidate.history.past import recall
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.kernel.pci import DEVICES
 from gpuvalidate.node.network.adapters import Adapter
 from gpuvalidate.node.network.topology import bridges_above
@@ -21,6 +21,8 @@ PCIE_LINK = Code(
     rule=f"Where the slot is hidden, as in a virtual machine, the link is held to the best of {CARDS_OF_A_PATTERN} or"
     " more like cards. If the node is built so, run gpuvalidate accept.",
 )
+
+_may_be_virtual = if_known(otherwise=True)(is_virtual_machine)
 
 
 class Link(NamedTuple):
@@ -63,7 +65,7 @@ def pcie_links(node: Root, settings: Settings, rdma_in_use: list[Adapter]) -> Fi
 def _possible(node: Root, adapter: Adapter, adapters: list[Adapter]) -> Possible | None:
     """Return the link that the adapter should have, if anything tells."""
     own = _link(node, f"{adapter.directory}/device", "max")
-    on_bare_metal = not known_or(True, is_virtual_machine, node)  # a hypervisor makes up the slots
+    on_bare_metal = not _may_be_virtual(node)  # a hypervisor makes up the slots
     if own and on_bare_metal and (slot := _slot(node, adapter)):
         return Possible(Link(min(own.lanes, slot.lanes), min(own.speed, slot.speed)), "it and its slot allow")
     peers = [peer for peer in adapters if peer.model == adapter.model]
@@ -76,17 +78,18 @@ def _possible(node: Root, adapter: Adapter, adapters: list[Adapter]) -> Possible
     return best
 
 
+@if_known(otherwise=None)
 def _slot(node: Root, adapter: Adapter) -> Link | None:
     """Return the best link of the port that the adapter is plugged into."""
-    if adapter.address and (bridges := known_or(None, bridges_above, node, adapter.address)):
+    if adapter.address and (bridges := bridges_above(node, adapter.address)):
         return _link(node, f"{DEVICES}/{bridges[-1]}", "max")
     return None
 
 
 def _link(node: Root, device: str, which: str) -> Link | None:
     """Return the `current` or the `max` link of a PCI device, where the machine tells."""
-    width = known_or(None, node.value, f"{device}/{which}_link_width")
-    speed = known_or(None, node.value, f"{device}/{which}_link_speed")
+    width = node.known_value(f"{device}/{which}_link_width")
+    speed = node.known_value(f"{device}/{which}_link_speed")
     if found := re.match(r"([1-9][0-9]?) ([0-9]{1,3}(?:\.[0-9])?) GT/s", f"{width} {speed}"):
         return Link(int(found[1]), float(found[2]))
     return None

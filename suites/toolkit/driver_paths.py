@@ -3,8 +3,7 @@
 from gpuvalidate import LIBRARIES, MODULE, RUNTIME, Code, Examined, Fault, Findings, Root, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD, install_command
 from gpuvalidate.advice.toolkit_fixes import install_toolkit, set_options
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.programs import which
 from gpuvalidate.node.driver.layout import Driver, find_driver
 from gpuvalidate.node.driver.libraries import CORE
@@ -16,7 +15,7 @@ from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
 from gpuvalidate.node.system.machine import known_distribution, version_key
 
 from .low_level import restore
-from .shared import config_in_use, crash, damage
+from .shared import config_in_use, crash, damage, recorded_which
 
 WRONG_ROOT = Code(
     "toolkit.wrong-driver-root",
@@ -82,7 +81,15 @@ def _wrong_root(node: Root, injection: Injection, config: ToolkitConfig, driver:
 
 def _real_ldconfig(node: Root, path: str) -> str | None:
     """The program that the toolkit runs for this path. Ubuntu's ldconfig is a script, with ldconfig.real beside it."""
-    return recorded_or(None, which, node, f"{path}.real") or which(node, path)
+    return recorded_which(node, f"{path}.real") or which(node, path)
+
+
+_recorded_ldconfig = if_recorded(otherwise=None)(_real_ldconfig)
+
+
+@if_recorded(otherwise=False)
+def _lacks_ldconfig(node: Root, path: str) -> bool:
+    return not _real_ldconfig(node, path)
 
 
 def _ldconfig_setting_flaw(node: Root, config: ToolkitConfig, version: str | None) -> str | None:
@@ -100,10 +107,10 @@ def _ldconfig_setting_flaw(node: Root, config: ToolkitConfig, version: str | Non
 def _wrong_ldconfig(node: Root, config: ToolkitConfig, driver: Driver, flaw: str) -> Fault:
     """Return the fault for that setting, with a fix that names a working ldconfig."""
     usual = driver.root.name + DEFAULT_LDCONFIG
-    if program := recorded_or(usual, _real_ldconfig, node, usual):
-        fix = set_options(config.path, f"nvidia-container-cli.ldconfig=@{program}")
-    else:
+    if _lacks_ldconfig(node, usual):
         fix = _restore_ldconfig(node, usual)
+    else:
+        fix = set_options(config.path, f"nvidia-container-cli.ldconfig=@{_recorded_ldconfig(node, usual) or usual}")
     return Fault(
         f"The toolkit cannot run its ldconfig: {flaw}",
         evidence=[f'{config.path}: ldconfig = "{config.ldconfig}"'],
@@ -114,7 +121,7 @@ def _wrong_ldconfig(node: Root, config: ToolkitConfig, driver: Driver, flaw: str
 
 def _damaged_ldconfig(node: Root, path: str) -> Findings:
     """Yield a fault if the ldconfig at this path is empty or damaged, or crashes."""
-    program = recorded_or(None, _real_ldconfig, node, path)
+    program = _recorded_ldconfig(node, path)
     if program and (why := _why_it_cannot_run(node, program)):
         yield Fault(
             f"The toolkit cannot run its ldconfig: {why}",
@@ -127,9 +134,14 @@ def _damaged_ldconfig(node: Root, path: str) -> Findings:
 def _why_it_cannot_run(node: Root, ldconfig: str) -> str | None:
     if why := damage(node, ldconfig):
         return f"{ldconfig} is {why}"
-    if known_or(True, wrapper_script, node, ldconfig):  # a script may ignore --version, and change the node
+    if _may_be_a_script(node, ldconfig):  # a script may ignore --version, and change the node
         return None
     return crash(node, ldconfig, "--version")
+
+
+@if_known(otherwise=True)
+def _may_be_a_script(node: Root, program: str) -> bool:
+    return bool(wrapper_script(node, program))
 
 
 def _restore_ldconfig(node: Root, path: str) -> str:

@@ -2,14 +2,16 @@
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Note, Root, Unreadable, check
 from gpuvalidate.advice.engine_fixes import restart
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.programs import which
+from gpuvalidate.inventory import Inventory
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.engines import docker
 from gpuvalidate.node.engines.bundles import BUNDLES
 from gpuvalidate.node.engines.discovery import find_engines
-from gpuvalidate.node.engines.engine import Engine, known_to_exist
+from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.engines.toolkit import Toolkit, toolkit_version
 from gpuvalidate.node.kernel.pci import PciDevice
+
+from .shared import recorded_which
 
 NOT_RUNNING = Code(
     "toolkit.engine-not-running",
@@ -37,7 +39,8 @@ def installed(node: Root, toolkit: Toolkit) -> Findings:
     if not version:
         yield Note(f"installed{origin}")
         raise Unreadable(f"cannot tell the version of the toolkit in {toolkit.home}, which decides its default mode")
-    yield Note(version + origin, {"toolkit": version})
+    yield Note(version + origin)
+    yield Inventory(toolkit=version)
 
 
 @check(required=False)
@@ -48,7 +51,7 @@ def engines_found(engines: list[Engine]) -> Findings:
         if engine.serves:
             state = " (not running)" if _is_stopped(engine) else ""
             yield Note(f"{engine.title} {engine.version}".strip() + state)
-    yield Note(inventory={"engines": {engine.title: engine.version for engine in engines}})
+    yield Inventory(engines={engine.title: engine.version for engine in engines})
     for engine in engines:
         if engine.unreadable:
             raise Unreadable(engine.unreadable)
@@ -83,17 +86,18 @@ def engine_running(node: Root, gpus: list[PciDevice]) -> Findings:
             )
 
 
+@if_recorded(otherwise=True)
 def _takes_work(node: Root, engine: Engine) -> bool:
     """Whether the engine runs, needs no daemon, or starts on demand."""
     if not _is_stopped(engine):
         return True
-    return engine.name == "Docker" and recorded_or(True, docker.starts_on_demand, node)
+    return engine.name == "Docker" and docker.starts_on_demand(node)
 
 
 def _stopped_bundles(node: Root) -> Findings:
     """Warn of each installed k3s, RKE2, MicroK8s or k0s. Call it where no engine runs."""
     for name, layout in BUNDLES.items():
-        if known_to_exist(node, layout.config) and recorded_or(None, which, node, name):
+        if node.known_to_exist(layout.config) and recorded_which(node, name):
             yield Caution(
                 f"The containerd of {name} is not running, so no GPU container can start",
                 evidence=[f"{name} is installed and has written {layout.config}, but no containerd runs as root"],

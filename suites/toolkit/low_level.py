@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from gpuvalidate import Code, Fault, Root, Unreadable
 from gpuvalidate.advice.packages import package_manager
 from gpuvalidate.advice.toolkit_fixes import set_options
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.engines.engine import RUNC_SHIM, Engine
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import RUNTIME_PROGRAM
 from gpuvalidate.node.system.machine import version_key
 from gpuvalidate.node.system.processes import process_variable
 
-from .shared import crash, damage
+from .shared import crash, damage, may_find
 
 PROGRAM_MISSING = Code(
     "toolkit.program-missing",
@@ -26,6 +25,8 @@ PROGRAM_MISSING = Code(
 )
 DOCKER_USES_RUNC_SHIM_SINCE = (20, 10)
 
+_known_variable = if_known(otherwise=None)(process_variable)
+
 
 def low_level_faults(node: Root, injection: Injection) -> Iterator[Fault]:
     """A fault for each shim or runc that an engine's GPU containers need, and that cannot run."""
@@ -33,7 +34,7 @@ def low_level_faults(node: Root, injection: Injection) -> Iterator[Fault]:
     for engine in injection.engines:
         if engine.disabled or engine.flavour == "snap":
             continue
-        found = [*_shim_faults(node, injection, engine), recorded_or(None, _runc_fault, node, injection, engine)]
+        found = [*_shim_faults(node, injection, engine), _runc_fault(node, injection, engine)]
         faults |= {fault.summary: fault for fault in found if fault}  # engines share these programs
     yield from faults.values()
 
@@ -88,7 +89,7 @@ def require_programs_found(node: Root, injection: Injection, engine: Engine) -> 
     if engine.search_path is not None or engine.flavour:  # a distribution brings its own
         return
     for names in _programs_needed(injection, engine):
-        if not any(recorded_or(True, engine.locate, node, name) for name in names):
+        if not any(may_find(node, engine, name) for name in names):
             wanted = " or ".join(names)
             raise Unreadable(f"{wanted} is not in the usual directories, and we cannot read {engine.title}'s PATH")
 
@@ -114,10 +115,11 @@ def _flaw(node: Root, engine: Engine, program: str, version_flag: str) -> str | 
         return f"{program} is missing or not executable"
     if not path:
         return None
-    library_path = engine.pid and known_or(None, process_variable, node, engine.pid, "LD_LIBRARY_PATH")
+    library_path = engine.pid and _known_variable(node, engine.pid, "LD_LIBRARY_PATH")
     return crash(node, path, version_flag, library_path or "")
 
 
+@if_recorded(otherwise=None)
 def _runc_fault(node: Root, injection: Injection, engine: Engine) -> Fault | None:
     """Return a fault if the runc beneath this engine's GPU containers is missing, damaged or crashes."""
     config = injection.config

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from gpuvalidate import RUNTIME, Examined, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.engine_fixes import edit_and_restart, register_runtime
 from gpuvalidate.advice.toolkit_fixes import install_toolkit, set_options
-from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.engines.containerd import RUNC_V2
 from gpuvalidate.node.engines.engine import HOOK_ENTRY, Engine, Runtime
 from gpuvalidate.node.engines.injection import Injection
@@ -17,7 +16,7 @@ from gpuvalidate.node.engines.toolkit import CLI, HOOK, OLD_HOOK, RUNTIME_PROGRA
 from gpuvalidate.node.kubernetes.operator_paths import TOOLKIT_HOMES
 
 from .low_level import PROGRAM_MISSING, low_level_faults, require_programs_found
-from .shared import fault_or_warning, require_readable
+from .shared import fault_or_warning, may_find, require_readable
 
 
 class BrokenEntry(NamedTuple):
@@ -147,7 +146,7 @@ def _helper_fault(node: Root, toolkit: Toolkit, engine: Engine, setting: str, na
     reasons = [_absent(node, engine, candidate) for candidate in candidates]
     # Where the engine's PATH is not known, the toolkit still looks in its own and the usual directories.
     for candidate, reason in zip(candidates, reasons, strict=True):
-        if not reason and recorded_or(True, engine.locate, node, candidate):
+        if not reason and may_find(node, engine, candidate):
             return None
     fault = Fault(
         f"The toolkit cannot run {names[0]}: {reasons[0]}",

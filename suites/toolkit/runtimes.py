@@ -6,13 +6,12 @@ from gpuvalidate import MODULE, RUNTIME, Code, Examined, Fault, Findings, NotApp
 from gpuvalidate.advice.engine_fixes import configure_command, edit_and_restart, register_runtime, restart
 from gpuvalidate.advice.packages import package_manager
 from gpuvalidate.advice.toolkit_fixes import install_toolkit, set_options
-from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.driver.installation import GKE_DRIVER
 from gpuvalidate.node.engines.bundles import BUNDLES
 from gpuvalidate.node.engines.cdi import find_specs
 from gpuvalidate.node.engines.discovery import pod_engine
 from gpuvalidate.node.engines.engine import CDI_FOLDERS, Engine
-from gpuvalidate.node.engines.injection import Injection
+from gpuvalidate.node.engines.injection import Injection, may_have_specs
 from gpuvalidate.node.engines.toolkit import RUNTIME_PROGRAM, Toolkit
 from gpuvalidate.node.kubernetes.kubelet_config import kubelet_config
 from gpuvalidate.node.system.machine import known_distribution, platform
@@ -72,7 +71,7 @@ def _without_its_config(node: Root, injection: Injection, engine: Engine) -> Fin
     """
     if injection.toolkit or any(not engine.lacks(node, entry.program) for entry in engine.nvidia_runtimes):
         return
-    if not recorded_or(True, find_specs, node, CDI_FOLDERS) and (fault := _not_installed(node, engine, [])):
+    if not may_have_specs(node) and (fault := _not_installed(node, engine, [])):
         yield fault
 
 
@@ -201,7 +200,7 @@ def _not_installed(node: Root, engine: Engine, evidence: list[str]) -> Fault | N
     fix = install_toolkit(node)
     if package_manager(node) or not system.family:
         register = register_runtime(node, engine, None)
-        if package_manager(node) and register.startswith("nvidia-ctk"):
+        if package_manager(node) and engine.flavour not in BUNDLES:  # then it is one command
             fix += f" && {register}"
         else:
             fix += f". Then: {register}"

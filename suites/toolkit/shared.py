@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from gpuvalidate import Caution, Fault, NotApplicable, Root, Unreadable
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
-from gpuvalidate.node.access.programs import ProgramBroken, banner
+from gpuvalidate.node.access.optional import if_known, if_recorded
+from gpuvalidate.node.access.programs import ProgramBroken, banner, which
 from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import wrapper_script
 from gpuvalidate.node.engines.toolkit_config import ToolkitConfig
 from gpuvalidate.node.linking.elf import elf
+
+recorded_which = if_recorded(otherwise=None)(which)
 
 
 def fault_or_warning(fault: Fault, *, fails: bool) -> Fault:
@@ -48,15 +50,24 @@ def damage(node: Root, program: str) -> str | None:
     entry = node.stat(program)
     if entry and not entry.size:
         return "empty (0 bytes)"
-    try:
-        summary = recorded_or(None, elf, node, program)
-        if summary and summary.damage and not recorded_or(True, wrapper_script, node, program):
-            return summary.damage
-    except Unreadable:  # a program can be executable and not readable
-        return None
+    return _elf_damage(node, program)
+
+
+@if_known(otherwise=None)  # a program can be executable and not readable
+def _elf_damage(node: Root, program: str) -> str | None:
+    summary = elf(node, program)
+    if summary and summary.damage and not wrapper_script(node, program):
+        return summary.damage
     return None
 
 
+@if_recorded(otherwise=True)
+def may_find(node: Root, engine: Engine, program: str) -> bool:
+    """Whether the engine finds this program."""
+    return bool(engine.locate(node, program))
+
+
+@if_known(otherwise=None)
 def crash(node: Root, program: str, flag: str, library_path: str = "") -> str | None:
     """How the program crashes when it is asked for its version. None where it does not, or we cannot try it."""
     arguments = [program, flag, library_path]
@@ -66,6 +77,4 @@ def crash(node: Root, program: str, flag: str, library_path: str = "") -> str | 
         banner(node, *arguments)
     except ProgramBroken as error:
         return str(error)
-    except (Unreadable, NotRecorded):
-        return None
     return None

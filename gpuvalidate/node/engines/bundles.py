@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.access.formats import parse_yaml
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.engines.engine import known_to_exist, setting
+from gpuvalidate.node.engines.engine import setting
 from gpuvalidate.node.system.processes import Process
 
 RANCHER = ("k3s", "rke2")
@@ -24,6 +24,7 @@ class ContainerdSetup(NamedTuple):
     config: str
     socket: str
     restart: str
+    runc: str = ""  # its own, if it brings one
 
 
 PLAIN = ContainerdSetup(
@@ -31,18 +32,28 @@ PLAIN = ContainerdSetup(
 )
 BUNDLES = {
     "k3s": ContainerdSetup(
-        f"/var/lib/rancher/k3s/{BELOW_DATA_DIR}", RANCHER_SOCKET, "systemctl try-restart 'k3s*.service'"
+        f"/var/lib/rancher/k3s/{BELOW_DATA_DIR}",
+        RANCHER_SOCKET,
+        "systemctl try-restart 'k3s*.service'",
+        "/var/lib/rancher/k3s/data/current/bin/runc",
     ),
     "rke2": ContainerdSetup(
-        f"/var/lib/rancher/rke2/{BELOW_DATA_DIR}", RANCHER_SOCKET, "systemctl try-restart 'rke2*.service'"
+        f"/var/lib/rancher/rke2/{BELOW_DATA_DIR}",
+        RANCHER_SOCKET,
+        "systemctl try-restart 'rke2*.service'",
+        "/var/lib/rancher/rke2/bin/runc",
     ),
     "microk8s": ContainerdSetup(
         "/var/snap/microk8s/current/args/containerd.toml",
         "/var/snap/microk8s/common/run/containerd.sock",
         "snap restart microk8s.daemon-containerd",
+        "/snap/microk8s/current/bin/runc",
     ),
     "k0s": ContainerdSetup(
-        "/etc/k0s/containerd.toml", "/run/k0s/containerd.sock", "systemctl try-restart 'k0s*.service'"
+        "/etc/k0s/containerd.toml",
+        "/run/k0s/containerd.sock",
+        "systemctl try-restart 'k0s*.service'",
+        "/var/lib/k0s/bin/runc",
     ),
 }
 
@@ -62,10 +73,10 @@ def _named_in(text: str) -> str:
 
 def _by_socket(root: Root) -> str:
     """Return the key of BUNDLES whose socket and config exist, or "" if a plain containerd's socket does."""
-    if known_to_exist(root, PLAIN.socket):
+    if root.known_to_exist(PLAIN.socket):
         return ""
     for name, bundle in BUNDLES.items():
-        if known_to_exist(root, bundle.socket) and known_to_exist(root, bundle.config):
+        if root.known_to_exist(bundle.socket) and root.known_to_exist(bundle.config):
             return name
     return ""
 
@@ -76,7 +87,7 @@ def default_config(root: Root, flavour: str, process: Process | None) -> str:
     if flavour not in RANCHER or not process:
         return usual
     unpacked = re.fullmatch(r"(.+)/data/[^/]+/bin/[^/]+", process.program or "")
-    if unpacked and known_to_exist(root, f"{unpacked[1]}/{BELOW_DATA_DIR}"):
+    if unpacked and root.known_to_exist(f"{unpacked[1]}/{BELOW_DATA_DIR}"):
         return f"{unpacked[1]}/{BELOW_DATA_DIR}"
     if data_dir := _configured_data_dir(root, flavour):
         return f"{data_dir.rstrip('/')}/{BELOW_DATA_DIR}"

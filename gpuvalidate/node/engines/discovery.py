@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.programs import which
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines import docker
 from gpuvalidate.node.engines.bundles import PLAIN
 from gpuvalidate.node.engines.containerd import containerd_engine
 from gpuvalidate.node.engines.crio import crio_engine
-from gpuvalidate.node.engines.engine import Engine, known_to_exist
+from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.engines.podman import podman_engine
 from gpuvalidate.node.kubernetes.kubelet_config import kubelet_config
 from gpuvalidate.node.system.processes import daemons
@@ -20,6 +20,9 @@ ENDPOINTS = {"docker": "Docker", "crio": "CRI-O", "containerd": "containerd"}
 OTHER_LAUNCHERS = ("nerdctl", "enroot", "apptainer", "singularity", "slurmd")
 # Without Kubernetes, Docker comes before the containerd beneath it, and any daemon before Podman.
 PRECEDENCE = ("Docker", "CRI-O", "containerd", "Podman")
+
+_recorded_containerd = if_recorded(otherwise=None)(containerd_engine)
+_recorded_on_demand = if_recorded(otherwise=False)(docker.starts_on_demand)
 
 
 def find_engines(node: Root) -> list[Engine]:
@@ -46,12 +49,12 @@ def _stopped(node: Root, running: set[str]) -> list[Engine]:
     if "Docker" not in running and _docker_is_set_up(node):
         found.append(docker.docker_engine(node, None))
     if not running:
-        if which(node, "containerd") and known_to_exist(node, PLAIN.config):
+        if which(node, "containerd") and node.known_to_exist(PLAIN.config):
             found.append(containerd_engine(node, None))
         if which(node, "crio"):
             found.append(crio_engine(node, None))
-    elif "containerd" not in running and _kubelet_socket(node) == PLAIN.socket and known_to_exist(node, PLAIN.config):
-        found.append(recorded_or(None, containerd_engine, node, None))
+    elif "containerd" not in running and _kubelet_socket(node) == PLAIN.socket and node.known_to_exist(PLAIN.config):
+        found.append(_recorded_containerd(node, None))
     return [engine for engine in found if engine]
 
 
@@ -59,7 +62,7 @@ def _docker_is_set_up(node: Root) -> bool:
     """Whether dockerd is installed, and has a config or starts on demand."""
     if not which(node, "dockerd"):
         return False
-    return known_to_exist(node, docker.CONFIG) or recorded_or(False, docker.starts_on_demand, node)
+    return node.known_to_exist(docker.CONFIG) or _recorded_on_demand(node)
 
 
 def _also_serves(engine: Engine, main: Engine | None, engines: list[Engine]) -> bool:

@@ -18,7 +18,6 @@ from gpuvalidate.node.engines.engine import (
     cgroup_v2,
     describe_process,
     known_matches,
-    known_to_exist,
     mistyped,
     reading_config,
     setting,
@@ -42,6 +41,7 @@ TYPES: dict[str, type] = {
 }
 RUNTIME_TYPES: dict[str, type] = {"path": str, "runtimeArgs": list, "runtimeType": str, "options": dict}
 # dockerd refuses a key of the file beside one of these flags. Runtimes may come from both.
+SNAP_RUNC = "/snap/docker/current/bin/runc"
 FLAGS = {
     "default-runtime": ("--default-runtime",),
     "exec-opts": ("--exec-opt",),
@@ -74,8 +74,8 @@ def docker_engine(root: Root, process: Process | None) -> Engine:
 def starts_on_demand(root: Root) -> bool:
     """Whether systemd listens on Docker's socket, and starts dockerd for the first client."""
     units = [path for folder in UNIT_FOLDERS for path in known_matches(root, f"{folder}/*.wants/docker.socket")]
-    has_unit = bool(units) or any(known_to_exist(root, f"{folder}/docker.socket") for folder in UNIT_FOLDERS)
-    if not has_unit or not known_to_exist(root, SOCKET):
+    has_unit = bool(units) or any(root.known_to_exist(f"{folder}/docker.socket") for folder in UNIT_FOLDERS)
+    if not has_unit or not root.known_to_exist(SOCKET):
         return False
     # The socket's file outlives a stopped docker.socket.
     with contextlib.suppress(Unreadable):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, field
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.programs import PATH, banner, which
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.system.machine import boot_time
@@ -144,7 +144,7 @@ def describe_process(root: Root, engine: Engine, process: Process | None, comman
         engine.search_path = _search_path(root, process, program)
         with contextlib.suppress(Unreadable):
             engine.started = boot_time(root) + start_ticks(root, process.pid) // TICKS_A_SECOND
-    if not program or not known_to_exist(root, program):
+    if not program or not root.known_to_exist(program):
         return
     engine.program = program
     with contextlib.suppress(Unreadable):
@@ -227,9 +227,10 @@ def cgroup_v2(root: Root) -> bool:
 
 def known_to_exist(root: Root, path: str) -> bool:
     """Whether the path exists. False too where we may not look, or a replayed file does not say."""
-    return bool(known_or(None, root.stat, path))
+    return root.known_to_exist(path)
 
 
+@if_known(otherwise=[])
 def known_matches(root: Root, pattern: str) -> list[str]:
     """The paths that match. Empty too where we may not look, or a replayed file does not say."""
-    return known_or([], root.glob, pattern)
+    return root.glob(pattern)

@@ -4,12 +4,12 @@ import contextlib
 import posixpath
 from functools import cached_property
 
-from gpuvalidate.node.access.facts import Unreadable, recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.facts import Unreadable
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.engines.cdi import GPU_KIND, MANAGEMENT_KIND, PLUGIN_KIND, Spec, find_specs
 from gpuvalidate.node.engines.discovery import find_engines
-from gpuvalidate.node.engines.engine import CDI_FOLDERS, Engine, known_to_exist
+from gpuvalidate.node.engines.engine import CDI_FOLDERS, Engine
 from gpuvalidate.node.engines.gpu_operator import dra_driver_runs, operator_runs
 from gpuvalidate.node.engines.toolkit import (
     CDI_HOOK,
@@ -27,6 +27,14 @@ from gpuvalidate.node.system.machine import platform, version_key
 JIT_CDI_SINCE = (1, 18)
 DOCKER_GPUS_BY_CDI_SINCE = (29, 2)
 NRI_SOCKET = "/var/run/nri/nri.sock"
+
+_recorded_program = if_recorded(otherwise=None)(Engine.locate)
+
+
+@if_recorded(otherwise=True)
+def may_have_specs(node: Root) -> bool:
+    """Whether the usual directories hold an NVIDIA CDI spec."""
+    return bool(find_specs(node, CDI_FOLDERS))
 
 
 class Injection:
@@ -76,7 +84,7 @@ class Injection:
         if engine.name != "Docker" or not engine.cdi or version_key(engine.version) < DOCKER_GPUS_BY_CDI_SINCE:
             return False
         has_spec = any(spec.kind == GPU_KIND for spec in self.specs_for(engine))
-        return has_spec and bool(recorded_or(None, engine.locate, self.node, CDI_HOOK))
+        return has_spec and bool(_recorded_program(engine, self.node, CDI_HOOK))
 
     def mode(self, engine: Engine) -> str | None:
         """How the toolkit injects for this engine. None where the engine does not call the installed toolkit."""
@@ -101,7 +109,7 @@ class Injection:
         # A daemon whose config no longer parses still runs on the old one. A typo must not hide the toolkit's faults.
         if not engine.rejected or engine.runtimes or not self.toolkit or not self.toolkit.program(RUNTIME_PROGRAM):
             return None
-        if recorded_or(True, find_specs, self.node, CDI_FOLDERS):  # then it may have used those
+        if may_have_specs(self.node):  # then it may have used those
             return None
         return RUNTIME_PROGRAM
 
@@ -133,7 +141,7 @@ class Injection:
 
     def by_nri(self) -> bool:
         """Whether the GPU Operator's NRI plugin can hand the engine CDI devices."""
-        return self.from_operator and known_to_exist(self.node, NRI_SOCKET) and operator_runs(self.node)
+        return self.from_operator and self.node.known_to_exist(NRI_SOCKET) and operator_runs(self.node)
 
     def has_cdi(self, engine: Engine) -> bool:
         """Whether the engine can take GPUs from CDI specs. A DRA driver writes one for each claim."""
@@ -175,9 +183,10 @@ class Injection:
             return opted_in and self._plugin_uses_cdi() is not False
         return engine.cdi_asked
 
+    @if_known(otherwise=None)
     def _plugin_uses_cdi(self) -> bool | None:
         """Whether the device plugin hands out CDI devices. None where we cannot tell."""
-        plugin = known_or(None, plugin_options, self.node)
+        plugin = plugin_options(self.node)
         if plugin and plugin.strategies:
             return any("cdi" in strategy for strategy in plugin.strategies)
         return None

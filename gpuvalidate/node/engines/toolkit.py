@@ -10,7 +10,6 @@ from msgspec import Struct
 from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.programs import banner, which
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.engines.engine import known_to_exist
 from gpuvalidate.node.engines.gpu_operator import operator_runs, toolkit_pod_runs
 from gpuvalidate.node.kubernetes.kubelet_config import kubelet_config
 from gpuvalidate.node.kubernetes.operator_paths import TOOLKIT_HOMES
@@ -143,7 +142,7 @@ def _in_operators_layout(node: Root, program: Program) -> bool:
 
 def _compiled_wrapper(node: Root, entry: str) -> Wrapper | None:
     """Talos links each name to one program, which sets the config's path and runs NAME.real."""
-    if entry.startswith("/usr/local/bin/") and known_to_exist(node, f"{entry}.real"):
+    if entry.startswith("/usr/local/bin/") and node.known_to_exist(f"{entry}.real"):
         return Wrapper(f"{entry}.real", library_path="", config=f"/usr/local/etc/{CONFIG_BELOW_XDG}", falls_back=False)
     return None
 

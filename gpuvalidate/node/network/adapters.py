@@ -6,7 +6,6 @@ import re
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log_filter import PCI_ADDRESS
 
@@ -206,4 +205,4 @@ def _is_down(root: Root, interface: str) -> bool:
 
 def _optional(root: Root, path: str) -> str:
     """Drivers refuse to read some files, such as the rate of a port that is down."""
-    return (known_or(None, root.value, path) or "")[:100]
+    return (root.known_value(path) or "")[:100]

@@ -3,7 +3,7 @@
 import re
 
 from gpuvalidate.node.access.facts import fact
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.network.adapters import ADAPTERS, interfaces_of
 
@@ -28,6 +28,8 @@ COUNTERS = {
     "hw_counters": ("no_completion_cmds",),
 }
 
+_known_names = if_known(otherwise=[])(Root.names)
+
 
 @fact
 def port_counters(root: Root, adapter: str, port: int) -> dict[str, int]:
@@ -35,11 +37,11 @@ def port_counters(root: Root, adapter: str, port: int) -> dict[str, int]:
     paths: dict[str, str] = {}
     for pattern, names in COUNTERS.items():
         directory = f"{ADAPTERS}/{adapter}/{pattern.format(port=port)}"
-        present = known_or(None, root.names, directory) or []
+        present = _known_names(root, directory)
         paths |= {name: f"{directory}/{name}" for name in names if name in present}
     if root.value(f"{ADAPTERS}/{adapter}/ports/{port}/link_layer") != "InfiniBand":
         for interface in list(interfaces_of(root, adapter).values())[:1]:
             paths["carrier_changes"] = f"{interface}/carrier_changes"
-    texts = {name: known_or(None, root.value, path) or "" for name, path in paths.items()}
+    texts = {name: root.known_value(path) or "" for name, path in paths.items()}
     # A virtual function's counters read "N/A (no PMA)".
     return {name: int(text) for name, text in texts.items() if re.fullmatch("[0-9]{1,19}", text)}

@@ -1,25 +1,24 @@
 """Which adapters are there for GPU jobs, and which serve storage, management or virtual machines."""
 
 import re
-from collections import Counter
 
 from gpuvalidate.node.access.facts import fact
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.kernel.pci import pci_gpus
+from gpuvalidate.node.kernel.pci import known_pci_gpus
 from gpuvalidate.node.network.adapters import ADAPTERS, Adapter, rdma_adapters
 from gpuvalidate.node.network.cards import slot_of
 
-SWITCH_MANAGER = "manages the NVSwitches"
 DEFAULT_ROUTE = re.compile(r"^(\S+)\s+0{8}(?:\s+\S+){5}\s+0{8}\s", re.MULTILINE)  # destination and mask
+
+_known_names = if_known(otherwise=[])(Root.names)
+_known_text = if_known(otherwise=None)(Root.text)
 
 
 def left_out(node: Root) -> dict[str, str]:
     """Return for each adapter that is not there for GPU jobs, by name, the reason."""
     adapters = rdma_adapters(node)
-    functions = Counter(slot_of(adapter.address) for adapter in adapters if not adapter.virtual)
-    reasons = {adapter.name: reason for adapter in adapters if (reason := _own_reason(node, adapter, functions))}
+    reasons = {adapter.name: reason for adapter in adapters if (reason := _own_reason(node, adapter))}
     reasons |= _side_bonds([adapter for adapter in adapters if adapter.name not in reasons])
     reasons |= _side_cards(node, [adapter for adapter in adapters if adapter.name not in reasons])
     return reasons
@@ -61,17 +60,28 @@ def adapters_in_use(node: Root) -> list[Adapter]:
     return [adapter for adapter in linked if adapter not in ethernet]
 
 
-def _own_reason(node: Root, adapter: Adapter, functions: Counter[str]) -> str | None:
-    """`functions` has the number of physical functions in each slot."""
+def _own_reason(node: Root, adapter: Adapter) -> str | None:
     if adapter.virtual:
         return "is a virtual function"
     if adapter.interfaces and not adapter.is_efa and set(adapter.interfaces) & set(default_route_interfaces(node)):
         return "has the default route"
-    # Reading a card's product data is slow, and this kind of card has several functions.
-    has_several = functions[slot_of(adapter.address)] > 1
-    if adapter.is_infiniband and has_several and known_or(False, manages_nvswitches, node, adapter.name):
-        return SWITCH_MANAGER
+    if _is_a_switch_manager(node, adapter):
+        return "manages the NVSwitches"
     return None
+
+
+def has_switch_manager(node: Root) -> bool:
+    """Tell whether an adapter manages the NVSwitches of an HGX B200 or B300 board."""
+    return any(_is_a_switch_manager(node, adapter) for adapter in rdma_adapters(node))
+
+
+def _is_a_switch_manager(node: Root, adapter: Adapter) -> bool:
+    """Reading a card's product data is slow, so only a card with several functions is asked, as this kind has."""
+    if adapter.virtual or not adapter.is_infiniband:
+        return False
+    slot = slot_of(adapter.address)
+    functions = [each for each in rdma_adapters(node) if not each.virtual and slot_of(each.address) == slot]
+    return len(functions) > 1 and manages_nvswitches(node, adapter.name)
 
 
 @if_known(otherwise=False)
@@ -85,10 +95,10 @@ def manages_nvswitches(root: Root, adapter: str) -> bool:
 def default_route_interfaces(root: Root) -> list[str]:
     """Return the interfaces of the IPv4 default route, with those beneath it if it is a bond, bridge or VLAN."""
     # /proc/net is that of our own network namespace, which in a pod is not the node's.
-    routes = known_or(None, root.text, "/proc/1/net/route") or known_or(None, root.text, "/proc/net/route") or ""
+    routes = _known_text(root, "/proc/1/net/route") or _known_text(root, "/proc/net/route") or ""
     interfaces = DEFAULT_ROUTE.findall(routes)[:1]  # the kernel lists the preferred one first
     for interface in interfaces:
-        links = known_or(None, root.names, f"/sys/class/net/{interface}", "lower_*") or []
+        links = _known_names(root, f"/sys/class/net/{interface}", "lower_*")
         lower = [link.removeprefix("lower_") for link in links]
         interfaces.extend(name for name in lower if name not in interfaces)
     return interfaces
@@ -97,14 +107,14 @@ def default_route_interfaces(root: Root) -> list[str]:
 def _far_from_the_gpus(node: Root, adapters: list[Adapter]) -> list[Adapter]:
     if not adapters:
         return []
-    near = {_numa_node(node, gpu.folder) for gpu in known_or(None, pci_gpus, node) or []}
+    near = {_numa_node(node, gpu.folder) for gpu in known_pci_gpus(node)}
     if None in near:
         return []
     return [adapter for adapter in adapters if _numa_node(node, f"{adapter.directory}/device") not in {None, *near}]
 
 
 def _numa_node(node: Root, device: str) -> str | None:
-    number = known_or(None, node.value, f"{device}/numa_node")
+    number = node.known_value(f"{device}/numa_node")
     if number == "-1":
         return None
     return number
