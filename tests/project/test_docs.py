@@ -1,26 +1,46 @@
-"""What the manual links to and names exists."""
+"""The manual is current, what it links to and names exists, and its examples work."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
 from gpuvalidate import Settings, __version__
 from gpuvalidate.fleet.codes import CODES
+from gpuvalidate.options import table
 from gpuvalidate.run.engine.catalog import BUILT_IN, Catalog
+from tests.support.command import run_main
 
 TOP = Path(__file__).parents[2]
-PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", TOP / "benchmarks/README.md", *sorted(TOP.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(TOP)))
+DOCS = TOP / "docs"
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [*TOP.glob("*.md"), TOP / "benchmarks/README.md", *TOP.glob("tests/**/README.md"), *MANUAL]
+SOURCES = [".ci", "benchmarks", "examples", "gpuvalidate", "k8s", "packaging", "plugins", "scripts", "suites", "tests"]
+each_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(TOP)))
 
 
 def prose(page):
     return re.sub(r"(?s)```.*?```", "", page.read_text())
 
 
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
+
+
+def links(page):
+    """Each link to a file of the repository, as that file and the anchor."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / (path or page.name)).resolve(), anchor) for path, anchor in found]
+
+
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)", prose(page))
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def words(text):
+    return " ".join(text.split())
 
 
 @pytest.fixture(scope="module")
@@ -31,15 +51,14 @@ def known_names():
 
 @each_page
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
-        target = page.parent / (path or page.name)
-        assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{target}#{anchor}"
 
 
 @each_page
 def test_checks_and_codes_exist(page, known_names):
-    named = re.findall(rf"`((?:{'|'.join(BUILT_IN)}|cluster)\.(?!json`)[a-z0-9-]+)`", prose(page))
+    named = re.findall(rf"`((?:{'|'.join(BUILT_IN)}|cluster)\.(?!json`|py`)[a-z0-9-]+)`", prose(page))
     assert set(named) <= known_names
 
 
@@ -48,5 +67,58 @@ def test_images_and_bundles_are_of_this_version(page):
     assert set(re.findall(r"(?:gpuvalidate[:-]|validator\.version=)(\d[\d.]+)", page.read_text())) <= {__version__}
 
 
+@each_page
+def test_the_commands_have_the_options_that_are_shown(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "")
+    for command, rest in re.findall(r"(?m)(?:^|sudo |\| )gpuvalidate ?([a-z]*)([^#\n]*)", lines):
+        flags = re.findall(r" --([a-z-]+)", f" {rest}".partition(" -- ")[0])
+        assert set(flags) <= set(table.of(command or "validate")), rest
+
+
+def test_every_page_can_be_reached_from_the_index():
+    indexes = [DOCS / "README.md", DOCS / "reference/checks.md"]
+    reached = {target for index in indexes for target, _ in links(index)}
+    assert [page for page in MANUAL if page.resolve() not in reached] == [DOCS / "README.md"]
+
+
+def test_the_pages_that_other_files_name_exist():
+    files = [*TOP.glob("*"), *(file for folder in SOURCES for file in (TOP / folder).rglob("*"))]
+    named = set()
+    for file in files:
+        if file.is_file() and file.suffix != ".pyc":
+            named.update(re.findall(rb"(?<![\w/])docs/[\w/.-]+\.(?:md|json)", file.read_bytes()))
+    assert named
+    assert [name for name in named if not (TOP / name.decode()).exists()] == []
+
+
+def test_the_generated_pages_are_current():
+    script = runpy.run_path(str(TOP / "scripts/make_docs.py"))
+    pages = {DOCS / "reference" / name: text for name, text in script["pages"]().items()}
+    outdated = [page.name for page, text in pages.items() if not page.exists() or page.read_text() != text]
+    assert outdated == [], "run python scripts/make_docs.py"
+    assert [page for page in MANUAL if script["NOTICE"] in page.read_text() and page not in pages] == []
+
+
 def test_the_changelog_begins_with_this_version():
     assert re.findall(r"(?m)^## (.*)", (TOP / "CHANGELOG.md").read_text())[0] == __version__
+
+
+@pytest.mark.parametrize(("page", "demo"), [("README.md", "jail"), ("docs/start/first-run.md", "reboot")])
+def test_the_reports_that_are_shown_are_real(page, demo):
+    shown = blocks(TOP / page, "text")
+    real = words(run_main("demo", demo).text)
+    assert shown
+    assert [block for block in shown if words(block) not in real] == []
+
+
+def test_the_examples_of_a_check_find_their_faults(node, validate, tmp_path):
+    plain_test, daemon, memory, reader = blocks(DOCS / "how-to/write-a-check.md", "python")
+    site = tmp_path / "acme"
+    site.mkdir()
+    node.healthy()
+    (site / "test_node.py").write_text(plain_test)
+    assert validate(node, "--check-dirs", site, "--only", "acme").codes == ["acme.test-scratch"]
+    (site / "checks.py").write_text("\n".join([daemon, memory, reader]))
+    outcome = validate(node, "--check-dirs", site, "--only", "acme")
+    assert outcome.codes == ["acme.persistence-daemon"]
+    assert outcome.check("acme.memory")["status"] == "passed"

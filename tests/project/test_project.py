@@ -1,16 +1,12 @@
 """The layout, the catalogue and the docs hold together."""
 
 import ast
-import re
-import runpy
 from pathlib import Path
 
 import tomli
 
 import gpuvalidate
-from gpuvalidate.options.table import RUN
 from gpuvalidate.run.engine.catalog import BUILT_IN, Catalog
-from tests.support.command import run_main
 from tests.support.twins import codes_with_twins
 
 TOP = Path(__file__).parents[2]
@@ -60,20 +56,3 @@ def test_the_wheel_lists_every_package():
     markers = [file for top in ("gpuvalidate", "plugins", "suites") for file in (TOP / top).rglob("__init__.py")]
     found = {".".join(file.parent.relative_to(TOP).parts) for file in markers}
     assert {name.removeprefix("gpuvalidate.") for name in listed} == {n.removeprefix("gpuvalidate.") for n in found}
-
-
-def test_the_generated_page_is_current():
-    page = runpy.run_path(str(TOP / "scripts/make_docs.py"))["findings_page"]()
-    assert (TOP / "docs/findings.md").read_text() == page, "run python scripts/make_docs.py"
-
-
-def test_the_manual_has_every_option():
-    manual = (TOP / "docs/usage.md").read_text()
-    assert [key for key in RUN if f"--{key}" not in manual] == []
-
-
-def test_the_readme_shows_real_output():
-    demo, replay = re.findall(r"```text\n(.*?)```", (TOP / "README.md").read_text(), re.DOTALL)
-    sample = str(TOP / "tests/inputs/samples/gpu-7.txt")
-    assert " ".join(demo.split()) in " ".join(run_main("demo").text.split())
-    assert " ".join(replay.split()) in " ".join(run_main("--replay", sample).text.split())
