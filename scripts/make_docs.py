@@ -62,9 +62,11 @@ def pages() -> dict[str, str]:
 
 
 def escaped(text: str) -> str:
-    """Return plain text as one line of Markdown. What stands in backquotes is code already."""
+    """Return plain text as one line of Markdown. Flags become code, like what stands in backquotes."""
     parts = re.split(r"(`[^`]*`)", " ".join(text.split()))
-    parts[::2] = [re.sub(r"([*<\[]|\b_|_\b)", r"\\\1", part) for part in parts[::2]]
+    for index in range(0, len(parts), 2):
+        plain = re.sub(r"[*<\[]|\b_|_\b", r"\\\g<0>", parts[index])
+        parts[index] = re.sub(r"(?<![\w-])--[a-z][a-z-]*", r"`\g<0>`", plain)
     return "".join(parts)
 
 
@@ -115,7 +117,7 @@ def option_groups(options: Iterable[Option]) -> Blocks:
     for option in options:
         flags = ", ".join(filter(None, [option.short, option.flag]))
         usage = f"{flags} {option.metavar}".strip()
-        words = [sentence(option.help), option.details]
+        words = [f"{option.help}.", option.details]
         if option.default:
             words.append(f"Default: {option.default}.")
         groups.setdefault(option.heading, []).append(f"- `{usage}`: {escaped(' '.join(words))}")
@@ -225,7 +227,7 @@ def metric_table(text: str) -> str:
 
 def alert_item(rule: dict) -> str:
     notes = rule["annotations"]
-    text = f"{sentence(notes['summary'])} {notes['description']}"
+    text = f"{notes['summary']}. {notes['description']}"
     text = re.sub(r"\{\{ \$labels\.(\w+) }}", lambda found: found[1].upper(), text)
     when = rule["labels"]["severity"]
     if "for" in rule:

@@ -65,7 +65,7 @@ def held_job(slurm, *options):
 
 
 def test_the_docs_give_the_settings_that_are_tested():
-    block = re.search(r"```ini\n(.*?)```", (PROJECT / "docs/slurm.md").read_text(), re.DOTALL)[1]
+    block = re.search(r"```ini\n(.*?)```", (PROJECT / "docs/how-to/slurm.md").read_text(), re.DOTALL)[1]
     assert dict(line.split("=") for line in block.split()) == documented_settings()
 
 
