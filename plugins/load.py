@@ -2,7 +2,7 @@
 
 from gpuvalidate import Validator
 
-validator = Validator(suite="gpuvalidate.suites.load", enabled_by="load-test")
+validator = Validator(suite="gpuvalidate.suites.load", enabled_by="load-test", gpu_use="load")
 pytest_plugins = [
     "gpuvalidate.suites.driver.nvml_fixtures",
     "gpuvalidate.suites.cuda.fixtures",

@@ -5,6 +5,7 @@ from msgspec import Struct
 from gpuvalidate.node.probes.answers import Answer
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.probes.probe import ProbedLibrary
+from gpuvalidate.varying import Varying
 
 NCCL = "libnccl.so.2"
 HANG_SECONDS = 7  # for work that should take well under one
@@ -22,7 +23,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
 
 
 class Order(Struct, frozen=True, kw_only=True):
-    seconds: float
+    seconds: Varying[float]
     targets: tuple[Target, ...]
     cuda: ProbedLibrary
     nvml: ProbedLibrary | None
@@ -95,7 +96,7 @@ class Arithmetic(Struct, frozen=True):
 class Conditions(Struct, frozen=True):
     """What NVML said during the arithmetic. Temperatures are in C and clocks in MHz."""
 
-    clock_events: dict[int, int]  # how many readings showed each mask of reasons
+    clock_events: Varying[dict[int, int]]  # how many readings showed each mask of reasons
     hottest: int | None
     median_clock: int | None
     max_clock: int | None
@@ -126,7 +127,7 @@ class DeviceRun(Part, frozen=True, kw_only=True):
     memory: MemoryTest | None = None
     fp32: Arithmetic | None = None
     tensor: Arithmetic | None = None
-    conditions: Conditions | None = None
+    conditions: Varying[Conditions | None] = None
     link_after: Link | None = None  # during one more copy, after the arithmetic
 
     @property
@@ -178,15 +179,15 @@ class Round(Struct):
 class Reading(Struct, frozen=True):
     """One GPU's state. The counters run from when the driver loaded."""
 
-    temperature: int | None = None
+    temperature: Varying[int | None] = None
     clock: int | None = None
-    clock_events: int | None = None
+    clock_events: Varying[int | None] = None
     uncorrected: int | None = None
     corrected: int | None = None
     remapped_rows: int | None = None  # for uncorrectable errors
     replays: int | None = None
     nvlinks: list[bool] | None = None  # up or down
-    nvlink_errors: dict[str, int] | None = None  # by kind, of all links together
+    nvlink_errors: Varying[dict[str, int] | None] = None  # by kind, of all links together
 
 
 class Readings(Answer, frozen=True, kw_only=True):
@@ -197,15 +198,16 @@ class Readings(Answer, frozen=True, kw_only=True):
 class NewXid(Struct, frozen=True):
     address: str
     number: int
-    seconds: float
+    seconds: Varying[float]
     text: str
     switch: bool
 
 
 class LoadResult(Struct, frozen=True):
-    rounds: list[Round]
+    rounds: Varying[list[Round]]
     not_applicable: dict[str, str]  # fields of Round, each with why this node has no such part
     readings: Readings | None  # None without NVML
     xids: list[NewXid] | None  # None where the kernel log cannot be read
     survey: Nvml | None = None  # what NVML said of every GPU afterwards
     stopped: str = ""  # why the test was ended early, if that was no finding
+    survey_asked: bool = True  # false if the release that ran the test did not ask NVML again

@@ -1,7 +1,4 @@
-"""The fixtures that start CUDA, once that is safe.
-
-PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads it as a plugin.
-"""
+"""The fixtures that start CUDA, once that is safe."""
 
 import pynvml
 

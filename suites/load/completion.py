@@ -2,6 +2,7 @@
 
 from gpuvalidate import Examined, Findings, Note, Settings, Unreadable, check
 from gpuvalidate.advice.return_codes import EVERYTHING
+from gpuvalidate.inventory import Inventory, LoadAccount
 
 from .choice import in_words
 from .failures import fault_of
@@ -17,8 +18,8 @@ def run(settings: Settings, load: LoadTest) -> Findings:
     """
     rounds = len(load.result.rounds)
     tested = [gpu.label for gpu in load.gpus]
-    account = {"calibrated": False, "rounds": rounds, "tested": tested, "left": load.left}
-    yield Note(f"load on {len(tested)}", {"load_test": account})
+    yield Note(f"load on {len(tested)}")
+    yield Inventory(load_test=LoadAccount(calibrated=False, rounds=rounds, tested=tested, left=load.left))
     if rounds > 1:
         yield Note(f"worst of {rounds} rounds")
     if load.left:

@@ -6,6 +6,7 @@ import pynvml
 from msgspec.structs import asdict
 
 from gpuvalidate import Caution, Code, Examined, Findings, Gpu, NotApplicable, Note, Unreadable, check
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.load.results import Conditions, Reading
 
 from ..health.speed import SLOWDOWNS
@@ -40,9 +41,8 @@ def conditions(load: LoadTest) -> Findings:
         if any(each.clock_events for each in seen):
             yield Examined(gpu.subject)
             yield from _judge_conditions(gpu, seen)
-    yield Note(
-        _power_drawn([run.conditions for _, run in load.runs() if run.conditions]), {"load_conditions": inventory}
-    )
+    yield Note(_power_drawn([run.conditions for _, run in load.runs() if run.conditions]))
+    yield Inventory(load_conditions=inventory)
     load.require_devices_finished()
     if silent := [device for device, run in load.runs() if not (run.conditions and run.conditions.clock_events)]:
         raise Unreadable(f"NVML does not tell what limits the clocks of {silent[0].gpu.label}")

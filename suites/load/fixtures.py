@@ -1,28 +1,25 @@
-"""The fixtures that run the load test, once for all of its checks.
-
-PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads it as a plugin.
-"""
+"""The fixtures that run the load test, once for all of its checks."""
 
 import contextlib
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any
 
 import pytest
 from msgspec.structs import replace
 
 from gpuvalidate import Caution, Missing, NotApplicable, Root, Settings, Unreadable, fact
+from gpuvalidate.arguments import IfKnown, Lazy, fixture
 from gpuvalidate.load.results import LOAD_TEST_MARGIN, NCCL, LoadResult, Order, Target
-from gpuvalidate.node.access.facts import Facts, NotRecorded, recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.facts import Facts, NotRecorded
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import NVML, Libraries
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
-from gpuvalidate.node.probes.probe import library_to_probe
+from gpuvalidate.node.probes.probe import ProbedLibrary, library_to_probe
 
 from ..cuda.allocation import given_to
 from ..cuda.devices import Device
@@ -34,8 +31,23 @@ log = logging.getLogger(__name__)
 SHARED_PARTS = ("peer_copies", "all_reduce", "rdma_all_reduce")
 
 
-@pytest.fixture(scope="session")
-def load(request: pytest.FixtureRequest, node: Root, settings: Settings) -> LoadTest:
+@fixture()
+def unwanted_parts(request: pytest.FixtureRequest) -> tuple[str, ...]:
+    """The parts of the load test that no selected check asks for."""
+    asked = {name for item in request.session.items for name in getattr(item, "fixturenames", ())}
+    return tuple(part for part in SHARED_PARTS if f"load_with_{part}" not in asked)
+
+
+@fixture(probes=True)
+def load(
+    node: Root,
+    settings: Settings,
+    unwanted_parts: tuple[str, ...],
+    cuda: Lazy[Cuda],
+    nvml: Lazy[IfKnown[Nvml]],
+    driver: Lazy[Driver],
+    libcuda: Lazy[ProbedLibrary],
+) -> LoadTest:
     """What the load test found. A node that was asked for it and can have none is undecided."""
     if not settings.load_test:
         raise NotApplicable("needs --load-test")
@@ -44,35 +56,35 @@ def load(request: pytest.FixtureRequest, node: Root, settings: Settings) -> Load
             f"--timeout {settings.run_limit:g}s is too short for --load-test {settings.load_test:g}s,"
             f" which may take {LOAD_TEST_MARGIN} s more"
         )
-    cuda = _started_cuda(request)
-    nvml: Nvml | None = request.getfixturevalue("nvml_if_any")
-    devices, left = choose_devices(node, settings, cuda, nvml)
+    started = _started(cuda)
+    survey = nvml()
+    devices, left = choose_devices(node, settings, started, survey)
     if not devices:
         raise Unreadable(f"--load-test, but no GPU is free: {in_words(left) or 'none was found'}")
     if left:
         log.warning("load test: left out %s", in_words(left))
-    order = _order(request, node, settings, devices, nvml)
-    taken = functools.partial(_taken, node, settings, devices, nvml)
-    return LoadTest(devices, left, nvml, _result(request, node, order, taken))
+    order = _order(node, settings, devices, driver(), libcuda(), survey)
+    taken = functools.partial(_taken, node, settings, devices, survey)
+    return LoadTest(devices, left, survey, _result(node, order, unwanted_parts, taken))
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def load_with_peer_copies(load: LoadTest) -> LoadTest:
     """`load`, which has this part only if a selected check asks for it. So for the next two."""
     return load
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def load_with_all_reduce(load: LoadTest) -> LoadTest:
     return load
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def load_with_rdma_all_reduce(load: LoadTest) -> LoadTest:
     return load
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def nvml_after_load(
     load: LoadTest, node: Root, settings: Settings, module: LoadedModule | None, driver: Driver
 ) -> Nvml:
@@ -101,34 +113,32 @@ def _with_dropped_gpus(after: Nvml, before: Nvml) -> Nvml:
     return replace(after, gpus=after.gpus + dropped)
 
 
-def _started_cuda(request: pytest.FixtureRequest) -> Cuda:
+def _started(cuda: Lazy[Cuda]) -> Cuda:
     """Return the `cuda` fixture. A load test was asked for, so what only skips other checks is undecided here."""
     try:
-        cuda: Cuda = request.getfixturevalue("cuda")
+        return cuda()
     except NotApplicable as reason:
         raise Unreadable(f"--load-test, but no kernel can run: {reason}") from None
     except Missing as missing:
         if isinstance(missing.fault, Caution):
             raise Unreadable(f"--load-test, but no kernel can run: {missing}. {missing.fault.fix}") from None
         raise
-    return cuda
 
 
 def _order(
-    request: pytest.FixtureRequest, node: Root, settings: Settings, devices: list[Device], nvml: Nvml | None
+    node: Root, settings: Settings, devices: list[Device], driver: Driver, libcuda: ProbedLibrary, nvml: Nvml | None
 ) -> Order:
     """Return what the load test shall do: for how long, on which devices, with which libraries."""
-    driver: Driver = request.getfixturevalue("driver")
     nvml_library = None
     if nvml:
         nvml_library = library_to_probe(node, driver, NVML, settings.scope == "container")
     return Order(
         seconds=settings.load_test,
         targets=tuple(_target(device, devices) for device in devices),
-        cuda=request.getfixturevalue("libcuda"),
+        cuda=libcuda,
         nvml=nvml_library,
         named_nccl=settings.nccl_library,
-        nodes_nccl=known_or(None, _nodes_nccl, node, driver),
+        nodes_nccl=_nodes_nccl(node, driver),
     )
 
 
@@ -152,6 +162,7 @@ def _taken(node: Root, settings: Settings, devices: list[Device], nvml: Nvml | N
     return None
 
 
+@if_known(otherwise=None)
 def _nodes_nccl(node: Root, driver: Driver) -> str | None:
     """Return the path of the node's NCCL, or None.
 
@@ -164,7 +175,7 @@ def _nodes_nccl(node: Root, driver: Driver) -> str | None:
     return None
 
 
-def _result(request: pytest.FixtureRequest, node: Root, order: Order, taken: Callable[[], str | None]) -> LoadResult:
+def _result(node: Root, order: Order, left_out: tuple[str, ...], taken: Callable[[], str | None]) -> LoadResult:
     """Run the load test without the parts that no selected check needs, or take its result from the capture."""
     from gpuvalidate.load.rounds import run_load_test  # late, so that a plain run does not pay for it
 
@@ -172,8 +183,6 @@ def _result(request: pytest.FixtureRequest, node: Root, order: Order, taken: Cal
     def load_result(node: Root, order: Order) -> LoadResult:
         return run_load_test(node, order, taken)
 
-    items: list[Any] = request.session.items
-    asked = {name for item in items for name in getattr(item, "fixturenames", ())}
-    left_out = tuple(part for part in SHARED_PARTS if f"load_with_{part}" not in asked)
     # A replay of fewer checks than were captured takes the whole test's result.
-    return recorded_or(None, load_result, node, replace(order, left_out=left_out)) or load_result(node, order)
+    recorded_result = if_recorded(otherwise=None)(load_result)
+    return recorded_result(node, replace(order, left_out=left_out)) or load_result(node, order)

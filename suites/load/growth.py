@@ -4,13 +4,12 @@ from gpuvalidate import Examined, Findings, NotApplicable, Settings, check
 
 from ..health.memory_wear import CORRECTED_SINCE_LAST_RUN, flood_of_corrections
 from ..health.nvlink_errors import growing_counters, limit_for
-from .outcome import LoadTest, require_not_skipped
+from .outcome import LoadTest
 
 
-@check(workload=True, required=False)
+@check(workload=True, required=False, repeats="health.corrected-ecc")
 def corrected_ecc(settings: Settings, load: LoadTest) -> Findings:
     """No GPU corrects a flood of memory errors during the load."""
-    require_not_skipped(settings, "health.corrected-ecc")
     rises = [(gpu, rise) for gpu in load.gpus if (rise := load.rise(gpu, "corrected")) is not None]
     for gpu, rise in rises:
         yield Examined(gpu.subject)
@@ -22,10 +21,9 @@ def corrected_ecc(settings: Settings, load: LoadTest) -> Findings:
         raise NotApplicable("no GPU counts its corrected memory errors")
 
 
-@check(workload=True, required=False)
+@check(workload=True, required=False, repeats="health.nvlink-errors")
 def nvlink_errors(settings: Settings, load: LoadTest) -> Findings:
     """No GPU's NVLink error counters grow during the load."""
-    require_not_skipped(settings, "health.nvlink-errors")
     for gpu in load.gpus:
         before, after = load.readings(gpu)
         # The counts are sums over the links that are up, so they compare only while those are the same.

@@ -14,16 +14,15 @@ from ..cuda import fabric_health as fabric
 from ..driver.silent_gpus import silent_gpus
 from ..health import errors, heat_and_power, link_wear, memory, memory_wear, modes
 from ..health import nvlink as links
-from .outcome import LoadTest, require_not_skipped
+from .outcome import LoadTest
 
 WHEN = "read after the load test"
 Check = Callable[..., Findings]
 
 
-@check(workload=True)
+@check(workload=True, repeats="health.answered")
 def answered(load: LoadTest, nvml_after_load: Nvml, node: Root, settings: Settings, driver: Driver) -> Findings:
     """After the load, every GPU still answers NVML."""
-    require_not_skipped(settings, "health.answered")
     yield from map(_dated, silent_gpus(node, settings, driver, nvml_after_load))
     yield from (Examined(gpu.subject) for gpu in load.gpus)
     load.require_whole_load()
@@ -40,7 +39,6 @@ def _again(original: Check, validator: str = "health") -> Check:
     def run(
         load: LoadTest, nvml_after_load: Nvml, node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]]
     ) -> Findings:
-        require_not_skipped(settings, original_id)
         fixtures = {
             "node": node.with_facts(node.facts.later()),
             "settings": settings,
@@ -60,7 +58,8 @@ def _again(original: Check, validator: str = "health") -> Check:
 
     run.__name__ = original.__name__
     run.__doc__ = f"After the load, {original_id} still passes."
-    return check(**asdict(replace(vars(original)["check_options"], workload=True)))(run)
+    options = replace(vars(original)["check_options"], workload=True, repeats=original_id, skip_heals=False)
+    return check(**asdict(options))(run)
 
 
 def _dated(fault: Fault) -> Fault:

@@ -5,7 +5,7 @@ import posixpath
 from gpuvalidate import GPU, Caution, Code, Examined, Fault, Findings, Gpu, NotApplicable, Root, check
 from gpuvalidate.advice.return_codes import EVERYTHING, RIGHT_DATA
 from gpuvalidate.load.results import HostCopies, Link
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.kernel.error_counts import GENERATIONS
 from gpuvalidate.node.kernel.pci import DEVICES
 
@@ -106,7 +106,7 @@ def pcie(node: Root, load: LoadTest) -> Findings:
 
 def _judge_link(node: Root, gpu: Gpu, link: Link, of_its_model: list[Link]) -> Findings:
     """Yield a warning if the PCIe link was narrower or slower under load than GPU and slot allow."""
-    slot_width, slot_generation = known_or((None, None), _slot, node, gpu)
+    slot_width, slot_generation = _slot(node, gpu)
     width = _possible(link.max_width, slot_width, [each.width for each in of_its_model])
     generation = _possible(link.max_generation, slot_generation, [each.generation for each in of_its_model])
     if (link.width or 0) < width or (link.generation or 0) < generation:
@@ -137,6 +137,7 @@ def _possible(own: int | None, slot: int | None, of_its_model: list[int | None])
     return max(values)
 
 
+@if_known(otherwise=(None, None))
 def _slot(node: Root, gpu: Gpu) -> tuple[int | None, int | None]:
     """The most lanes and the highest generation of the port that the GPU is plugged into."""
     if not (entry := node.stat(f"{DEVICES}/{gpu.address}")):

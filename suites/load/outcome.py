@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, NoReturn
 
-from gpuvalidate import Gpu, Missing, NotApplicable, Settings, Unreadable
+from gpuvalidate import Gpu, Missing, NotApplicable, Unreadable
 from gpuvalidate.load.results import DeviceRun, LoadResult, Part, Reading
 from gpuvalidate.node.probes.nvml import Nvml
 
@@ -80,9 +80,3 @@ def require_finished(part: Part, device: Device | None) -> None:
         raise Missing(fault)
     if not part.is_whole:
         raise Unreadable(why_undecided(part, device))
-
-
-def require_not_skipped(settings: Settings, check_id: str) -> None:
-    """Raise NotApplicable if --skip names this check of another validator, so that no load check speaks for it."""
-    if check_id in settings.skip or check_id.partition(".")[0] in settings.skip:
-        raise NotApplicable(f"{check_id} is skipped")

@@ -1,7 +1,4 @@
-"""Fixtures for the node's RDMA adapters, and for the containers that were given some.
-
-PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads it as a plugin.
-"""
+"""Fixtures for the node's RDMA adapters, and for the containers that were given some."""
 
 from typing import NamedTuple
 
