@@ -9,11 +9,11 @@ from gpuvalidate.api.settings import Settings
 from gpuvalidate.cluster.fleet_run import FleetRun
 from gpuvalidate.cluster.job import JobSettings
 from gpuvalidate.cluster.schedule import Schedule, Selection
-from gpuvalidate.commands.shared.baseline import read_baseline
 from gpuvalidate.commands.shared.cluster_progress import FleetProgress
 from gpuvalidate.commands.shared.fleet_report import report_on_fleet
 from gpuvalidate.commands.shared.gating import make_gate, verify_codes
 from gpuvalidate.commands.shared.node_config import load_test_in
+from gpuvalidate.commands.shared.node_reports import read_baseline
 from gpuvalidate.errors import UsageError
 from gpuvalidate.fleet.summary import Fleet, summarize
 from gpuvalidate.kube.api import Api, ApiError
@@ -192,7 +192,7 @@ def _run_jobs(api: Api, settings: FleetSettings, of_nodes: Settings, node_argume
         reports = run.run(progress.show, progress.announce)
     finally:
         progress.clear()
-    if refusal_of_config and any("load_test" in report.inventory for report in reports):
+    if refusal_of_config and any(report.seen.load_test for report in reports):
         log.warning("new pods were not kept off the load test that --config-map asks for: %s", refusal_of_config)
     left_out = run.schedule.left_out
     if left_out and not reports:

@@ -6,11 +6,10 @@ import sys
 
 from gpuvalidate import signals
 from gpuvalidate.api import values
-from gpuvalidate.commands.shared.merge_inputs import reports_in
+from gpuvalidate.commands.shared.node_reports import reports_in
 from gpuvalidate.commands.shared.replaying import judge, load_built_in_validators
 from gpuvalidate.errors import unknown
 from gpuvalidate.fleet.summary import summarize
-from gpuvalidate.inputs.reading import read_input
 from gpuvalidate.inputs.replay import open_replay
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.report.model import Report
@@ -86,7 +85,7 @@ def _story(name: str, style: terminal.Style) -> str:
 
 
 def _fleet_story(style: terminal.Style) -> str:
-    fleet = summarize(reports_in(read_input(capture_path(FLEET)), problems=[]))
+    fleet = summarize(reports_in(capture_path(FLEET), problems=[]))
     lines = style.block(f"== {FLEET} (simulated, with made-up figures): ", terminal.CYAN, FLEET_STORY, terminal.BOLD)
     return "\n".join([*lines, "", fleet_terminal.render(fleet, style), ""])
 
@@ -95,8 +94,8 @@ def _time_slicing(report: Report, style: terminal.Style) -> list[str]:
     """A sentence for each GPU model on whether it can be shared."""
     verbs = {True: "can", False: "cannot"}
     lines = []
-    for model, features in report.inventory.get("gpu_features", {}).items():
-        shared, adjusted = verbs[bool(features["time_slicing"])], verbs[bool(features["set_time_slice"])]
+    for model, features in report.seen.gpu_features.items():
+        shared, adjusted = verbs[features.time_slicing], verbs[features.set_time_slice]
         text = f"{shared} be shared by time-slicing, and the slice's length {adjusted} be set"
         lines += [*style.block(f"{model}: ", terminal.CYAN, text), ""]
     return lines

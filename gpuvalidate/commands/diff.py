@@ -4,22 +4,18 @@ import os
 import sys
 from typing import Any, NamedTuple
 
-from gpuvalidate.capture.file import capture_from
-from gpuvalidate.commands.shared.replaying import judge_one_of_many
+from gpuvalidate.commands.shared.replaying import report_of
 from gpuvalidate.diff.changes import Change
 from gpuvalidate.diff.differences import Differences, compare
 from gpuvalidate.errors import UsageError
-from gpuvalidate.inputs import kinds
-from gpuvalidate.inputs.hosts import only_host
-from gpuvalidate.inputs.reading import read_input
-from gpuvalidate.inputs.replay import CUT_SHORT, from_nvidia_tools
+from gpuvalidate.inputs import opening
+from gpuvalidate.inputs.kind import Replay, Shows
 from gpuvalidate.options import table
 from gpuvalidate.options.commands import DiffSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.model import Report
 from gpuvalidate.text import counted
-from gpuvalidate.writers import json
 from gpuvalidate.writers.files import write_stream
 from gpuvalidate.writers.terminal import BOLD, DIM, GREEN, RED, Style
 
@@ -33,7 +29,7 @@ class Side(NamedTuple):
 
     @property
     def is_cut_short(self) -> bool:
-        return CUT_SHORT in self.report.problems
+        return bool(self.report.excerpt and self.report.excerpt.cut_short)
 
 
 def main(arguments: list[str]) -> int:
@@ -66,15 +62,10 @@ def main(arguments: list[str]) -> int:
 
 def _read(path: str) -> Side:
     """Return one side of the comparison. A file of NVIDIA's tools is judged first. Raises UsageError."""
-    given = only_host(read_input(path))
-    if replay := from_nvidia_tools(given):
-        return Side(given.name, judge_one_of_many(replay, given.name), replay.facts)
-    if not kinds.is_json(given.whole()):
-        raise kinds.refusal(given.name, given.data, "a JSON report or a capture")
-    content = json.load(given.data, given.name)
-    if capture := capture_from(content, given.name):
-        return Side(given.name, capture.report, capture.facts)
-    return Side(given.name, json.report_from(content, given.name), {})
+    wanted = Shows.FACTS | Shows.REPORT
+    given, content = opening.open_one(opening.read(path, wanted), wanted)
+    facts = content.facts if isinstance(content, Replay) else {}
+    return Side(given.name, report_of(content, given.name), facts)
 
 
 def _render(a: Side, b: Side, found: Differences, show_all: bool) -> str:
@@ -90,7 +81,7 @@ def _heading(side: Side) -> str:
     report = side.report
     if side.is_cut_short:
         return f"{side.name}: {report.node}, from {report.source}, cut short"
-    if report.is_from_nvidia_tools:
+    if report.excerpt:
         return f"{side.name}: {report.node}, from {report.source}"
     return f"{side.name}: {report.node} {report.started}"
 

@@ -3,14 +3,11 @@
 import collections
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.commands.shared.baseline import read_baseline
 from gpuvalidate.commands.shared.fleet_report import report_on_fleet
-from gpuvalidate.commands.shared.merge_inputs import reports_in
 from gpuvalidate.commands.shared.merge_paths import OWN_OUTPUT, MergePaths
+from gpuvalidate.commands.shared.node_reports import read_baseline, reports_in
 from gpuvalidate.commands.shared.output_guard import Arguments, input_files
 from gpuvalidate.fleet.summary import Fleet, summarize
-from gpuvalidate.inputs import kinds
-from gpuvalidate.inputs.reading import LOG_LIMIT, read_input
 from gpuvalidate.options import table
 from gpuvalidate.options.commands import FleetSettings
 from gpuvalidate.options.parser import Parser
@@ -45,7 +42,7 @@ def _merge(sources: Sources) -> Fleet:
     problems = paths.problems
     if not paths.files and not problems:
         problems.append("No report was found")
-    found = [(path, report) for path in paths.files for report in reports_in(read_input(path, LOG_LIMIT), problems)]
+    found = [(path, report) for path in paths.files for report in reports_in(path, problems)]
     # A node that reported twice does not stand in for one that is missing.
     distinct = len({_identity(report) for _, report in found})
     _tell_namesakes_apart(found)
@@ -74,10 +71,8 @@ def _other_files(sources: Sources) -> dict[str, str]:
 
 def _identity(report: Report) -> str:
     """What tells one node from another. nvidia-smi prints no host name, and many files may be called smi.txt."""
-    if report.source in (kinds.SMI_TEXT, kinds.SMI_XML):
-        match report.inventory.get("gpus"):
-            case [{"uuid": str(uuid)}, *_]:
-                return f"{report.node} {uuid}"
+    if report.excerpt and not report.excerpt.has_host_name and report.seen.gpus:
+        return f"{report.node} {report.seen.gpus[0].uuid}"
     return report.node
 
 

@@ -1,1 +1,1 @@
-"""The files that stand for a node: tell their kind, and turn each into facts."""
+"""The files that users hand in. Each kind is declared in kinds/, and opening.py opens a file of any kind."""

@@ -1,14 +1,15 @@
 """Split what pdsh, clush, srun and the like printed into each host's own lines."""
 
+import functools
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from gpuvalidate import hostlists
 from gpuvalidate.errors import UsageError
-from gpuvalidate.inputs import kinds
+from gpuvalidate.inputs.kind import all_kinds
 from gpuvalidate.inputs.reading import Input
-from gpuvalidate.text import some_of
 
 MOST_HOSTS = 50_000
 LONGEST_PREFIX = 1024
@@ -17,7 +18,7 @@ NAME = rb"[\w.@-]{1,253}"
 NAMES = rb"[\w.@,\[\]-]{1,2000}"  # such as gpu-[1-3,7]
 
 # kubectl logs --prefix; srun --label, pdsh and clush. An editor may have trimmed the space on an empty line.
-COLON = rb":(?: |(?=\r?$))"
+COLON = rb":(?: |(?=$))"
 LABEL = rb"\[pod/(?P<pod>%b)/\S{1,253}\] ?| {0,8}(?P<task>\d{1,8})%b|(?P<host>%b)%b" % (NAME, COLON, NAMES, COLON)
 TIME = rb"\d{4}-\d\d-\d\dT[\d:.]{8,20}(?:Z|[+-]\d\d:\d\d) "  # kubectl logs and docker logs, with --timestamps
 LINE = re.compile(rb"^(?P<label>%b)?(?P<time>%b)?(?P<text>.*\n?)" % (LABEL, TIME), re.MULTILINE)
@@ -29,7 +30,7 @@ NO_HOSTS = re.compile(
 
 # The line above each host's output.
 HEADINGS = (
-    re.compile(rb"^-{15,16}\r?\n(%b)(?: \(\d+\))?\r?\n-{15,16}\r?\n" % NAMES, re.MULTILINE),  # clush -b and dshbak
+    re.compile(rb"^-{15,16}\n(%b)(?: \(\d+\))?\n-{15,16}\n" % NAMES, re.MULTILINE),  # clush -b and dshbak
     re.compile(rb"^(%b) \| (?:CHANGED|SUCCESS|FAILED|UNREACHABLE)\b.*\n?" % NAME, re.MULTILINE),  # ansible
     re.compile(rb"^\[\d+\] [\d:]{8} \[(?:SUCCESS|FAILURE)\] (%b).*\n?" % NAME, re.MULTILINE),  # pssh -i
 )
@@ -43,36 +44,25 @@ COMPLAINT_WORDS = (b"pdsh@", b"clush: ", b"srun: error: ", b"ssh: ")
 PROGRAMS = (b"gpuvalidate", b"nvidia-smi")
 NOT_INSTALLED = re.compile(rb"(?:\S*sh|sudo|env): .*(?:not found|No such file or directory)")
 
-OUTPUT_WORDS = (b'"schema":', b"Attached GPUs", *kinds.NVIDIA_MARKS, *kinds.SMI_ERRORS)
-OUTPUT_START = re.compile(rb'(?:  |\{)"schema": ?\d|=*(?:%b)' % b"|".join(map(re.escape, OUTPUT_WORDS[1:])))
+
+def is_labelled(given: Input) -> bool:
+    """Whether output of a kind that we read stands under a host's heading, or after its label or a time."""
+    return not _quotes_logs(given) and bool(_prefixes(given.data) or _under_headings(given))
 
 
 def by_host(given: Input) -> list[Input]:
-    """Each host's bare lines, also of one that only failed. A file that names no host is left as it is.
+    """Each host's bare lines in a labelled file, also of one that only failed.
 
-    Lines of no host come last, if they hold a report or nvidia-smi's output. Raises UsageError.
+    Lines of no host come last, if they hold output of a kind that we read. Raises UsageError.
     """
-    if _is_bare_bug_report(given.data):  # its logs are full of what looks like a label
-        return [given]
     parts = _under_headings(given) or _after_labels(given)
-    if not parts:
-        return [given]
     rest = parts.pop("", b"")
     if parts:
         _add_silent_hosts(parts, given)
     found = [Input(f"{host} in {given.name}", _from_the_error(parts[host]), given.damaged, host) for host in parts]
-    if any(word in rest for word in OUTPUT_WORDS):
-        found.append(given._replace(data=rest))
+    if _holds_output(rest):
+        found.append(Input(given.name, rest, given.damaged))
     return found
-
-
-def only_host(given: Input) -> Input:
-    """The bare lines of a file that must be about one node. Raises UsageError for several."""
-    parts = by_host(given)
-    if len(parts) > 1:
-        names = some_of([part.host or "one without a name" for part in parts])
-        raise UsageError(f"{given.name} holds the output of several hosts ({names}); give it to gpuvalidate merge")
-    return parts[0]
 
 
 def has_output(data: bytes) -> bool:
@@ -80,26 +70,41 @@ def has_output(data: bytes) -> bool:
     return any(_output_starts(data))
 
 
-def first_complaint(data: bytes) -> str | None:
+def first_complaint(given: Input) -> str | None:
     """The first line in which pdsh, clush, srun or ssh says that the command failed on a host."""
-    if _is_bare_bug_report(data):
+    if _quotes_logs(given):
         return None
-    return next((line.decode(errors="replace").strip() for _, line in _complaints(data, by_task=False)), None)
+    return next((line.decode(errors="replace").strip() for _, line in _complaints(given.data, by_task=False)), None)
 
 
-def first_error(data: bytes) -> str | None:
+def first_error(given: Input) -> str | None:
     """The first line that is nvidia-smi's or the shell's error in place of an answer."""
-    for line in _lines_with(data, tuple(program + b": " for program in PROGRAMS)):
+    for line in _lines_with(given.data, tuple(program + b": " for program in PROGRAMS)):
         if NOT_INSTALLED.match(line[0]):
             return line[0].decode(errors="replace").strip()
-    for line in _lines_with(data, kinds.SMI_ERRORS):
-        if line["text"].lstrip().startswith(kinds.SMI_ERRORS):
+    for line in _lines_with(given.data, _errors()):
+        if line["text"].lstrip().startswith(_errors()):
             return line[0].decode(errors="replace").strip()
     return None
 
 
-def _is_bare_bug_report(data: bytes) -> bool:
-    return b"\n" + kinds.BUG_REPORT_START in data[: kinds.HEAD]
+def _quotes_logs(given: Input) -> bool:
+    """Whether the file is, without any label, of a kind that is full of what looks like one."""
+    return any(b"\n" + mark in given.head for kind in all_kinds() if kind.quotes_logs for mark in kind.marks)
+
+
+@functools.cache
+def _marks() -> tuple[bytes, ...]:
+    return tuple(mark for kind in all_kinds() for mark in kind.marks)
+
+
+@functools.cache
+def _errors() -> tuple[bytes, ...]:
+    return tuple(error for kind in all_kinds() for error in kind.errors)
+
+
+def _holds_output(data: bytes) -> bool:
+    return any(word in data for word in _marks() + _errors())
 
 
 def _lines_with(data: bytes, words: tuple[bytes, ...]) -> Iterator[re.Match[bytes]]:
@@ -113,7 +118,14 @@ def _lines_with(data: bytes, words: tuple[bytes, ...]) -> Iterator[re.Match[byte
 
 
 def _output_starts(data: bytes) -> Iterator[re.Match[bytes]]:
-    return (line for line in _lines_with(data, OUTPUT_WORDS) if OUTPUT_START.match(line["text"]))
+    words = _marks() + _errors()
+    start = re.compile(rb"(?:=*|  |\{)(?:%b)" % b"|".join(map(re.escape, words)))  # a rule or JSON may lead up to one
+    return (line for line in _lines_with(data, words) if start.match(line["text"]))
+
+
+def _prefixes(data: bytes) -> set[str]:
+    """The styles of label, and "time", after which output starts."""
+    return {group for line in _output_starts(data) for group in (*STYLES, "time") if line[group]}
 
 
 def _under_headings(given: Input) -> dict[str, bytes]:
@@ -124,17 +136,14 @@ def _under_headings(given: Input) -> dict[str, bytes]:
         before, *pieces = heading.split(given.data, maxsplit=MOST_HOSTS + 1)
         names, texts = pieces[::2], pieces[1::2]
         _verify_count(len(names), given)
-        if any(word in text for text in texts for word in OUTPUT_WORDS):
+        if any(map(_holds_output, texts)):
             return _joined(zip(map(bytes.decode, names), texts, strict=True)) | {"": before}
     return {}
 
 
 def _after_labels(given: Input) -> dict[str, bytes]:
-    """Each host's lines, and under "" the others. Empty if no output starts after a label or a time."""
-    prefixes = {group for line in _output_starts(given.data) for group in (*STYLES, "time") if line[group]}
-    if not prefixes:
-        return {}
-    styles = prefixes - {"time"}
+    """Each host's lines, and under "" the others."""
+    styles = _prefixes(given.data) - {"time"}
     by_label: dict[tuple[str, bytes], bytearray] = defaultdict(bytearray)  # a pod has a label for each container
     for line in LINE.finditer(given.data):
         if host := _host_of(line, styles):
@@ -171,9 +180,9 @@ def _host_of(line: re.Match[bytes], styles: set[str]) -> str:
 
 def _from_the_error(output: bytes) -> bytes:
     """A host's output without what ssh and the login printed before an error of nvidia-smi."""
-    if any(word in output for word in OUTPUT_WORDS if word not in kinds.SMI_ERRORS):
+    if any(mark in output for mark in _marks()):
         return output
-    starts = [output.find(error) for error in kinds.SMI_ERRORS if error in output]
+    starts = [output.find(error) for error in _errors() if error in output]
     return output[min(starts, default=0) :]
 
 
@@ -201,13 +210,8 @@ def _complaints(data: bytes, by_task: bool) -> Iterator[tuple[str, bytes]]:
 
 
 def _expanded(names: str) -> Iterator[str]:
-    """Give gpu-1, gpu-2 and login for `gpu-[1-2],login`. Any other form stays one name."""
-    for name in re.findall(r"(?:[^,\[]|\[[^\]]*\]?)+", names):
-        listed = re.fullmatch(r"([^\[]*)\[(\d{1,8}(?:[,-]\d{1,8})*)\]([^\[]*)", name)
-        if not listed:
-            yield name
-            continue
-        for span in listed[2].split(","):
-            ends = span.split("-")
-            for number in range(int(ends[0]), int(ends[-1]) + 1):
-                yield f"{listed[1]}{number:0{len(ends[0])}}{listed[3]}"
+    """Yield the hosts of a list such as `gpu-[1-2],login`. Any other form stays one name."""
+    try:
+        yield from hostlists.expand(names)
+    except (ValueError, RecursionError):
+        yield names

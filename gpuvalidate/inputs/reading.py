@@ -1,33 +1,85 @@
 """Read a file that a user hands in: from a path, a pipe or stdin, packed or not, within a size limit."""
 
-import codecs
+import functools
 import gzip
 import io
 import itertools
 import os
+import re
 import select
 import stat
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
 
 from gpuvalidate import signals
 from gpuvalidate.errors import UsageError
-from gpuvalidate.inputs.kinds import HEAD, is_bug_report, is_fleet_report
-from gpuvalidate.writers.json import LIMIT
+from gpuvalidate.text import as_utf8
+from gpuvalidate.writers import json
 from gpuvalidate.writers.signature import GZIP_START
 
 LOG_LIMIT = 128 << 20  # for a bug report, and for what `merge` reads
-FLEET_LIMIT = 256 << 20  # for a fleet's own report, which takes some 30 kB a node
+HEAD = 1 << 14  # a file shows its kind within this many bytes
 PIECE = 1 << 16
 STDIN = "stdin"
+JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[{\]"])')
 
 
-class Input(NamedTuple):
+@dataclass
+class Input:
+    """A file, or a part of one."""
+
     name: str  # for messages
-    data: bytes  # unpacked, and not in UTF-16
-    damaged: bool = False  # its gzip data is cut short or corrupt, and `data` is what came before that
+    raw: bytes  # after gunzip, and otherwise as it was saved
+    damaged: bool = False  # its gzip data is cut short or corrupt, and `raw` is what came before that
     host: str = ""  # whose lines these are, if they were taken from a log that names its hosts
+
+    @functools.cached_property
+    def data(self) -> bytes:
+        """The content as UTF-8 with Unix line ends, however it was saved."""
+        return as_utf8(self.raw)
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+    @property
+    def head(self) -> bytes:
+        return self.data[:HEAD]
+
+    @property
+    def plain_head(self) -> bytes:
+        """The head, but nothing for JSON: a capture or a report may quote the marks of any other kind."""
+        if self.starts_as_json:
+            return b""
+        return self.head
+
+    @property
+    def starts_as_json(self) -> bool:
+        return bool(JSON_START.match(self.head))
+
+    @functools.cached_property
+    def json(self) -> dict[str, Any]:
+        """The file's JSON object. Empty unless it is one, whole and within the limits for a node's report."""
+        if not self.starts_as_json:
+            return {}
+        try:
+            content = json.load(self.whole(), self.name)
+        except UsageError:
+            return {}
+        return content if isinstance(content, dict) else {}
+
+    @functools.cached_property
+    def is_one_json_value(self) -> bool:
+        """Whether it is JSON of any size, with no other lines."""
+        try:
+            msgspec.json.decode(self.data, type=msgspec.Raw)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return bool(self.json)  # Python's own parser also takes NaN
+        return True
 
     def whole(self) -> bytes:
         """The data, for a kind of file that is of no use in part."""
@@ -36,8 +88,11 @@ class Input(NamedTuple):
         return self.data
 
 
-def read_input(path: str, limit: int = LIMIT, writer_seconds: float | None = None) -> Input:
-    """The content of a file, where `-` is stdin. A bug report or a fleet's may pass `limit`. Raises UsageError.
+Limit = Callable[[Input], int]  # the most bytes that a file with this head may have
+
+
+def read_input(path: str, limit: Limit, writer_seconds: float | None = None) -> Input:
+    """The content of a file, where `-` is stdin. Raises UsageError.
 
     `writer_seconds` is how long to wait for a program to open a named pipe. By default there is no limit.
     """
@@ -56,16 +111,16 @@ def read_input(path: str, limit: int = LIMIT, writer_seconds: float | None = Non
     errors: list[Exception] = []
     if data.startswith(GZIP_START):
         data = _joined(_unpacked(data, errors), name, limit)
-    return Input(name, _without_utf16(data), damaged=bool(errors))
+    return Input(name, data, damaged=bool(errors))
 
 
-def read_head(path: str) -> bytes:
+def read_head(path: str) -> Input:
     """The first bytes of a regular file, enough to tell its kind. Empty if it cannot be read."""
     try:
         with _open(path) as file:
-            return _plain_head(file.read(HEAD) or b"")
+            return _head(path, file.read(HEAD) or b"")
     except OSError:
-        return b""
+        return Input(path, b"")
 
 
 def _open(path: str) -> io.FileIO:
@@ -108,35 +163,20 @@ def _unpacked(packed: bytes, errors: list[Exception]) -> Iterator[bytes]:
         errors.append(error)
 
 
-def _joined(pieces: Iterable[bytes], name: str, limit: int) -> bytes:
-    """Return the pieces as one. Raises UsageError past the limit, which is higher for some kinds of file."""
+def _joined(pieces: Iterable[bytes], name: str, limit: Limit) -> bytes:
+    """Return the pieces as one. Raises UsageError past the limit."""
     data = io.BytesIO()
+    allowed = HEAD  # until the head shows the file's kind
     for piece in pieces:
         data.write(piece)
-        if limit < data.tell():
-            limit = _limit_for_its_kind(_plain_head(bytes(data.getbuffer()[:HEAD])), limit)
-        if limit < data.tell():
-            raise UsageError(f"{name} holds more than {limit >> 20} MiB, the limit for this kind of file")
+        if allowed < data.tell():
+            allowed = limit(_head(name, bytes(data.getbuffer()[:HEAD])))
+        if allowed < data.tell():
+            raise UsageError(f"{name} holds more than {allowed >> 20} MiB, the limit for this kind of file")
     return data.getvalue()
 
 
-def _limit_for_its_kind(head: bytes, limit: int) -> int:
-    if is_bug_report(head):
-        return LOG_LIMIT
-    if limit == LOG_LIMIT and is_fleet_report(head):
-        return FLEET_LIMIT
-    return limit
-
-
-def _plain_head(head: bytes) -> bytes:
-    """Return the first bytes of a file, unpacked and not in UTF-16."""
-    if head.startswith(GZIP_START):
-        head = b"".join(itertools.islice(_unpacked(head, errors=[]), 4))
-    return _without_utf16(head)
-
-
-def _without_utf16(data: bytes) -> bytes:
-    """Return UTF-16 data as UTF-8. PowerShell saves a command's output in UTF-16."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    return data
+def _head(name: str, first_bytes: bytes) -> Input:
+    if first_bytes.startswith(GZIP_START):
+        first_bytes = b"".join(itertools.islice(_unpacked(first_bytes, errors=[]), 4))
+    return Input(name, first_bytes)

@@ -39,12 +39,17 @@ def count_values(data: bytes) -> int:
     return data.count(b",") + data.count(b"{") + data.count(b"[")
 
 
-def load(data: bytes, source: str) -> Any:
-    """The JSON of one report or capture as plain data. Raises UsageError."""
+def verify_size(data: bytes, source: str) -> None:
+    """Raise UsageError for JSON that is too large to be one report or capture."""
     if len(data) > LIMIT:
         raise UsageError(f"{source} holds more than {LIMIT >> 20} MiB, the limit for a capture or report")
     if count_values(data) > MOST_VALUES:
         raise UsageError(f"{source} holds more than {MOST_VALUES:,} JSON values, the limit for a capture or report")
+
+
+def load(data: bytes, source: str) -> Any:
+    """The JSON of one report or capture as plain data. Raises UsageError."""
+    verify_size(data, source)
     try:
         return parse_json(decode(data), source)
     except Malformed as error:
@@ -62,11 +67,15 @@ def report_from(content: Any, source: str) -> Report:
     if not isinstance(schema, int):
         raise UsageError(f"{source} is not a gpuvalidate report")
     if schema > SCHEMA:
-        raise UsageError(f"{source} is a report of schema {schema}, newer than this gpuvalidate reads; upgrade")
+        raise too_new(schema, source)
     try:
         return msgspec.convert(content, Report)
     except msgspec.ValidationError as error:
         raise UsageError(f"{source} is a damaged report: {error}") from None
+
+
+def too_new(schema: int, source: str) -> UsageError:
+    return UsageError(f"{source} is a report of schema {schema}, newer than this gpuvalidate reads; upgrade")
 
 
 def find_report(log: bytes, source: str) -> Report:

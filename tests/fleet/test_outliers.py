@@ -13,7 +13,9 @@ from gpuvalidate.fleet.outliers.comparison import NOT_IN_BASELINE, NOT_MEASURED,
 from gpuvalidate.fleet.outliers.readings import NodeValue
 from gpuvalidate.fleet.outliers.rules import slow_ones
 from gpuvalidate.fleet.summary import summarize
-from gpuvalidate.inputs import reading as inputs
+from gpuvalidate.inputs import opening, reading
+from gpuvalidate.inputs.kind import Shows
+from gpuvalidate.inputs.kinds import fleet_report
 from tests.fleet.test_merge import merged, save
 from tests.support.command import run_main
 from tests.support.measured import A100, H100, adapter, nodes, scale, subject
@@ -259,11 +261,11 @@ def test_a_baseline_that_holds_no_fleet_is_refused(tmp_path, content):
 
 def test_a_fleets_report_may_be_larger_than_any_other_file(earlier, tmp_path, monkeypatch):
     size = earlier.stat().st_size
-    monkeypatch.setattr(inputs, "LOG_LIMIT", size // 2)
-    assert len(inputs.read_input(str(earlier), size // 2).data) == size
-    monkeypatch.setattr(inputs, "FLEET_LIMIT", size - 1)
+    monkeypatch.setattr(reading, "LOG_LIMIT", size // 2)
+    assert len(opening.read(str(earlier), Shows.ANYTHING).data) == size
+    monkeypatch.setattr(opening, "all_kinds", lambda: [replace(fleet_report.KIND, limit=size - 1)])
     with pytest.raises(UsageError, match="the limit for this kind of file"):
-        inputs.read_input(str(earlier), size // 2)
+        opening.read(str(earlier), Shows.ANYTHING)
 
 
 def test_the_baseline_is_never_overwritten(earlier, tmp_path):

@@ -7,8 +7,10 @@ import re
 import pytest
 
 from gpuvalidate.errors import UsageError
+from gpuvalidate.inputs.kind import Shows
+from gpuvalidate.inputs.nvidia import SMI_BROKE_OFF, SMI_NOT_RUN
+from gpuvalidate.inputs.opening import CUT_SHORT, open_one
 from gpuvalidate.inputs.reading import Input
-from gpuvalidate.inputs.replay import CUT_SHORT, SMI_BROKE_OFF, SMI_NOT_RUN, from_nvidia_tools
 from tests.support.captures import replay
 from tests.support.command import run_main
 from tests.support.nvidia_files import (
@@ -34,7 +36,7 @@ MAKE_LOG = (
 
 
 def opened(data):
-    return from_nvidia_tools(Input("report", data))
+    return open_one(Input("report", data), Shows.FACTS)[1]
 
 
 def fact(changes, name, *arguments):

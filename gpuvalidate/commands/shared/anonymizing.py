@@ -10,7 +10,7 @@ from gpuvalidate.api.settings import Settings
 from gpuvalidate.capture.anonymize import without_names
 from gpuvalidate.capture.file import Capture
 from gpuvalidate.commands.shared.replaying import judge
-from gpuvalidate.inputs.replay import from_capture
+from gpuvalidate.inputs.kinds.capture import replay_of
 from gpuvalidate.report.model import Report
 from gpuvalidate.run.engine.sources import is_built_in, sources_of
 
@@ -40,7 +40,7 @@ def _anonymized(capture: Capture, settings: Settings, node_everywhere: bool) -> 
     anonymous, swap = without_names(capture, node_everywhere)
     with redaction.withholding():
         report = judge(
-            from_capture(anonymous),
+            replay_of(anonymous),
             "the capture",
             check_dirs=settings.check_dirs,
             site=settings.site,

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 
 from gpuvalidate import writers
 from gpuvalidate.errors import UsageError
-from gpuvalidate.inputs import hosts, kinds
-from gpuvalidate.inputs.reading import LOG_LIMIT, read_head, read_input
+from gpuvalidate.inputs import hosts, opening
+from gpuvalidate.inputs.kind import Shows
+from gpuvalidate.inputs.reading import Input, read_head
+from gpuvalidate.inputs.refusal import PICTURE
 from gpuvalidate.writers.files import is_same_file
 
 OWN_OUTPUT = "an output of this command"
@@ -18,7 +20,7 @@ NO_NODES_NAME = re.compile(
     r"|\.git(ignore|keep|attributes)?|\.hg|\.svn|\.keep|\.ds_store|\._.*|\..*\.sw[op]|__macosx|lost\+found",
     re.IGNORECASE,
 )
-NO_NODES_START = re.compile(rb"#!|" + kinds.PICTURE)
+NO_NODES_START = re.compile(rb"#!|" + PICTURE)
 
 
 class MergePaths:
@@ -72,11 +74,12 @@ class MergePaths:
         for other, what in self._spoken_for.items():
             if is_same_file(path, other):
                 return what
-        head = b""
+        given = Input(path, b"")
         if os.path.isfile(path):
-            head = read_head(path)
-        if kinds.is_json(head) or kinds.nvidia_kind(head):
+            given = read_head(path)
+        if given.starts_as_json or opening.kind_of(given, Shows.FACTS):
             return None
+        head = given.head
         if _is_another_format(head):
             return "HTML, JUnit or metrics from gpuvalidate"
         looks_foreign = NO_NODES_NAME.fullmatch(os.path.basename(path)) or NO_NODES_START.match(head)
@@ -94,6 +97,6 @@ def _is_another_format(head: bytes) -> bool:
 def _holds_a_nodes_output(path: str) -> bool:
     """Whether a report or NVIDIA's output stands among the lines, as in a job's log that starts with its script."""
     try:
-        return hosts.has_output(read_input(path, LOG_LIMIT).data)
+        return hosts.has_output(opening.read(path, Shows.ANYTHING).data)
     except UsageError:  # too large for a node's file
         return False

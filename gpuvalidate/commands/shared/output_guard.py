@@ -86,12 +86,23 @@ class OutputGuard:
         if signature.shared and not self._is_in_an_input_directory(path):
             return None
         if reason := why_not_replaced(path, signature):
-            return f"{output} would overwrite {path}, but {reason}; name another file, or remove that one"
+            return f"{output} would overwrite {path}, but {reason}{_what_it_holds(path)}; name another file, or remove that one"
         return None
 
     def _is_in_an_input_directory(self, path: str) -> bool:
         directories = [os.path.realpath(other) for other in self._inputs if os.path.isdir(other)]
         return any(os.path.realpath(path).startswith(os.path.join(directory, "")) for directory in directories)
+
+
+def _what_it_holds(path: str) -> str:
+    """Return words such as " (it seems to be a capture)", or nothing for a file that cannot be read."""
+    from gpuvalidate.inputs import opening  # only a refusal needs the kinds of input
+    from gpuvalidate.inputs.kind import Shows
+
+    try:
+        return f" (it seems to be {opening.seems_to_be(opening.read(path, Shows.FACTS))})"
+    except UsageError:
+        return ""
 
 
 def input_files(sources: Sources, options: Iterable[Option]) -> dict[str, str]:

@@ -8,7 +8,8 @@ from gpuvalidate import logs, signals
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.capture.file import Capture
 from gpuvalidate.errors import UsageError
-from gpuvalidate.inputs.replay import Replay, open_replay
+from gpuvalidate.inputs.kind import Replay
+from gpuvalidate.inputs.replay import open_replay
 from gpuvalidate.options import table
 from gpuvalidate.report.model import Report
 from gpuvalidate.run.selection import validator_of
@@ -33,10 +34,14 @@ def judge(replay: Replay, name: str, **given: Any) -> Report:
     return Supervisor(settings, replay=replay).validate()
 
 
-def judge_one_of_many(replay: Replay, name: str) -> Report:
-    """Like `judge`, for a command that goes on to other files. Raises UsageError once a signal has arrived."""
+def report_of(content: Replay | Report, name: str) -> Report:
+    """Return the report that a file holds, or else judge its facts. Raises UsageError once a signal has arrived."""
+    if isinstance(content, Report):
+        return content
+    if content.capture:
+        return content.capture.report
     load_built_in_validators()
-    report = judge(replay, name)
+    report = judge(content, name)
     if signals.received():
         raise UsageError(f"ended by {signals.received()}")
     return report

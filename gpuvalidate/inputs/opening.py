@@ -1,0 +1,111 @@
+"""Open a file of any kind. Every command that takes such a file comes here."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from gpuvalidate.errors import UsageError
+from gpuvalidate.inputs import reading
+from gpuvalidate.inputs.kind import Kind, Problem, Replay, Shows, all_kinds
+from gpuvalidate.inputs.reading import Input
+from gpuvalidate.inputs.recording import Recording
+from gpuvalidate.inputs.refusal import foreign_kind, refusal
+from gpuvalidate.node.access.facts import Malformed
+from gpuvalidate.node.system.machine import host_name
+from gpuvalidate.report.model import Report
+from gpuvalidate.text import some_of
+from gpuvalidate.writers.json import LIMIT
+
+CUT_SHORT = "The file is cut short, so it cannot show that the node is sound"
+
+
+def read(path: str, wanted: Shows, writer_seconds: float | None = None) -> Input:
+    """Read a file within the limit for its kind. Raises UsageError. See `read_input` for the other arguments."""
+    usual = LIMIT
+    if Shows.FLEET in wanted:
+        usual = reading.LOG_LIMIT
+
+    def limit_for(head: Input) -> int:
+        return max([usual, *(kind.limit for kind in _kinds(wanted) if kind.limit > usual and kind.recognizes(head))])
+
+    return reading.read_input(path, limit_for, writer_seconds)
+
+
+def kind_of(given: Input, wanted: Shows, other_than: Sequence[Kind] = ()) -> Kind | None:
+    """Return the file's kind, among those that can show any of what is wanted."""
+    return next((kind for kind in _kinds(wanted) if kind not in other_than and kind.recognizes(given)), None)
+
+
+def seems_to_be(given: Input) -> str:
+    """Return the file's kind in words, also if we do not read that kind."""
+    if kind := kind_of(given, Shows.ANYTHING):
+        return kind.name
+    return foreign_kind(given)
+
+
+def open_all(given: Input, within: Sequence[Kind] = ()) -> Iterator[tuple[Input, Replay | Report | Problem]]:
+    """Yield all that the file holds, each with the part of the file that it came from. Raises UsageError.
+
+    `within` are the kinds of the files that this is a part of. It is not taken for one of those again.
+    """
+    kind = _known_kind(given, Shows.ANYTHING, within)
+    for content in _contents(kind, given):
+        if isinstance(content, Input):
+            yield from open_all(content, (*within, kind))
+        else:
+            yield given, content
+
+
+def open_one(given: Input, wanted: Shows, within: Sequence[Kind] = ()) -> tuple[Input, Replay | Report]:
+    """Like `open_all`, for a file that must be about one node."""
+    kind = _known_kind(given, wanted, within)
+    match list(_contents(kind, given)):
+        case [Input() as part]:
+            return open_one(part, wanted, (*within, kind))
+        case [Replay() | Report() as content]:
+            return given, content
+        case []:
+            raise UsageError(f"{given.name} is {kind.name}, but shows no node")
+        case several:
+            names = some_of([getattr(part, "host", "") or "one without a name" for part in several])
+            raise UsageError(f"{given.name} holds the output of several hosts ({names}); give it to gpuvalidate merge")
+
+
+def _kinds(wanted: Shows) -> list[Kind]:
+    return [kind for kind in all_kinds() if kind.shows & wanted]
+
+
+def _known_kind(given: Input, wanted: Shows, within: Sequence[Kind]) -> Kind:
+    if kind := kind_of(given, wanted, other_than=within):
+        return kind
+    offered = [kind.name for kind in _kinds(wanted) if kind.offered]
+    other = next((kind.name for kind in all_kinds() if kind.offered and kind.recognizes(given)), None)
+    raise refusal(given, other, offered)
+
+
+def _contents(kind: Kind, given: Input) -> Iterator[Replay | Report | Problem | Input]:
+    try:
+        for content in kind.open(given):
+            if isinstance(content, Replay) and not content.capture:
+                _complete(content, given)
+            yield content
+    except Malformed as error:
+        raise UsageError(f"{given.name} seems to be {kind.name}, but {error}") from None
+
+
+def _complete(replay: Replay, given: Input) -> None:
+    """Add what holds for any kind of file: a name for the node if it has none, and that a part cannot pass."""
+    named = Recording()
+    named.add(host_name, value=given.host or _name_of_file(given.name))
+    replay.facts = named.facts | replay.facts
+    if replay.excerpt and (replay.excerpt.cut_short or given.damaged):
+        replay.excerpt = replace(replay.excerpt, cut_short=True, problems=[CUT_SHORT])
+
+
+def _name_of_file(path: str) -> str:
+    """The file's name without its endings, which stands for the node's."""
+    if path.startswith(("/dev/fd/", "/proc/self/fd/")):  # as the shell's <(...) gives
+        return f"pipe-{os.path.basename(path)}"
+    return re.sub(r"(?<=.)(\.(txt|xml|log|out))?(\.gz)?$", "", os.path.basename(path))
