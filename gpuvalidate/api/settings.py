@@ -215,8 +215,9 @@ class Settings(Struct, frozen=True, kw_only=True):
             "every warning and outlier is a cause, and a check that could not look is undecided",
             details="A check is undecided only on a live node, and not if that node's --skip names it. A warning can"
             " then taint a node. An outlier never does.",
-            also=("merge", "cluster"),
+            also=("merge",),
             kept=True,
+            to_nodes=True,
         ),
     ] = False
     findings: Annotated[

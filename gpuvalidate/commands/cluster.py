@@ -181,7 +181,6 @@ def _run_jobs(api: Api, settings: FleetSettings, of_nodes: Settings, node_argume
         expect_driver=of_nodes.expect_driver,
         expect_nodes=settings.expect_nodes,
         wait=settings.wait,
-        strict=of_nodes.strict,
         max_failed=settings.max_failed,
         leave_out=settings.leave_out,
     )

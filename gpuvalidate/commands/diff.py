@@ -4,7 +4,7 @@ import os
 import sys
 from typing import Any, NamedTuple
 
-from gpuvalidate.commands.shared.replaying import report_of
+from gpuvalidate.commands.shared.replaying import load_built_in_validators, report_of
 from gpuvalidate.diff.changes import Change
 from gpuvalidate.diff.differences import Differences, compare
 from gpuvalidate.errors import UsageError
@@ -46,6 +46,8 @@ def main(arguments: list[str]) -> int:
     if parsed.a == parsed.b == "-":
         raise UsageError("only one of A and B can be stdin")
     a, b = _read(parsed.a), _read(parsed.b)
+    if a.facts and b.facts:
+        load_built_in_validators()  # their facts' types say what varies
     try:
         found = compare(a.report, b.report, a.facts, b.facts, noise=show_all)
     except RecursionError:

@@ -12,8 +12,8 @@ from gpuvalidate.api.settings import Settings
 from gpuvalidate.commands.shared import preparing
 from gpuvalidate.commands.shared.gating import make_gate, verify_codes
 from gpuvalidate.errors import UsageError
-from gpuvalidate.gate.flaws import KERNEL
 from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
+from gpuvalidate.inventory import KERNEL
 from gpuvalidate.kube.api import Api
 from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.options import table

@@ -7,32 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
+from msgspec.inspect import type_info
 
 from gpuvalidate.capture.anonymize import UUID
 from gpuvalidate.diff.changes import Change, changes, shown
+from gpuvalidate.diff.steady import fact_type, varies, without_varying
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.node.access.facts import describe, split_label
 from gpuvalidate.report.model import Finding, Report, Status
 from gpuvalidate.report.wording import amount
 
-# Facts that say which machine or boot this is, or repeat what another fact says better.
-NOISY_FACTS = {
-    *("host_name", "name_in_cluster", "boot_time", "uptime", "process_age", "interpreter", "link"),
-    *("remembered_history", "module_instance", "bus_errors", "idle_use"),
-}
+# The files of a process, and those that say which machine or boot this is.
 NOISY_PATHS = re.compile(r"^/proc/(\d+|uptime|stat|sys/kernel/(hostname|random))\b|^/etc/(hostname|machine-id)$")
-NOISY_FIELDS = {
-    *("mtime", "seconds", "started", "installed", "pid", "uuid", "serial"),
-    *("temperature", "clock_events", "processes", "graphics_processes", "used_mib"),
-    *("start_seconds", "performance_state", "pcie_generation"),
-    *("counters", "guid", "mac", "conditions", "rounds"),
-    *("running", "pcie_replays", "nvlink_errors", "ecc_corrected", "sm_clock_mhz", "utilization"),
-}
 MEASURING_NOISE = 0.05  # as a share of the larger value
-# Of these facts, only these fields tell an operator something.
-TELLING_FIELDS = {
-    "elf": ("damage", "machine", "rpath", "runpath"),
-    "stat": ("path", "kind", "mode", "uid", "gid", "device"),
-}
 
 
 class Differences(Struct):
@@ -52,7 +39,7 @@ def compare(a: Report, b: Report, facts_a: dict[str, Any], facts_b: dict[str, An
     old, new = _findings(a), _findings(b)
     sections = {
         "run": changes("", _about_the_run(a), _about_the_run(b)),
-        "inventory": changes("", _without_noise(a.inventory, noise), _without_noise(b.inventory, noise)),
+        "inventory": changes("", _inventory(a, noise), _inventory(b, noise)),
         "measurements": _measurement_changes(a, b, noise),
         "checks": _check_changes(_statuses(a), _statuses(b)),
         "facts": _fact_changes(_comparable(facts_a, noise), _comparable(facts_b, noise)),
@@ -66,6 +53,12 @@ def compare(a: Report, b: Report, facts_a: dict[str, Any], facts_b: dict[str, An
 
 def _about_the_run(report: Report) -> dict[str, str]:
     return {"verdict": report.verdict, "scope": report.scope, "gpuvalidate": report.version}
+
+
+def _inventory(report: Report, noise: bool) -> Any:
+    if noise:
+        return report.inventory
+    return _without_ids(without_varying(report.inventory, type_info(Inventory)))
 
 
 def _statuses(report: Report) -> dict[str, Status]:
@@ -102,7 +95,7 @@ def _findings(report: Report) -> dict[tuple[str, ...], tuple[str, Finding]]:
     """Return each finding with its weight, under a key that is equal for the same finding in another run."""
     weights = {"cause": report.causes, "warn": report.warnings, "ignored": report.ignored}
     return {
-        (weight, finding.code, finding.subject, _without_noise(finding.summary, False)): (weight, finding)
+        (weight, finding.code, finding.subject, _without_ids(finding.summary)): (weight, finding)
         for weight, findings in weights.items()
         for finding in findings
     }
@@ -125,17 +118,16 @@ def _comparable(facts: dict[str, Any], noise: bool) -> dict[str, Any]:
 def _fact_value(name: str, entry: dict[str, Any], noise: bool) -> Any:
     """One fact's value as it is compared and shown."""
     value = entry.get("value", f"unreadable: {entry.get('unreadable')}")
-    if isinstance(value, dict):
-        if not noise and name in TELLING_FIELDS:
-            value = {field: value[field] for field in TELLING_FIELDS[name] if field in value}
-        if name == "stat" and isinstance(value.get("mode"), int):
-            value = value | {"mode": f"{value['mode']:04o}", "device": shown(value.get("device"))}
-    return _without_noise(value, noise)
+    if not noise:
+        value = _without_ids(without_varying(value, fact_type(name)))
+    if name == "stat" and isinstance(value, dict) and isinstance(value.get("mode"), int):
+        value = value | {"mode": f"{value['mode']:04o}", "device": shown(value.get("device"))}
+    return value
 
 
 def _is_meaningful(name: str, arguments: list[Any]) -> bool:
     """Whether a difference in this fact means something."""
-    return name not in NOISY_FACTS and not any(NOISY_PATHS.search(str(word)) for word in arguments[:1])
+    return not varies(fact_type(name)) and not any(NOISY_PATHS.search(str(word)) for word in arguments[:1])
 
 
 def _process_names(facts: dict[str, Any]) -> dict[int, str]:
@@ -145,18 +137,12 @@ def _process_names(facts: dict[str, Any]) -> dict[int, str]:
     return {item["pid"]: item["name"] for item in items if isinstance(item.get("pid"), int) and "name" in item}
 
 
-def _without_noise(value: Any, noise: bool) -> Any:
-    """The value without UUIDs, process ids and readings, unless `noise` asks for them."""
-    if noise:
-        return value
+def _without_ids(value: Any) -> Any:
+    """The value without the UUIDs and process ids in its text."""
     if isinstance(value, dict):
-        return {
-            UUID.sub(str(place), key): _without_noise(item, noise)
-            for place, (key, item) in enumerate(value.items())
-            if key not in NOISY_FIELDS
-        }
+        return {UUID.sub(str(place), key): _without_ids(item) for place, (key, item) in enumerate(value.items())}
     if isinstance(value, list):
-        return [_without_noise(item, noise) for item in value]
+        return [_without_ids(item) for item in value]
     if isinstance(value, str):
         return re.sub(r"\bpid=\d+", "pid=N", UUID.sub("UUID", value))
     return value

@@ -42,7 +42,9 @@ def _about_the_whole(fleet: Fleet) -> Report:
     report = Report(node="fleet", verdict="pass", causes=causes, problems=fleet.problems)
     for reason, nodes in fleet.left_out.items():
         why = f"{reason}: {', '.join(nodes)}"
-        report.checks.append(CheckResult("cluster.left-out", "cluster", "skipped", reason=why))
+        report.checks.append(
+            CheckResult("cluster.left-out", "cluster", "skipped", reason=why, skip_kind="not-selected")
+        )
     if causes:
         report.verdict = "fail"
     return report

@@ -44,7 +44,7 @@ def _rows(nodes: list[Report]) -> list[Row]:
 
 def _cells(report: Report, with_coverage: bool) -> Row:
     cells = {"VERDICT": verdict_word(report), "GPUS": _gpu_count(report), "TESTED": _kernels(report)}
-    cells |= {key.upper(): str(report.inventory.get(key, "-")) for key in SKEW_KEYS}
+    cells |= {key.upper(): str(getattr(report.seen, key) or "-") for key in SKEW_KEYS}
     if with_coverage:
         cells["CHECKS"] = report.coverage
         if report.is_from_nvidia_tools:
@@ -54,11 +54,11 @@ def _cells(report: Report, with_coverage: bool) -> Row:
 
 
 def _gpu_count(report: Report) -> str:
-    match report.inventory:
-        case {"gpu_count": count}:
-            return str(count)
-        case {"gpus": list(gpus)}:  # nvidia-smi's output does not show the PCI bus
-            return str(len(gpus))
+    seen = report.seen
+    if seen.gpu_count is not None:
+        return str(seen.gpu_count)
+    if seen.gpus is not None:  # nvidia-smi's output does not show the PCI bus
+        return str(len(seen.gpus))
     return "-"
 
 

@@ -140,7 +140,7 @@ def _validator_summary(results: list[CheckResult]) -> str:
 def _why_skipped(results: list[CheckResult]) -> str:
     if any(map(_is_not_in_the_file, results)):
         return "not in the file"
-    return next((result.reason for result in results if result.reason != "not selected"), "not selected")
+    return next((result.reason for result in results if result.skip_kind != "not-selected"), "not selected")
 
 
 def _what_was_proven(results: list[CheckResult]) -> str:

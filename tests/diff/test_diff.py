@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from gpuvalidate.commands.shared.replaying import load_built_in_validators
 from gpuvalidate.diff.changes import Change
 from gpuvalidate.diff.differences import compare
 from gpuvalidate.report.model import Report
@@ -83,11 +84,12 @@ def test_list_items_are_paired_by_their_address_not_their_place():
 
 
 def test_a_daemons_facts_are_paired_whatever_its_process_id():
+    load_built_in_validators()
     a, b = (
-        {json.dumps(["engine", "", {"pid": pid}]): {"value": {"pid": pid, "default": default}}}
+        {json.dumps(["containerd_engine", "", {"pid": pid}]): {"value": {"pid": pid, "default": default}}}
         for pid, default in ((810, "nvidia"), (77, "runc"))
     )
-    assert compare(EMPTY, EMPTY, a, b).sections["facts"] == [Change("engine default", "nvidia", "runc")]
+    assert compare(EMPTY, EMPTY, a, b).sections["facts"] == [Change("containerd_engine default", "nvidia", "runc")]
 
 
 def test_each_gpu_keeps_its_own_entry_though_uuids_are_left_out(node):
@@ -112,7 +114,7 @@ def test_a_fact_that_only_one_run_read_is_no_difference():
     ("text", "message"),
     [
         ("", "not from gpuvalidate"),
-        ("[]", "not a gpuvalidate report"),
+        ("[]", "seems to be JSON of another kind"),
         ('{"schema": 9}', "newer"),
         (None, "cannot read"),
     ],

@@ -4,8 +4,9 @@ import logging
 
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import unknown
+from gpuvalidate.fleet.codes import OTHER_DRIVER
 from gpuvalidate.gate.kubernetes.gating import Gate
-from gpuvalidate.gate.policy import NOT_UPGRADED, Policy, matches
+from gpuvalidate.gate.policy import Policy, matches
 from gpuvalidate.kube.api import Api
 from gpuvalidate.options.commands import GatingSettings
 
@@ -24,7 +25,7 @@ def verify_codes(gating: GatingSettings) -> None:
     from gpuvalidate.run.engine.catalog import Catalog  # it imports pytest
 
     catalog = Catalog(Settings())
-    codes = {*catalog.codes, *NOT_UPGRADED, *(check.id for check in catalog.checks if not check.built_in)}
+    codes = {*catalog.codes, OTHER_DRIVER.name, *(check.id for check in catalog.checks if not check.built_in)}
     validators = {code.partition(".")[0] for code in codes}
     for pattern in gating.taint_on:
         if any(matches(code, pattern.partition("[")[0]) for code in codes):

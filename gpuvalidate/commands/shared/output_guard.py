@@ -86,7 +86,8 @@ class OutputGuard:
         if signature.shared and not self._is_in_an_input_directory(path):
             return None
         if reason := why_not_replaced(path, signature):
-            return f"{output} would overwrite {path}, but {reason}{_what_it_holds(path)}; name another file, or remove that one"
+            reason += _what_it_holds(path)
+            return f"{output} would overwrite {path}, but {reason}; name another file, or remove that one"
         return None
 
     def _is_in_an_input_directory(self, path: str) -> bool:
