@@ -9,7 +9,7 @@ from gpuvalidate.node.engines import docker
 from gpuvalidate.node.engines.bundles import BUNDLES, K0S_DROP_INS, MICROK8S_TEMPLATE, PLAIN, RANCHER
 from gpuvalidate.node.engines.containerd import RUNC_V2
 from gpuvalidate.node.engines.containerd_config import CRI_V2, CRI_V3
-from gpuvalidate.node.engines.engine import Engine, known_to_exist
+from gpuvalidate.node.engines.engine import Engine
 from gpuvalidate.node.engines.toolkit import RUNTIME_PROGRAM, Toolkit
 from gpuvalidate.node.system.machine import known_distribution, version_key
 
@@ -53,7 +53,7 @@ def _where_it_lasts(node: Root, engine: Engine, file: str) -> str:
     if engine.flavour == "k0s":
         return f"{warning} a file of version = {_k0s_version(engine)} in {K0S_DROP_INS}"
     template = _rancher_template(engine)
-    if known_to_exist(node, template):
+    if node.known_to_exist(template):
         return f"{warning} {shlex.quote(template)}"
     return f"{warning} a full copy of it, which keeps the CNI and registries: {shlex.quote(template)}"
 
@@ -120,7 +120,7 @@ def _let_rancher_find_it(node: Root, engine: Engine, program: str, from_operator
     if from_operator:
         fix += f". In the GPU Operator's toolkit.env, set only CONTAINERD_SOCKET={BUNDLES[name].socket}"
     base = '{{ template "base" . }}'
-    if known_to_exist(node, template):
+    if node.known_to_exist(template):
         fix += f". {shlex.quote(template)} replaces the config of {name}: move it away, or start it with {base}"
     elif not from_operator:
         fix += f". It needs no template, so do not create {shlex.quote(template)}"

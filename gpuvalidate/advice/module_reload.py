@@ -1,7 +1,6 @@
 """How to reload nvidia-uvm: what holds a module, and the suspend that would break it again."""
 
 from gpuvalidate.advice.remedy import Remedy
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.holders import UVM_DEVICE, device_holders
@@ -32,7 +31,7 @@ def reload_uvm(node: Root) -> Remedy:
 
 def who_holds(node: Root, device: str) -> str:
     """Return words such as "Xorg (pid 77)" for the processes that have this device open. Empty if none is known."""
-    holders = known_or(None, device_holders, node, device) or []
+    holders = device_holders(node, device)
     return some_of([f"{each.name} (pid {each.pid})" for each in holders], MOST_HOLDERS_NAMED)
 
 
@@ -40,7 +39,7 @@ def _suspends(node: Root) -> list[str]:
     """Return the evidence that the node has been suspended."""
     if logged := quoted(last_match(since_last_load(readable_log(node)), "^PM: suspend exit")):
         return logged
-    count = known_or(None, node.value, SUSPEND_COUNT)
+    count = node.known_value(SUSPEND_COUNT)
     if count not in (None, "", "0"):
         return [f"{SUSPEND_COUNT}: {count}"]
     return []

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 
 from gpuvalidate.advice.platforms import platform_fix
 from gpuvalidate.advice.pods import recreate_pod
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.driver.installation import Installation, debian_driver_packages, installation
+from gpuvalidate.node.driver.installation import (
+    Installation,
+    installation,
+    known_debian_driver_packages,
+)
 from gpuvalidate.node.driver.libraries import driver_file
 from gpuvalidate.node.system.machine import known_distribution, version_key
 
@@ -91,11 +94,11 @@ def reinstall_driver(root: Root, version: str | None) -> str:
 def remove_driver(root: Root, file: str) -> str:
     """A whole fix that removes a Linux driver from a platform that brings its own. `file` is one of its libraries."""
     library = driver_file(file)
-    installed = known_or([], debian_driver_packages, root)
+    installed = known_debian_driver_packages(root)
     packages = [package.name for package in installed if library and library.version in package.version]
     if packages:
         step = f"{shlex.join(['apt-get', 'remove', *packages])} (read what else it would remove), then run ldconfig"
-    elif known_or(None, root.stat, "/usr/bin/nvidia-uninstall"):
+    elif root.known_to_exist("/usr/bin/nvidia-uninstall"):
         step = "nvidia-uninstall && ldconfig"
     else:
         step = f"Remove the driver package that owns {shlex.quote(file)}, then run ldconfig"

@@ -12,8 +12,6 @@ from msgspec.structs import replace
 from gpuvalidate.capture.file import Capture
 from gpuvalidate.capture.hardware_addresses import hardware_addresses
 from gpuvalidate.node.access.facts import split_label
-from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
-from gpuvalidate.node.kernel.log_filter import Message
 from gpuvalidate.node.system.machine import host_name
 from gpuvalidate.node.system.process_names import process_name
 
@@ -78,10 +76,7 @@ def _without_private_text(facts: dict[str, Any]) -> dict[str, Any]:
     """Return the facts without what no stand-in can be found for."""
     entries = [entry for label, entry in facts.items() if split_label(label)[0] == process_name.__name__]
     programs = {text for _, text in _texts(entries)}
-    return {
-        label: _without_doubtful_programs(_without_private_log_lines(label, entry), programs)
-        for label, entry in facts.items()
-    }
+    return {label: _without_doubtful_programs(entry, programs) for label, entry in facts.items()}
 
 
 def _without_doubtful_programs(value: Any, confirmed: set[str]) -> Any:
@@ -98,17 +93,6 @@ def _without_doubtful_programs(value: Any, confirmed: set[str]) -> Any:
         case list() | tuple():
             return [_without_doubtful_programs(item, confirmed) for item in value]
     return value
-
-
-def _without_private_log_lines(label: str, entry: Any) -> Any:
-    """Return a fact's entry, with the kernel log filtered as it is today.
-
-    An earlier release kept any kernel line that named the driver, the kernel's command line among them.
-    """
-    if split_label(label)[0] != kernel_messages.__name__ or "value" not in entry:
-        return entry
-    messages = msgspec.convert(entry["value"], list[Message])
-    return {"value": msgspec.to_builtins(without_private_text(messages))}
 
 
 def _names_in(capture: Capture, node_everywhere: bool) -> tuple[dict[str, str], set[str]]:

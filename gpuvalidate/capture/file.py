@@ -8,12 +8,14 @@ import msgspec
 from msgspec import Struct
 
 from gpuvalidate.api.settings import Settings
+from gpuvalidate.capture.upgrade import upgraded_facts
 from gpuvalidate.errors import UsageError
 from gpuvalidate.node.access.facts import split_label
 from gpuvalidate.report.model import Report
 from gpuvalidate.writers.json import LIMIT, MOST_VALUES, count_values
 
 FORMAT = 1
+REVISION = 1  # of the facts within the format. Raise it with each new step in upgrade.py
 
 # The only options that a capture holds or can set. They describe the node and what was asked of it, and on replay
 # none of them writes, runs or loads anything. `site` is free-form and may hold a token, so it stays out.
@@ -28,6 +30,7 @@ KEPT_OPTIONS = (
 
 class Capture(Struct, kw_only=True):
     capture: int = FORMAT
+    revision: int = 0
     options: dict[str, Any]
     site_keys: list[str] = []
     report: Report
@@ -39,7 +42,13 @@ def make_capture(settings: Settings, report: Report, facts: dict[str, Any]) -> C
     given, defaults = msgspec.to_builtins(settings), msgspec.to_builtins(Settings())
     fields = {key: key.replace("-", "_") for key in KEPT_OPTIONS}
     options = {key: given[field] for key, field in fields.items() if given[field] != defaults[field]}
-    return Capture(options=options, site_keys=sorted(settings.site), report=report, facts=dict(sorted(facts.items())))
+    return Capture(
+        revision=REVISION,
+        options=options,
+        site_keys=sorted(settings.site),
+        report=report,
+        facts=dict(sorted(facts.items())),
+    )
 
 
 def pack(capture: Capture) -> bytes:
@@ -67,4 +76,7 @@ def capture_from(content: Any, source: str) -> Capture | None:
             split_label(label)
     except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise UsageError(f"{source} is a damaged capture: {error}") from None
+    if capture.revision < REVISION:
+        capture.facts = upgraded_facts(capture.facts, capture.report.version, capture.report.scope)
+        capture.revision = REVISION
     return capture

@@ -1,9 +1,11 @@
 """The kernel log, its command line and DKMS's log, as text."""
 
+import msgspec
 import pytest
 
+from gpuvalidate.capture.upgrade import upgraded_facts
 from gpuvalidate.node.kernel.dkms import parse_make_log
-from gpuvalidate.node.kernel.log import parse_dmesg, was_cut, without_private_text
+from gpuvalidate.node.kernel.log import parse_dmesg, was_cut
 from gpuvalidate.node.kernel.log_filter import Message
 from gpuvalidate.node.kernel.module_rules import parse_cmdline_rules
 
@@ -26,6 +28,13 @@ PRIVATE = {
     ),
     f"{LOAD} Release Build ({SECRET}@host)": LOAD,
 }
+
+
+def without_private_text(stored):
+    """An old capture's messages, as they are once it is opened."""
+    key = '["kernel_messages", ""]'
+    facts = upgraded_facts({key: {"value": msgspec.to_builtins(stored)}}, "0.1.0", "node")
+    return msgspec.convert(facts[key]["value"], list[Message])
 
 
 def texts(dmesg):
@@ -53,7 +62,7 @@ def test_the_lines_before_a_failure_are_kept_whatever_they_say():
 
 def test_a_capture_that_was_cut_stays_marked():
     stored = [Message(number, f"NVRM: note {number}") for number in range(2000)]
-    assert was_cut(stored) and was_cut(without_private_text(stored))
+    assert was_cut(without_private_text(stored))
     assert not was_cut(without_private_text(stored[1:]))
 
 

@@ -160,6 +160,7 @@ def test_an_old_capture_whose_log_was_cut_does_not_pass_the_check(node, tmp_path
     stored = content(capture(node.healthy(), tmp_path / "new", "--only", "health"))
     messages = [{"seconds": number, "text": f"NVRM: note {number}"} for number in range(2000)]
     stored["facts"]['["kernel_messages", ""]'] = {"value": messages}
+    del stored["revision"]
     result = replay(save(tmp_path / "old", stored)).check("health.xid")
     assert result["status"] != "passed"
     assert "was cut" in result["reason"]

@@ -1,4 +1,4 @@
-"""Where nvidia-smi prints each field of a Gpu. To read one more field, add it to READERS.
+"""Where nvidia-smi prints each field of a Gpu. A field that READERS lacks counts as not asked.
 
 A reader names the XML's path first and then the text's, as `layout.parse_text` spells it.
 """
@@ -249,4 +249,3 @@ READERS: dict[str, Callable[[Element], object]] = {
     "fabric_status": fabric.status,
     "fabric_health": fabric.health,
 }
-NEVER_PRINTED = ("numa_node", "capability", "nvlinks")

@@ -39,4 +39,4 @@ def _links(lines: str, most: int) -> list[bool] | None:
 
 
 def _with_links(gpu: Gpu, links: list[bool]) -> Gpu:
-    return replace(gpu, nvlinks=links, unrecorded=[field for field in gpu.unrecorded if field != "nvlinks"])
+    return replace(gpu, nvlinks=links, asked=[*gpu.asked, "nvlinks"])

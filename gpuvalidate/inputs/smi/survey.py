@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from msgspec.structs import replace
 
 from gpuvalidate.inputs.smi import errors, layout
-from gpuvalidate.inputs.smi.fields import NEVER_PRINTED, READERS, running
+from gpuvalidate.inputs.smi.fields import READERS, running
 from gpuvalidate.inputs.smi.values import RETURN_CODES, Absent, Declined, number
 from gpuvalidate.node.access.facts import Malformed
 from gpuvalidate.node.probes.answers import Failure
@@ -95,24 +95,25 @@ def _gpu(element: Element, corrupt_inforoms: set[str]) -> Gpu:
     """One GPU's element as a Gpu. `corrupt_inforoms` has the addresses that nvidia-smi warned of."""
     known: dict[str, Any] = {}
     declined: dict[str, Failure] = {}
-    unrecorded = list(NEVER_PRINTED)
+    asked = ["address", "instances"]
     for field, read in READERS.items():
         try:
             known[field] = read(element)
         except Absent:
-            unrecorded.append(field)
+            continue
         except Declined as error:
             if _is_on_windows(element):  # as on a live WSL2 node, where many queries fail with any code
-                unrecorded.append(field)
-            elif error.failure.code not in DOES_NOT_APPLY:
+                continue
+            if error.failure.code not in DOES_NOT_APPLY:
                 declined[field] = error.failure
+        asked.append(field)
     unanswered = [f"{field}: {failure}" for field, failure in declined.items() if failure.code in UNEXPLAINED]
-    gpu = Gpu(**known, address=_address(element), declined=declined, unrecorded=unrecorded, unanswered=unanswered)
+    gpu = Gpu(**known, address=_address(element), declined=declined, asked=asked, unanswered=unanswered)
 
     if failure := _failure_of_the_gpu(element):
         return Gpu(address=gpu.address, uuid=gpu.uuid, name=gpu.name, failure=failure)
     if gpu.address in corrupt_inforoms:
-        gpu = replace(gpu, inforom_corrupt=True)
+        gpu = replace(gpu, inforom_corrupt=True, asked=[*asked, "inforom_corrupt"])
     return replace(gpu, instances=_instances(element, gpu))
 
 
@@ -125,7 +126,7 @@ def _cut_short(gpu: Gpu) -> Gpu:
     if gpu.failure:
         return gpu
     instances = [replace(each, processes=each.processes or None, graphics_processes=None) for each in gpu.instances]
-    return replace(gpu, instances=instances, unrecorded=[*gpu.unrecorded, "instances"])
+    return replace(gpu, instances=instances, asked=[field for field in gpu.asked if field != "instances"])
 
 
 def _address(gpu: Element) -> str | None:
@@ -153,12 +154,15 @@ def _instances(element: Element, gpu: Gpu) -> list[Instance]:
             Instance(f"{name}/{position}", used_mib=_number_or_none(device, "fb_memory_usage/used"))
             for position, device in enumerate(devices)
         ]
+    used_mib = _number_or_none(element, "fb_memory_usage/used")
+    if element.find("processes") is None:  # as under -d TEMPERATURE
+        return [Instance(name, used_mib=used_mib)]
     kinds = [line.text or "" for line in element.iterfind("processes//type")]
     whole_gpu = Instance(
         name,
         processes=sum("C" in kind for kind in kinds),
         graphics_processes=sum("G" in kind for kind in kinds),
-        used_mib=_number_or_none(element, "fb_memory_usage/used"),
+        used_mib=used_mib,
         running=running(element),
     )
     return [whole_gpu]

@@ -32,6 +32,10 @@ class Unreadable(Exception):
 class Malformed(Unreadable):
     """A file does not parse. The message gives a position, never the content."""
 
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+
 
 class NotRecorded(Exception):
     """A replayed file lacks a fact. Not a subclass of Unreadable, so that fallbacks cannot hide a missing fact."""
@@ -98,7 +102,7 @@ class Facts:
             self._outermost[call] = None
         value = self._known[call]
         if isinstance(value, Unreadable):
-            raise type(value)(*value.args)
+            raise copy.copy(value)
         return value
 
     def recorded(self) -> dict[str, Any]:
@@ -148,7 +152,7 @@ def fact(reader: Reader) -> Reader:
             if bound.kwargs:
                 raise TypeError(f"the fact {reader.__name__} cannot have keyword-only arguments")
             arguments = bound.args[1:]
-        return root.facts.get(reader, root, arguments)
+        return root.facts.get(reader, root, _without_defaults(reader, arguments))
 
     if _is_built_in(reader):
         READERS[reader.__name__] = reader
@@ -165,10 +169,22 @@ def recorded_or(default: Default, reader: Callable[..., Value], *arguments: Any)
 
 def label(reader: Callable[..., Any], root_name: str, *arguments: Any) -> str:
     """Return the key under which a capture holds this call, such as `["stat", "", "/dev/nvidia0"]`."""
+    arguments = _without_defaults(inspect.unwrap(reader), arguments)
     name = reader.__name__
     if not _is_built_in(reader):
         name = f"{reader.__module__}.{reader.__qualname__}"
     return json.dumps([name, root_name, *msgspec.to_builtins(arguments, order="deterministic")])
+
+
+def _without_defaults(reader: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Drop the last arguments that equal their defaults, so that a call is the same fact however it is written."""
+    if not _is_built_in(reader) or not reader.__defaults__:  # a site's captures hold its calls as they were written
+        return arguments
+    required = reader.__code__.co_argcount - 1 - len(reader.__defaults__)
+    for position, default in reversed(list(enumerate(reader.__defaults__, required))):
+        if arguments[position:] == (default,):
+            arguments = arguments[:position]
+    return arguments
 
 
 def _is_built_in(reader: Callable[..., Any]) -> bool:

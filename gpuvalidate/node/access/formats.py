@@ -30,7 +30,7 @@ def _malformed(path: str, line: int, language: str, problem: str) -> Malformed:
     """Return the error for a file that does not parse, without any text from the file."""
     # Parsers quote the text that they could not read. Only a single quoted character is safe to repeat.
     problem = re.sub(r"""(['"]).{2,}\1""", "...", problem)
-    return Malformed(f"{path}:{line}: not valid {language} at line {line}: {problem}")
+    return Malformed(f"{path}:{line}: not valid {language} at line {line}: {problem}", path)
 
 
 def _line_at(text: str, position: int) -> int:

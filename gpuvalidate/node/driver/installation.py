@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from gpuvalidate.node.access.facts import fact, recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.system.machine import distribution, platform
 
@@ -56,13 +56,9 @@ class Installation(NamedTuple):
     packages: tuple[str, ...] = ()  # the driver's installed packages, as far as they can be listed
 
 
+@if_known(otherwise=Installation("unknown"))
 def installation(root: Root) -> Installation:
     """How the driver in this root was installed. Unknown where that cannot be read, or a replayed file lacks it."""
-    return known_or(Installation("unknown"), _installation, root)
-
-
-def _installation(root: Root) -> Installation:
-    """Do the work of `installation`. Raises Unreadable or NotRecorded."""
     source = _source_without_packages(root)
     if source == "runfile" and _has_packaged_libraries(root):
         return Installation("unknown")  # both were used, and either may be a leftover
@@ -82,8 +78,9 @@ def _installation(root: Root) -> Installation:
     return Installation("unknown")
 
 
+@if_recorded(otherwise=False)
 def _has_packaged_libraries(root: Root) -> bool:
-    installed: list[DebianPackage] = recorded_or([], debian_driver_packages, root)
+    installed = debian_driver_packages(root)
     return any(package.name.startswith(("libcuda1", "libnvidia-compute")) for package in installed)
 
 
@@ -168,3 +165,6 @@ def debian_driver_packages(root: Root) -> list[DebianPackage]:
         if DRIVER_PACKAGE_VERSION.fullmatch(version) and DRIVER_PACKAGE_NAME.fullmatch(name):
             packages.append(DebianPackage(name, version, by_nvidia="@nvidia.com" in fields.get("Maintainer", "")))
     return packages
+
+
+known_debian_driver_packages = if_known(otherwise=[])(debian_driver_packages)

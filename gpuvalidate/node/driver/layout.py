@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.driver.libraries import CORE, Libraries
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER, DRIVER_CONTAINER_READY
@@ -92,19 +93,21 @@ def find_driver(node: Root, driver_root: str | None, module_version: str | None)
 def _container_is_leftover(node: Root) -> bool:
     """Whether no container runs behind the driver container's directory. A live one mounts its root there."""
     try:
-        mounted = recorded_or(True, is_mount_point, node, DRIVER_CONTAINER)
-        if mounted and not recorded_or(False, _mount_is_stale, node):
+        mounted = is_mount_point(node, DRIVER_CONTAINER)
+        if mounted and not _mount_is_stale(node):
             return False
         return not node.stat(DRIVER_CONTAINER_READY)
     except Unreadable:
         return False
 
 
+@if_recorded(otherwise=False)
 def _mount_is_stale(node: Root) -> bool:
     """Whether a killed driver container left its mount behind. The host then has device files of its own."""
     return bool(node.stat("/dev/nvidiactl")) and not processes(node, *DRIVER_CONTAINER_PROGRAMS)
 
 
+@if_recorded(otherwise=True)
 @fact
 def is_mount_point(node: Root, path: str) -> bool:
     """Whether the node's first process sees a mount at this path."""

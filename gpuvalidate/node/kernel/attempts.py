@@ -5,9 +5,8 @@ A node that someone has worked on has the lines of earlier attempts too. They sa
 
 import re
 
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.kernel.log import kernel_messages
+from gpuvalidate.node.kernel.log import known_kernel_messages
 from gpuvalidate.node.kernel.log_filter import (
     LINES_BEFORE_A_FAILURE,
     MODULE_BEGAN,
@@ -18,7 +17,7 @@ from gpuvalidate.node.kernel.log_filter import (
     is_of_others,
 )
 from gpuvalidate.node.kernel.module_files import ModuleFile
-from gpuvalidate.node.system.machine import boot_time
+from gpuvalidate.node.system.machine import known_boot_time
 
 LOADED = "NVRM: loading NVIDIA UNIX"  # the module logs this after it has probed the GPUs
 # The kernel refuses the module before any of its code runs. "(err -22)" only repeats the line before it.
@@ -28,8 +27,8 @@ CLOCK_SLACK = 2  # seconds: the boot's time and a file's are both rounded down
 
 def log_since_installing(root: Root, file: ModuleFile | None) -> list[str]:
     """Return the log's lines, without those that were written before this module's file was there."""
-    messages = known_or(None, kernel_messages, root) or []
-    booted = known_or(None, boot_time, root)
+    messages = known_kernel_messages(root)
+    booted = known_boot_time(root)
     if file and booted:
         messages = [message for message in messages if booted + message.seconds + CLOCK_SLACK > file.installed]
     return [message.text for message in messages]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from gpuvalidate.node.access.facts import Unreadable, fact
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log_filter import (
     CUT,
@@ -25,8 +25,6 @@ MAYBE_NEEDED = re.compile(r"NVRM|nvidia|module|[sS]ecure [bB]oot|ENDBR|PM: suspe
 # Some drivers write one sentence as several records.
 UNFINISHED = re.compile(r"NVRM: (?:The NVIDIA .{0,80}GPU|API mismatch|This is a 64-bit BAR).{0,400}[^.]")
 CONTINUATION = re.compile(r"NVRM: (?!The |Xid|GPU |loading|API |No )")
-# Release 0.1.0 kept only the first and the last 1,000 messages of a longer log.
-MOST_IN_OLD_CAPTURES = 2000
 
 
 @fact
@@ -48,22 +46,17 @@ def messages_from(records: Iterable[Message]) -> list[Message]:
     return needed(_joined(records))
 
 
-def without_private_text(stored: list[Message]) -> list[Message]:
-    """Return what today's reader would keep of a capture's `kernel_messages`."""
-    if len(stored) == MOST_IN_OLD_CAPTURES:
-        half = MOST_IN_OLD_CAPTURES // 2
-        stored = [*stored[:half], Message(stored[half].seconds, CUT), *stored[half:]]
-    return needed(stored)
-
-
 def was_cut(messages: list[Message]) -> bool:
-    """Tell whether these come from an old capture that dropped the middle of the log."""
-    return len(messages) == MOST_IN_OLD_CAPTURES or any(message.text == CUT for message in messages)
+    """Tell whether the middle of the log was dropped."""
+    return any(message.text == CUT for message in messages)
+
+
+known_kernel_messages = if_known(otherwise=[])(kernel_messages)
 
 
 def readable_log(root: Root) -> list[str]:
     """Return the messages' text, or nothing if the log cannot be read."""
-    return [message.text for message in known_or(None, kernel_messages, root) or ()]
+    return [message.text for message in known_kernel_messages(root)]
 
 
 def last_match(log: list[str], pattern: str) -> re.Match[str] | None:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import fact
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Entry, Root
 from gpuvalidate.node.driver.layout import Driver
@@ -79,7 +78,7 @@ def module_path(root: Root, release: str, name: str = "nvidia") -> str | None:
     """Return the file that modprobe would pick, without opening it."""
     paths = [entry.path for entry in _index_entries(root, release, name) if root.stat(entry.path)]
     if len(paths) > 1:  # Debian can have several drivers installed, and modprobe.d says which is in use
-        in_use = known_or(None, renamed_to, root, name)
+        in_use = renamed_to(root, name)
         paths.sort(key=lambda path: module_name(path) != in_use)
     return next(iter(paths), None)
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuvalidate.node.access.facts import NotRecorded, Unreadable, fact, recorded_or
-from gpuvalidate.node.access.hints import known_or
-from gpuvalidate.node.access.optional import if_known
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 
 SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
@@ -44,7 +43,7 @@ class Blacklisting(Struct, frozen=True):
     path: str
     line: str
     absolute: bool  # otherwise it only stops loading at boot, and modprobe by name still works
-    module: str = ""  # written with `-`; empty in old captures
+    module: str  # written with `-`
     number: int | None = None  # of the line in its file
 
     @property
@@ -67,9 +66,10 @@ def signatures_demanded(root: Root) -> list[str]:
     return evidence
 
 
+@if_recorded(otherwise=False)
 def loading_is_off(root: Root) -> bool:
     """Tell whether the kernel has been told to load no more modules. Only a reboot undoes that."""
-    return recorded_or(None, root.value, MODULES_DISABLED) == "1"
+    return root.value(MODULES_DISABLED) == "1"
 
 
 @fact
@@ -146,30 +146,16 @@ def places_of_option(root: Root, parameter: str, value: str) -> list[str]:
     return places
 
 
-@fact
-def blacklisting(root: Root, name: str, modprobe: bool = True) -> Blacklisting | None:
+def strongest_rule(root: Root, name: str, modprobe: bool = True) -> Blacklisting | None:
     """Return the strongest rule against a module. Without `modprobe`, only one that binds a driver container too."""
     return _strongest(module_rules(root), name, modprobe)
-
-
-def strongest_rule(root: Root, name: str, modprobe: bool = True) -> Blacklisting | None:
-    """Return `blacklisting`, from whichever of the two facts a replayed file holds."""
-    try:
-        return _strongest(module_rules(root), name, modprobe)
-    except NotRecorded:
-        pass
-    # A capture knows a fact by its arguments as they were written, with or without the default.
-    try:
-        return blacklisting(root, name, modprobe)
-    except NotRecorded:
-        return blacklisting(root, name)
 
 
 def rules_to_lift(root: Root, strongest: Blacklisting) -> list[Blacklisting]:
     """Return every rule against the modules that CUDA needs, and the rules for the display in the same files."""
     if not DRIVER_MODULE.fullmatch(strongest.module):
         return [strongest]
-    rules = known_or(None, module_rules, root) or [strongest]
+    rules = module_rules(root)
     if strongest.module == "nvidia-uvm":
         return [rule for rule in rules if rule.module == strongest.module]
     paths = {rule.path for rule in rules if rule.module in (strongest.module, "nvidia-uvm")}

@@ -6,11 +6,10 @@ import re
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.generations import generation_of
-from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.node.kernel.loaded import known_driver_gpus
 
 DEVICES = "/sys/bus/pci/devices"
 NVIDIA = 0x10DE
@@ -61,7 +60,7 @@ known_pci_gpus = if_known(otherwise=[])(pci_gpus)
 
 def gpus_for_driver(node: Root) -> list[PciDevice]:
     """Return the GPUs that are not passed through, excluded, or only there for the console."""
-    excluded = [gpu.address for gpu in known_or(None, driver_gpus, node) or () if gpu.excluded]
+    excluded = [gpu.address for gpu in known_driver_gpus(node) if gpu.excluded]
     kept = [gpu for gpu in pci_gpus(node) if not gpu.passed_through and gpu.address not in excluded]
     return [gpu for gpu in kept if not _is_display_card(node, gpu)]
 
@@ -83,7 +82,7 @@ def _is_for_work(root: Root, gpu: PciDevice, beside: PciDevice) -> bool:
     generation = generation_of(beside.device_id)
     if not generation or generation.last_branch:  # current drivers do not serve it
         return True
-    return known_or(None, root.value, f"{beside.folder}/boot_vga") == "1"
+    return root.known_value(f"{beside.folder}/boot_vga") == "1"
 
 
 @if_recorded(otherwise=None)

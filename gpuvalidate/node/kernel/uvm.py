@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gpuvalidate.node.access.facts import fact
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.engines.toolkit import PACKAGE_CONFIG
@@ -13,7 +13,7 @@ from gpuvalidate.node.kernel.attempts import log_since_installing, since_last_lo
 from gpuvalidate.node.kernel.devices import is_setuid, nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import loaded_module
 from gpuvalidate.node.kernel.log import last_match, quote
-from gpuvalidate.node.kernel.module_files import from_packages, module_on_disk, module_path
+from gpuvalidate.node.kernel.module_files import from_packages, known_module_on_disk, module_path
 from gpuvalidate.node.kernel.module_rules import MODULES_DISABLED, loading_is_off, strongest_rule
 from gpuvalidate.node.system.machine import kernel_release
 from gpuvalidate.node.system.processes import daemons
@@ -65,7 +65,7 @@ def _unfit_file(node: Root, driver: Driver) -> Obstacle | None:
         release = kernel_release(node)
         if not module_path(node, release, "nvidia-uvm"):
             return Obstacle(Reason.NO_FILE, f"nvidia-uvm.ko is missing from /lib/modules/{release}")
-        file = known_or(None, module_on_disk, node, release, "nvidia-uvm")
+        file = known_module_on_disk(node, release, "nvidia-uvm")
         loaded = loaded_module(node)
         if file and loaded and file.version not in (None, loaded.version):
             return Obstacle(Reason.DOES_NOT_FIT, f"{file.path} is of driver {file.version}, not {loaded.version}")
@@ -77,7 +77,7 @@ def _unfit_file(node: Root, driver: Driver) -> Obstacle | None:
 
 def _no_loader(node: Root) -> Obstacle | None:
     """Return an obstacle if a job without privileges cannot load a module through nvidia-modprobe."""
-    if launcher := known_or(None, unprivileged_launcher, node):
+    if launcher := _known_launcher(node):
         return Obstacle(Reason.UNPRIVILEGED, f"{launcher}: they cannot load a module, even through nvidia-modprobe")
     helper = nvidia_modprobe(node)
     if not helper:
@@ -87,6 +87,7 @@ def _no_loader(node: Root) -> Obstacle | None:
     return None
 
 
+@if_recorded(otherwise=None)
 @fact
 def unprivileged_launcher(root: Root) -> str | None:
     """Return the evidence that this node starts GPU jobs which cannot load modules."""
@@ -98,6 +99,14 @@ def unprivileged_launcher(root: Root) -> str | None:
     if LOADS_NO_MODULES.search(config):
         return f"{PACKAGE_CONFIG} starts containers with load-kmods = false"
     # It is set for rootless Docker and Podman. Under a root daemon the hook still loads the module.
-    if NO_CGROUPS.search(config) and not known_or(None, daemons, root, "dockerd", "containerd", "crio"):
+    if NO_CGROUPS.search(config) and not _runs_a_root_engine(root):
         return f"{PACKAGE_CONFIG} starts rootless containers, with no-cgroups = true"
     return None
+
+
+_known_launcher = if_known(otherwise=None)(unprivileged_launcher)
+
+
+@if_known(otherwise=False)
+def _runs_a_root_engine(root: Root) -> bool:
+    return bool(daemons(root, "dockerd", "containerd", "crio"))

@@ -4,10 +4,9 @@ import re
 from typing import Literal, NamedTuple
 
 from gpuvalidate.node.access.facts import fact
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.kernel.log import kernel_messages, without_private_text
+from gpuvalidate.node.kernel.log import kernel_messages
 from gpuvalidate.node.kernel.log_filter import MODULE_BEGAN, PCI_ADDRESS, XID_HEAD, Message
 from gpuvalidate.node.kernel.xid_catalogue import HARDWARE, HARMLESS, NAMES_THE_REMEDY, NEEDS_RESET, OFF_THE_BUS
 from gpuvalidate.node.probes.nvml import sysfs_address
@@ -91,18 +90,13 @@ def tells_of_an_error(message: Message) -> bool:
     return bool(MODULE_LOADED.match(message.text))
 
 
-def xids_if_readable(node: Root) -> list[Xid]:
-    """Return `xids`, or none if the log cannot be read. For a finding that stands without the log."""
-    return known_or(None, xids, node) or []
+xids_if_readable = if_known(otherwise=[])(xids)  # for a finding that stands without the log
 
 
 def recent_messages(node: Root, seconds: float) -> list[Message]:
     """Return the kernel's messages of the last so many seconds, or all where the uptime is not known."""
-    messages = kernel_messages(node)
-    if node.facts.replaying:  # an old capture still has the names of programs
-        messages = without_private_text(messages)
-    since = (known_or(None, uptime, node) or 0) - seconds
-    return [message for message in messages if message.seconds > since]
+    since = (known_uptime(node) or 0) - seconds
+    return [message for message in kernel_messages(node) if message.seconds > since]
 
 
 def _xid_in(message: Message) -> Xid | None:

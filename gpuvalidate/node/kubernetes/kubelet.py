@@ -9,8 +9,9 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from gpuvalidate.node.access.facts import Malformed, Unreadable, fact, recorded_or
+from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
 from gpuvalidate.node.access.formats import parse_json
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.pci import PciDevice
@@ -192,11 +193,12 @@ def hosts_virtual_machines(root: Root) -> bool:
     """Whether the GPUs are for virtual machines. Another plugin then offers them, under names of its own."""
     workload = root.value(WORKLOAD_TYPE) or ""
     # Nothing removes that file when the node goes back to containers.
-    if workload.startswith("vm-") and not recorded_or(False, _serves_containers, root):
+    if workload.startswith("vm-") and not _serves_containers(root):
         return True
     return bool(root.stat("/sys/module/nvidia_vgpu_vfio"))
 
 
+@if_recorded(otherwise=False)
 def _serves_containers(root: Root) -> bool:
     """Whether the device plugin runs, or the operator's validator for containers has passed its toolkit step."""
     if root.stat(f"{VALIDATIONS}/toolkit-ready"):

@@ -1,7 +1,6 @@
 """Whether the GPU Operator is at work on a node, or has only left files behind."""
 
 from gpuvalidate.node.access.facts import fact
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER, TOOLKIT_HOMES, VALIDATIONS
@@ -20,14 +19,14 @@ ENGINE_CONFIGS = (
 def expects_driver_container(node: Root) -> bool:
     """Tell whether the operator's driver container is starting or yet to come. If unsure, its files decide."""
     ran_since_boot = node.stat(DRIVER_CONTAINER) or node.stat(VALIDATIONS)  # both are in /run, which a reboot empties
-    if not ran_since_boot and not any(known_or(None, node.stat, home) for home in TOOLKIT_HOMES):
+    if not ran_since_boot and not any(node.known_to_exist(home) for home in TOOLKIT_HOMES):
         return False
-    if known_or(None, node.names, DRIVER_CONTAINER):
+    if _container_has_files(node):
         return True
-    has_pod = known_or(None, has_driver_pod, node)
+    has_pod = has_driver_pod(node)
     if has_pod is not None:
         return has_pod
-    return bool(ran_since_boot) or known_or(True, _toolkit_is_in_use, node)
+    return bool(ran_since_boot) or _toolkit_is_in_use(node)
 
 
 @if_known(otherwise=None)
@@ -40,6 +39,12 @@ def has_driver_pod(root: Root) -> bool | None:
     return any("nvidia" in pod and ("driver" in pod or "operator-validator" in pod) for pod in pods)
 
 
+@if_known(otherwise=False)
+def _container_has_files(node: Root) -> bool:
+    return bool(node.names(DRIVER_CONTAINER))
+
+
+@if_known(otherwise=True)
 def _toolkit_is_in_use(node: Root) -> bool:
     """Tell whether a kubelet or an engine's config shows that the operator's toolkit is not just a leftover."""
     return bool(node.stat("/var/lib/kubelet") or engine_names_operator_toolkit(node) or daemons(node, "kubelet"))

@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuvalidate.api.findings import SOME_GPU, gpu_subject
-from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import DriverGpu
 from gpuvalidate.node.probes.answers import Answer, Failure
@@ -35,6 +36,7 @@ class Instance(Struct, frozen=True):
     graphics_processes: Varying[int | None] = None
     running: Varying[list[GpuProcess]] = []  # it can be shorter than the counts above
     gpu_instance: int | None = None  # MIG instances with the same number share their memory
+    in_use: Varying[bool | None] = None  # where a replayed file holds that decision, and not the facts behind it
 
 
 class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -47,7 +49,7 @@ class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failure: Failure | None = None  # the GPU did not answer, and nothing below is known
     unanswered: list[str] = []  # queries that timed out or gave an unknown error
     declined: dict[str, Failure] = {}  # fields below whose query was refused or failed, and how
-    unrecorded: list[str] = []  # fields below that a replayed file does not hold
+    asked: Varying[list[str]] = []  # the fields that the survey asked for. A replayed file may lack some of today's
     serial: Varying[str | None] = None
     vbios: str | None = None
     capability: tuple[int, int] | None = None
@@ -98,6 +100,11 @@ class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fabric_clique: int | None = None
 
     @property
+    def unrecorded(self) -> list[str]:
+        """The fields that a replayed file does not hold. Their None does not mean that the GPU lacks them."""
+        return [field for field in self.__struct_fields__ if field not in self.asked]
+
+    @property
     def label(self) -> str:
         """Such as `GPU 0 (0000:3b:00.0, GPU-5f3a...)`, for a finding's summary."""
         words = ["GPU"]
@@ -137,6 +144,7 @@ class Nvml(Answer, frozen=True, kw_only=True, omit_defaults=True):
     cuda_version: tuple[int, int] | None = None
     gpus: list[Gpu] = []
     refused: dict[str, str] = {}  # as in Failure
+    asked: Varying[list[str]] = []  # as in Gpu, for the fields of the system
     driver_version: str | None = None
     start_seconds: Varying[int | None] = None  # how long nvmlInit took, rounded down
     confidential: bool | None = None  # Confidential Computing is on
@@ -170,6 +178,7 @@ class Nvml(Answer, frozen=True, kw_only=True, omit_defaults=True):
         return [gpu for gpu in self.gpus if not gpu.failure]
 
 
+@if_recorded(otherwise=None)
 @fact
 def printed_survey(node: Root) -> Nvml | None:
     """The survey as nvidia-smi printed it. Only the replay of such a file has one."""
@@ -180,7 +189,7 @@ def survey_from_file(node: Root) -> Nvml | None:
     """`printed_survey`, or None in a live run and in the replay of a capture."""
     if not node.facts.replaying:
         return None
-    survey = recorded_or(None, printed_survey, node)
+    survey = printed_survey(node)
     return survey and replace(survey, from_file=True)
 
 

@@ -31,7 +31,8 @@ def survey(probe: Probe) -> Nvml:
         return Nvml(failure=replace(failed.failure, refused=probe.refused_devices()))
     system = _system_fields(nvml)
     gpus = [_gpu(NvmlCaller(probe, f" for GPU {index}"), index) for index in range(min(count, MOST_GPUS))]
-    return Nvml(gpus=gpus, refused=probe.refused_devices(), start_seconds=start_seconds, **system)
+    asked = list(Nvml.__struct_fields__)
+    return Nvml(gpus=gpus, refused=probe.refused_devices(), asked=asked, start_seconds=start_seconds, **system)
 
 
 def _system_fields(nvml: NvmlCaller) -> dict[str, Any]:
@@ -59,7 +60,8 @@ def _gpu(nvml: NvmlCaller, index: int) -> Gpu:
         state = _setup_fields(nvml, handle) | _mig_fields(nvml, handle, identity["uuid"]) | health_fields(nvml, handle)
     except CallFailed as failed:
         return Gpu(**identity, failure=replace(failed.failure, refused=nvml.probe.refused_devices()))
-    return Gpu(**identity, **state, unanswered=nvml.unanswered, declined=nvml.declined)
+    asked = list(Gpu.__struct_fields__)
+    return Gpu(**identity, **state, asked=asked, unanswered=nvml.unanswered, declined=nvml.declined)
 
 
 def _setup_fields(nvml: NvmlCaller, handle: Any) -> dict[str, Any]:

@@ -4,8 +4,8 @@ import contextlib
 import os
 import re
 
-from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
-from gpuvalidate.node.access.optional import if_recorded
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import NVSWITCH_CLASS, nvidia_pci_devices
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
@@ -41,17 +41,15 @@ def confidential_without_daemon(node: Root) -> bool:
     return False
 
 
+@if_known(otherwise=0)
 def nvswitch_count(node: Root) -> int:
     """The NVSwitches on this node's own PCI bus. 0 where the bus is hidden, or a replayed file lacks it."""
-    with contextlib.suppress(Unreadable):
-        devices = recorded_or([], nvidia_pci_devices, node)
-        return sum(each.pci_class == NVSWITCH_CLASS and not each.passed_through for each in devices)
-    return 0
+    return sum(each.pci_class == NVSWITCH_CLASS and not each.passed_through for each in nvidia_pci_devices(node))
 
 
 def fabric_is_partitioned(node: Root) -> bool:
     """Whether the fabric manager connects GPUs only when a partition is activated: FABRIC_MODE is 1 or 2."""
-    return bool(recorded_or(None, fabric_mode, node))
+    return bool(fabric_mode(node))
 
 
 @if_recorded(otherwise=None)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.facts import Unreadable, fact
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import DriverGpu, driver_gpus
 from gpuvalidate.node.slurm.config import Line, SlurmConfig, expanded, find_config
@@ -41,9 +42,10 @@ def slurm_numberings(node: Root) -> list[Numbering]:
     return usual_numberings(gpus)
 
 
+@if_recorded(otherwise=[])
 def module_gpus(node: Root) -> list[DriverGpu]:
     """Return the node's GPUs in the order in which NVML counts them outside any job."""
-    return [gpu for gpu in recorded_or([], driver_gpus, node) if not gpu.excluded]
+    return [gpu for gpu in driver_gpus(node) if not gpu.excluded]
 
 
 def usual_numberings(gpus: list[DriverGpu]) -> list[Numbering]:

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Literal, NamedTuple
 
-from gpuvalidate.node.access.facts import Unreadable, fact, recorded_or
+from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.varying import Varying
@@ -75,6 +75,9 @@ def boot_time(root: Root) -> Varying[int]:
     return int(found[1])
 
 
+known_boot_time = if_known(otherwise=0)(boot_time)
+
+
 @fact
 def distribution(root: Root) -> Distribution:
     """The distribution that os-release names. An unreadable file gives an unknown one, with empty fields."""
@@ -92,9 +95,7 @@ def distribution(root: Root) -> Distribution:
     return Distribution(names[0], keys.get("VERSION_ID", ""), family, variant)
 
 
-def known_distribution(root: Root) -> Distribution:
-    """As `distribution`, but a replayed file that lacks it gives an unknown one. For the wording of fixes."""
-    return recorded_or(Distribution("", "", ""), distribution, root)
+known_distribution = if_recorded(otherwise=Distribution("", "", ""))(distribution)  # for the wording of fixes
 
 
 @fact
