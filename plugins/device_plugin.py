@@ -7,6 +7,7 @@ pytest_plugins = ["gpuvalidate.suites.device_plugin.fixtures"]
 validator = Validator(
     suite="gpuvalidate.suites.device_plugin",
     scope="node",
+    for_slurm=False,
     watches=(
         f"{HOME}/device-plugins",
         f"{HOME}/device-plugins/kubelet_internal_checkpoint",

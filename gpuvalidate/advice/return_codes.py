@@ -1,7 +1,7 @@
 """What the driver's return codes usually mean, and what to do about each."""
 
 import shlex
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pynvml
 
@@ -45,6 +45,12 @@ class Advice(NamedTuple):
     needs: Capability = EVERYTHING  # a cause that breaks one of these explains the code
     heals: bool = False
     evidence: tuple[str, ...] = ()  # what on this node shaped the fix
+    step: Literal["", "unblock", "reinstall", "reload-uvm"] = ""  # what `fix` says, where a node can make it exact
+
+
+def reinstall(meaning: str, needs: Capability = LIBRARIES) -> Advice:
+    """The advice to install the driver again."""
+    return Advice(meaning, REINSTALL, "reconfigure", needs, step="reinstall")
 
 
 def reset(selector: str) -> str:
@@ -72,14 +78,12 @@ NVML_ADVICE = {
         "reboot",
         GPU,
     ),
-    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: Advice(
-        "a library that it needs is missing", REINSTALL, "reconfigure", LIBRARIES
-    ),
-    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: Advice("the library lacks a function", REINSTALL, "reconfigure", LIBRARIES),
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: reinstall("a library that it needs is missing"),
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND: reinstall("the library lacks a function"),
     pynvml.NVML_ERROR_GPU_IS_LOST: Advice("a GPU is lost", POWER_CYCLE, "reboot", GPU),
     pynvml.NVML_ERROR_RESET_REQUIRED: Advice("a GPU needs a reset", RESET_ALL, "reset-gpu", GPU),
     pynvml.NVML_ERROR_OPERATING_SYSTEM: Advice(
-        "the operating system blocks access to the GPUs", BLOCKED, "reconfigure", DEVICES
+        "the operating system blocks access to the GPUs", BLOCKED, "reconfigure", DEVICES, step="unblock"
     ),
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: Advice(
         "the library and the kernel module differ in version", MIXED, "reboot", MODULE | LIBRARIES
@@ -102,7 +106,7 @@ CUDA_ADVICE = {
         "Free memory, and lift any limit on virtual memory: ulimit -v unlimited",
         "reconfigure",
     ),
-    3: Advice("the driver did not initialise", RELOAD_UVM, "reboot"),
+    3: Advice("the driver did not initialise", RELOAD_UVM, "reboot", step="reload-uvm"),
     34: Advice(
         "libcuda is the toolkit's stub",
         "Take the stubs directory off LD_LIBRARY_PATH and /etc/ld.so.conf.d, and run ldconfig",
@@ -124,8 +128,8 @@ CUDA_ADVICE = {
         heals=True,
     ),
     214: Advice("an uncorrectable ECC error", RESET_ALL, "reset-gpu", GPU),
-    221: Advice("libnvidia-ptxjitcompiler.so.1 is missing", REINSTALL, "reconfigure", LIBRARIES),
-    222: Advice("the JIT compiler does not fit the driver", REINSTALL, "reconfigure", LIBRARIES),
+    221: reinstall("libnvidia-ptxjitcompiler.so.1 is missing"),
+    222: reinstall("the JIT compiler does not fit the driver"),
     223: Advice("JIT compilation is switched off", "unset CUDA_DISABLE_PTX_JIT", "reconfigure", LIBRARIES),
     304: Advice(
         "a system call was refused",
@@ -152,7 +156,7 @@ CUDA_ADVICE = {
     808: Advice("the MPS server has too many clients", "Run fewer clients on this GPU", "wait", heals=True),
     809: Advice("the MPS server has too many connections", "Run fewer clients on this GPU", "wait", heals=True),
     810: Advice("the MPS server ended this client", ON_MPS, "recreate-container"),
-    999: Advice("an unknown error, most often from nvidia_uvm", RELOAD_UVM, "reboot"),
+    999: Advice("an unknown error, most often from nvidia_uvm", RELOAD_UVM, "reboot", step="reload-uvm"),
 }
 UNLISTED = Advice("an unknown error", SEE_THE_LOG, "reboot")
 

@@ -7,25 +7,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from gpuvalidate.api.option import declared
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.capture.upgrade import upgraded_facts
+from gpuvalidate.capture.upgrade import note_unanswered, upgraded_facts
 from gpuvalidate.errors import UsageError
 from gpuvalidate.node.access.facts import split_label
 from gpuvalidate.report.model import Report
+from gpuvalidate.report.upgrade import upgraded
 from gpuvalidate.writers.json import LIMIT, MOST_VALUES, count_values
 
 FORMAT = 1
 REVISION = 1  # of the facts within the format. Raise it with each new step in upgrade.py
-
-# The only options that a capture holds or can set. They describe the node and what was asked of it, and on replay
-# none of them writes, runs or loads anything. `site` is free-form and may hold a token, so it stays out.
-KEPT_OPTIONS = (
-    *("only", "skip", "markers", "keywords", "findings"),
-    *("host-root", "mounts", "driver-root", "scope", "container-root", "library-path", "pid"),
-    *("expect-gpus", "expect-driver", "expect-modules", "cuda-version", "gpus", "require-workload", "probe-timeout"),
-    *("expect-ports", "expect-idle", "strict", "load-test", "nccl-library"),
-    *("node-name", "namespace", "workload-image", "runtime-class"),
-)
 
 
 class Capture(Struct, kw_only=True):
@@ -40,8 +32,8 @@ class Capture(Struct, kw_only=True):
 def make_capture(settings: Settings, report: Report, facts: dict[str, Any]) -> Capture:
     """A run's capture, with those of its options that are kept and differ from their defaults."""
     given, defaults = msgspec.to_builtins(settings), msgspec.to_builtins(Settings())
-    fields = {key: key.replace("-", "_") for key in KEPT_OPTIONS}
-    options = {key: given[field] for key, field in fields.items() if given[field] != defaults[field]}
+    kept = [option for option in declared(Settings).values() if option.kept]
+    options = {option.name: given[option.field] for option in kept if given[option.field] != defaults[option.field]}
     return Capture(
         revision=REVISION,
         options=options,
@@ -71,12 +63,13 @@ def capture_from(content: Any, source: str) -> Capture | None:
             f"{source} is a capture of format {content['capture']}, newer than this gpuvalidate reads; upgrade"
         )
     try:
-        capture = msgspec.convert(content, Capture)
+        capture = msgspec.convert(content | {"report": upgraded(content.get("report"))}, Capture)
         for label in capture.facts:
             split_label(label)
     except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise UsageError(f"{source} is a damaged capture: {error}") from None
     if capture.revision < REVISION:
         capture.facts = upgraded_facts(capture.facts, capture.report.version, capture.report.scope)
+        note_unanswered(capture.options, capture.report)
         capture.revision = REVISION
     return capture

@@ -1,4 +1,4 @@
-"""Bring an older capture's facts to today's form, once, as it is opened. The rules know nothing of older forms.
+"""Bring an older capture to today's form, once, as it is opened. The rules know nothing of older forms.
 
 The names here are those that old files hold. They stay as they are when a field or a fact is added.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.node.access.facts import Facts, Unreadable, label, split_label
 from gpuvalidate.node.access.programs import banner
 from gpuvalidate.node.access.root import Root
@@ -17,6 +18,7 @@ from gpuvalidate.node.kernel.module_files import module_on_disk, module_path, un
 from gpuvalidate.node.kernel.module_rules import module_rules
 from gpuvalidate.node.probes.surroundings import sees_every_process
 from gpuvalidate.node.system.machine import platform
+from gpuvalidate.report.model import Report
 
 Entries = dict[str, Any]  # by label
 
@@ -29,6 +31,7 @@ ALSO_ASKED_SINCE_TIMING = """start_seconds confidential confidential_ready seria
     requested_power_limit_watts default_power_limit_watts sm_clock_mhz utilization performance_state pcie_width
     pcie_max_width pcie_generation pcie_max_generation pcie_replays fabric_health fabric_cluster fabric_clique"""
 ALSO_ASKED_BY_0_2 = "numa_node nvlink_errors"
+UNKNOWN_ERROR = 999
 IDLE_MIB = 128
 MOST_MESSAGES = 2000  # of a longer kernel log, the first and the last 1,000 messages were kept
 HAVE_DEFAULTS = {each.__name__: each for each in (banner, Root.names, module_path, module_on_disk, unindexed_module)}
@@ -46,6 +49,12 @@ def upgraded_facts(facts: Entries, version: str, scope: str) -> Entries:
     if not any(_named(facts, "idle_use")):
         _note_devices_in_use(facts, scope)
     return facts
+
+
+def note_unanswered(options: dict[str, Any], report: Report) -> None:
+    """A report did not say whether --require-workload got an answer, so a replay must ask it again."""
+    if options.get("require-workload"):
+        report.add_to_inventory(Inventory(unanswered=[*report.seen.unanswered, "require-workload"]))
 
 
 def _without_defaults(key: str) -> str:
@@ -107,6 +116,8 @@ def _note_what_was_asked(survey: dict[str, Any], version: str, is_printed: bool)
             asked += ALSO_ASKED_BY_0_2.split()
         survey["asked"] = asked
     for gpu in _objects(survey.get("gpus")):
+        if "GetMigMode" in str(gpu.get("unanswered")):  # at first, only the query's name told which field it was
+            gpu.setdefault("declined", {"mig": {"call": "nvmlDeviceGetMigMode", "code": UNKNOWN_ERROR}})
         lacking = gpu.pop("unrecorded", None)
         if not isinstance(lacking, list):
             lacking = []

@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 
 from gpuvalidate.fleet.expectations import require_a_look
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.report.model import CheckResult, Report
-from gpuvalidate.run.selection import NOT_SELECTED, names_of, without_case
+from gpuvalidate.run.selection import names_of, without_case
 
-# The inventory lists under this key the options that got no answer. A replay of the capture is held to them.
-UNANSWERED = "unanswered"
 STRICT = "strict"
 
 
@@ -54,7 +53,7 @@ class Demands(Struct, frozen=True, kw_only=True):
         if self.strict and require_a_look(result for result in results if result.id not in unrecorded):
             unanswered.append(STRICT)
         if unanswered:
-            report.inventory[UNANSWERED] = unanswered
+            report.add_to_inventory(Inventory(unanswered=unanswered))  # a replay of the capture is held to them
 
 
 def _enforce_name(name: str, results: list[CheckResult], unrecorded: Collection[str]) -> None:
@@ -67,7 +66,7 @@ def _enforce_name(name: str, results: list[CheckResult], unrecorded: Collection[
 def _enforce_expectation(option: str, enforcing: list[CheckResult]) -> None:
     """Make the checks that enforce an option undecided, if all of them were skipped."""
     if _all_skipped(enforcing):
-        _make_undecided((result for result in enforcing if result.reason != NOT_SELECTED), f"--{option}")
+        _make_undecided((result for result in enforcing if result.skip_kind != "not-selected"), f"--{option}")
 
 
 def _why_unanswered(question: Question, results: list[CheckResult], unrecorded: Collection[str]) -> str:
@@ -79,7 +78,7 @@ def _why_unanswered(question: Question, results: list[CheckResult], unrecorded: 
     own = _results_of(question.checks, results)
     if not _all_skipped(own):
         return ""
-    tried = [result for result in own if result.reason != NOT_SELECTED]
+    tried = [result for result in own if result.skip_kind != "not-selected"]
     if not tried:
         return f"--only, --skip, -m or -k leaves out its checks, such as {question.checks[0]}"
     if question.may_not_apply and not any(result.unchecked for result in tried):

@@ -36,7 +36,7 @@ def demands_of(plan: Plan, catalog: Catalog) -> Demands:
         enforcing = [check.id for check in checks if option in check.options.expectations and _may_run(settings, check)]
         if enforcing:
             expectations[option] = enforcing
-        if option in plan.settled and option != REQUIRE_WORKLOAD:  # release 0.1.0 did not note that one as unanswered
+        if option in plan.settled:
             continue
         if plan.lists_only_some_gpus and _needs_every_gpu(settings, option):
             questions.append(Question(option, hindrance="the file lists only some of the node's GPUs"))

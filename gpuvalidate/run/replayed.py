@@ -9,7 +9,7 @@ from gpuvalidate.api.settings import Settings
 from gpuvalidate.inputs.kinds import BUG_REPORT
 from gpuvalidate.inputs.replay import Replay
 from gpuvalidate.report.inventory import ONLY_SOME_LISTED
-from gpuvalidate.run.demands import STRICT, UNANSWERED
+from gpuvalidate.run.demands import STRICT
 from gpuvalidate.run.plan import Plan
 
 
@@ -30,8 +30,8 @@ def replaying(plan: Plan, replay: Replay) -> Plan:
 
 def _unanswered(replay: Replay) -> list[str]:
     """Return the options that got no answer in the captured run."""
-    if replay.capture and isinstance(options := replay.capture.report.inventory.get(UNANSWERED), list):
-        return list(map(str, options))
+    if replay.capture:
+        return replay.capture.report.seen.unanswered
     return []
 
 

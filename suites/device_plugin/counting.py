@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from gpuvalidate import NotApplicable, Root, Unreadable
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.kubernetes.kubelet import gpus_to_offer, mig_instances, minors_with_mig_instances
 from gpuvalidate.node.probes.nvml import Nvml
+
+_gpus_to_offer = if_recorded(otherwise=None)(gpus_to_offer)
 
 
 class Counts(NamedTuple):
@@ -63,8 +65,9 @@ class NodeDevices:
 
         With mixed MIG, each GPU that is not in MIG mode must be offered whole.
         """
-        # An older capture of a MIG node lacks the facts about excluded GPUs.
-        total = recorded_or(len(self.gpus), gpus_to_offer, self.node, self.gpus)
+        total = _gpus_to_offer(self.node, self.gpus)
+        if total is None:
+            total = len(self.gpus)
         minors = minors_with_mig_instances(self.node)
         if offered >= total - len(minors):
             return None
@@ -80,6 +83,6 @@ class NodeDevices:
         """Return the addresses of the GPUs in MIG mode. Raises Unreadable if NVML does not tell for one."""
         gpus = self._ask_nvml().gpus
         for gpu in gpus:
-            if any("GetMigMode" in query for query in gpu.unanswered):
+            if "mig" in gpu.declined:
                 raise Unreadable(f"NVML did not say whether {gpu.label} is in MIG mode")
         return {gpu.address for gpu in gpus if gpu.mig and gpu.address}

@@ -1,13 +1,15 @@
 """The fixtures of the device-plugin validator."""
 
-import pytest
+import contextlib
 
 from gpuvalidate import NotApplicable, Root, Settings, Unreadable
+from gpuvalidate.arguments import Lazy, fixture
 from gpuvalidate.kube.facts.readers import ClusterNode, NodePods, Offer, name_in_cluster, node_offer, node_pods
 from gpuvalidate.node.access.facts import NotChecked
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.kubernetes.kubelet import Kubelet, find_kubelet
+from gpuvalidate.node.probes.nvml import Nvml
 
 from .counting import NodeDevices
 from .kubelet import PluginKind, require_plugin
@@ -15,13 +17,13 @@ from .kubelet_checkpoint import require_registered
 from .runtime_class import require_runtime_class
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def kubelet(node: Root) -> Kubelet | None:
     """The running kubelet, or None."""
     return find_kubelet(node)
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def running_kubelet(kubelet: Kubelet | None) -> Kubelet:
     """`kubelet`, for a check that is skipped without one."""
     if not kubelet:
@@ -29,51 +31,46 @@ def running_kubelet(kubelet: Kubelet | None) -> Kubelet:
     return kubelet
 
 
-@pytest.fixture(scope="session")
-def cluster_node_if_any(node: Root, settings: Settings) -> ClusterNode | None:
-    """This node in the Kubernetes API, or None without --node-name and access."""
+@fixture()
+def cluster_node(node: Root, settings: Settings) -> ClusterNode:
+    """This node in the Kubernetes API."""
     cluster_node = ClusterNode(node.facts, settings)
     if not name_in_cluster(cluster_node):
-        return None
+        raise NotApplicable("needs --node-name and access to the Kubernetes API")
     return cluster_node
 
 
-@pytest.fixture(scope="session")
-def cluster_node(cluster_node_if_any: ClusterNode | None) -> ClusterNode:
-    """`cluster_node_if_any`, for a check that is skipped without the API."""
-    if not cluster_node_if_any:
-        raise NotApplicable("needs --node-name and access to the Kubernetes API")
-    return cluster_node_if_any
-
-
-@pytest.fixture(scope="session")
-def workload_image(request: pytest.FixtureRequest, settings: Settings) -> str:
+@fixture(reads=["workload-image"])
+def workload_image(settings: Settings, cluster_node: Lazy[ClusterNode]) -> str:
     """The image of the test pod. A run that was asked for that pod and has no API is undecided."""
     if not settings.workload_image:
         raise NotApplicable("needs --workload-image")
-    if not request.getfixturevalue("cluster_node_if_any"):
-        raise NotChecked("needs --node-name and access to the Kubernetes API")
+    try:
+        cluster_node()
+    except NotApplicable as reason:
+        raise NotChecked(str(reason)) from None
     return settings.workload_image
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def offer(cluster_node: ClusterNode) -> Offer:
     """The GPU resources and labels on the Node object."""
     return node_offer(cluster_node)
 
 
-@pytest.fixture(scope="session")
-def pods(cluster_node_if_any: ClusterNode | None) -> NodePods | None:
+@fixture()
+def pods(cluster_node: Lazy[ClusterNode]) -> NodePods | None:
     """The node's pods, or None if they cannot be listed. They only refine other findings."""
-    if not cluster_node_if_any:
-        return None
     try:
-        return node_pods(cluster_node_if_any)
-    except Unreadable:
+        listed_on = cluster_node()
+    except NotApplicable:
         return None
+    with contextlib.suppress(Unreadable):
+        return node_pods(listed_on)
+    return None
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def gpu_plugin(
     node: Root, kubelet: Kubelet | None, module: LoadedModule | None, pods: NodePods | None
 ) -> PluginKind | None:
@@ -81,12 +78,12 @@ def gpu_plugin(
     return require_plugin(node, kubelet, pods)
 
 
-@pytest.fixture(scope="session")
-def node_devices(request: pytest.FixtureRequest, node: Root, gpus: list[PciDevice]) -> NodeDevices:
-    return NodeDevices(node, gpus, ask_nvml=lambda: request.getfixturevalue("nvml"))
+@fixture()
+def node_devices(node: Root, gpus: list[PciDevice], nvml: Lazy[Nvml]) -> NodeDevices:
+    return NodeDevices(node, gpus, ask_nvml=nvml)
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def registered_devices(
     node: Root, kubelet: Kubelet | None, gpu_plugin: PluginKind | None, node_devices: NodeDevices
 ) -> set[str] | None:
@@ -96,7 +93,7 @@ def registered_devices(
     return require_registered(node, kubelet, node_devices)
 
 
-@pytest.fixture(scope="session")
+@fixture()
 def gpu_runtime_class(settings: Settings, cluster_node: ClusterNode, pods: NodePods | None) -> str | None:
     """The RuntimeClass that GPU pods use, once it is known to exist. None if they use none."""
     return require_runtime_class(settings, cluster_node, pods)

@@ -3,7 +3,7 @@
 import shlex
 from typing import Literal
 
-from gpuvalidate import Code, Examined, Fault, Findings, Missing, NotApplicable, Note, Root, check
+from gpuvalidate import Code, Examined, Fault, Findings, Missing, Note, PassedThrough, Root, check
 from gpuvalidate.kube.facts.readers import NodePods
 from gpuvalidate.node.kubernetes.kubelet import (
     Kubelet,
@@ -42,7 +42,7 @@ def running(running_kubelet: Kubelet, gpu_plugin: PluginKind) -> Findings:
 def require_plugin(node: Root, kubelet: Kubelet | None, pods: NodePods | None) -> PluginKind | None:
     """Return what serves the GPUs to the kubelet, or None if no kubelet runs. Raise Missing if nothing does."""
     if hosts_virtual_machines(node):
-        raise NotApplicable("the GPUs are for virtual machines")
+        raise PassedThrough("the GPUs are for virtual machines")
     if not kubelet:
         return None
     if _is_alive(node, kubelet, _device_plugin_sockets(node, kubelet), dra=False):

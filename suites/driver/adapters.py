@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from gpuvalidate import GPU, Code, Examined, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.module_packages import reinstall_firmware
 from gpuvalidate.advice.return_codes import POWER_CYCLE
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.arguments import IfRecorded
+from gpuvalidate.node.access.facts import NotRecorded
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import (
     ends_with_failed_start,
@@ -49,14 +51,14 @@ def gpus_start(
     node: Root,
     gpus: list[PciDevice],
     module: LoadedModule | None,
-    driver_if_known: Driver | None,
-    nvml_answer_if_known: Nvml | None,
+    installed_driver: IfRecorded[Driver],
+    nvml_answer: IfRecorded[Nvml],
 ) -> Findings:
     """No GPU is absent from NVML because the module failed to start it."""
-    nvml = nvml_answer_if_known
+    nvml = nvml_answer
     if not module or (nvml and not nvml.reached_gpus):
         raise NotApplicable("NVML did not reach the GPUs")
-    faults = failed_starts(node, gpus, module, driver_if_known, nvml)
+    faults = failed_starts(node, gpus, module, installed_driver, nvml)
     if not nvml and not faults:
         raise NotRecorded(NO_SMI_ANSWER)
     if nvml and nvml.working:
@@ -92,7 +94,7 @@ def _why_not_started(node: Root, gpu: PciDevice, module: LoadedModule, driver_ro
     """Return a fault whose summary has {} for the GPU. One that fell off the bus is left to the health checks."""
     since_load = since_last_load(readable_log(node))
     has_fallen = any(names_gpu(line, gpu.address) and "fallen off the bus" in line for line in since_load)
-    if has_fallen or recorded_or(False, silent_on_the_bus, node, gpu.address):
+    if has_fallen or silent_on_the_bus(node, gpu.address):
         return None
     log = last_start(since_load, gpu.address)
     own = [line for line in log if names_gpu(line, gpu.address)]
@@ -121,6 +123,9 @@ def _start_failed(evidence: list[str]) -> Fault:
     return Fault(summary, evidence=evidence, fix=POWER_CYCLE, code=INIT_FAILED)
 
 
+_has_firmware = if_recorded(otherwise=None)(has_gsp_firmware)
+
+
 def _missing_firmware(node: Root, module: LoadedModule, driver_root: Root, own: list[str]) -> Fault | None:
     """Return a fault if the GPU needs GSP firmware that the kernel cannot find. `own` is the GPU's part of the log."""
     directory = f"nvidia/{module.version}"
@@ -130,9 +135,10 @@ def _missing_firmware(node: Root, module: LoadedModule, driver_root: Root, own: 
     file = "gsp*.bin"
     if sought:
         file = sought[1]
-    # A bug report does not list the files, so there the kernel's error -2, "no such file", decides.
-    logged_as_absent = last_match(own, rf"{re.escape(directory)}/gsp.*(error -2|\(-2\))")
-    if recorded_or(not logged_as_absent, has_gsp_firmware, node, module.version, file):
+    is_there = _has_firmware(node, module.version, file)
+    if is_there is None:  # a bug report does not list the files, so the kernel's error -2, "no such file", decides
+        is_there = not last_match(own, rf"{re.escape(directory)}/gsp.*(error -2|\(-2\))")
+    if is_there:
         return None
     firmware = driver_root.show("/lib/firmware")
     where = f"{firmware}/{directory}/{file} is missing"

@@ -3,8 +3,7 @@
 import shlex
 
 from gpuvalidate import Root
-from gpuvalidate.node.access.hints import known_or
-from gpuvalidate.node.kernel.loaded import loaded_module
+from gpuvalidate.node.kernel.loaded import known_loaded_module
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice
 
 from .boot_rules import override_rules, undo_udev_rules
@@ -15,7 +14,7 @@ PROBE = "echo $gpu > /sys/bus/pci/drivers_probe"  # it leaves a GPU alone that h
 
 def override_of(node: Root, gpu: PciDevice) -> str | None:
     """Return the other driver for which the GPU is reserved, if there is one."""
-    override = known_or(None, node.value, f"{gpu.folder}/driver_override")
+    override = node.known_value(f"{gpu.folder}/driver_override")
     if override in ("", "(null)", "nvidia"):
         return None
     return override
@@ -30,7 +29,7 @@ def lift_override(node: Root, gpu: PciDevice, addresses: str, load_module: bool)
     """Return the fix for GPUs that are reserved as this one is. It also undoes what would reserve them again."""
     if rules := override_rules(node):
         return undo_udev_rules(node, rules)
-    if known_or(None, node.stat, f"{DRIVERCTL}/pci-{gpu.address}"):
+    if node.known_to_exist(f"{DRIVERCTL}/pci-{gpu.address}"):
         steps = ["driverctl unset-override $gpu"]
     else:
         steps = [f"echo > {DEVICES}/$gpu/driver_override"]
@@ -47,7 +46,7 @@ def take_from_virtual_machines(node: Root, reserved: list[PciDevice]) -> str:
     overridden = [gpu for gpu in reserved if override_of(node, gpu)]
     if overridden or override_rules(node):
         addresses = shlex.join(gpu.address for gpu in overridden)
-        load_module = not known_or(None, loaded_module, node)
+        load_module = not known_loaded_module(node)
         fix = lift_override(node, (overridden or reserved)[0], addresses, load_module)
         return f"stop any virtual machine that uses it, then: {fix}. If it comes back, {remove_id}"
     return f"{remove_id}, or undo whatever else binds it, then drain the node and reboot it"

@@ -4,7 +4,6 @@ import shlex
 
 from gpuvalidate import Root
 from gpuvalidate.advice.packages import initramfs_command
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.module_rules import CMDLINE, Blacklisting, rules_to_lift
 from gpuvalidate.node.kernel.udev import UdevRule, udev_rules_against_gpus
 
@@ -46,14 +45,14 @@ def lift_blacklist(node: Root, strongest: Blacklisting, then: str = "") -> str:
 
 def _modules_in(rules: list[Blacklisting]) -> str:
     """Return the names of the modules that the kernel arguments blacklist."""
-    names = dict.fromkeys(rule.module or "nvidia" for rule in rules if rule.path == CMDLINE)
+    names = dict.fromkeys(rule.module for rule in rules if rule.path == CMDLINE)
     return " and ".join(names)
 
 
 def _written_by_prime(node: Root, rules: list[Blacklisting]) -> list[Blacklisting]:
     """Return the rules that Ubuntu's prime-select wrote when it was set to the integrated GPU."""
     in_its_file = [rule for rule in rules if rule.path.endswith(PRIME_FILE)]
-    if in_its_file and known_or(None, node.value, PRIME_PROFILE) == "off":
+    if in_its_file and node.known_value(PRIME_PROFILE) == "off":
         return in_its_file
     return []
 
@@ -65,7 +64,7 @@ def _remove_lines(node: Root, rules: list[Blacklisting]) -> str:
         lines = ", ".join(f"'{rule.line}'" for rule in rules if rule.path == path)
         places.append(f"{lines} from {shlex.quote(path)}")
     words = f"Remove the line{'s' * (len(rules) > 1)} {' and '.join(places)}"
-    numbered = [(rule.path, rule.number) for rule in rules if rule.number and known_or(None, node.stat, rule.path)]
+    numbered = [(rule.path, rule.number) for rule in rules if rule.number and node.known_to_exist(rule.path)]
     if len(numbered) == len(rules):
         return f"{words}: {with_initramfs(node, _comment_out(numbered))}"
     if rebuild := initramfs_command(node):
@@ -91,12 +90,12 @@ def with_initramfs(node: Root, command: str) -> str:
 
 def removal_rules(node: Root) -> list[UdevRule]:
     """Return the udev rules that remove a GPU from the bus."""
-    return [rule for rule in known_or(None, udev_rules_against_gpus, node) or () if rule.removes]
+    return [rule for rule in udev_rules_against_gpus(node) if rule.removes]
 
 
 def override_rules(node: Root) -> list[UdevRule]:
     """Return the udev rules that reserve a GPU for another driver."""
-    return [rule for rule in known_or(None, udev_rules_against_gpus, node) or () if not rule.removes]
+    return [rule for rule in udev_rules_against_gpus(node) if not rule.removes]
 
 
 def undo_udev_rules(node: Root, rules: list[UdevRule]) -> str:

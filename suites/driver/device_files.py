@@ -20,7 +20,6 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.access.root import Entry
 from gpuvalidate.node.driver.containers import other_containers
 from gpuvalidate.node.driver.layout import Driver
@@ -85,7 +84,7 @@ def _why_not_made_at_first_use(node: Root, parameters: dict[str, int]) -> list[s
         return ["no setuid nvidia-modprobe will create it"]
     if not parameters.get("ModifyDeviceFiles", 1):
         return ["nvidia-modprobe will not create it: ModifyDeviceFiles is 0"]
-    if launcher := recorded_or(None, unprivileged_launcher, node):
+    if launcher := unprivileged_launcher(node):
         return [f"{launcher}: such jobs cannot create it"]
     return []
 
@@ -102,7 +101,7 @@ def _node_fix(devices: DeviceFiles, paths: list[str], parameters: dict[str, int]
     )
 
 
-@check(needs=MODULE | DEVICES, breaks=DEVICES)
+@check(needs=MODULE | DEVICES, breaks=DEVICES, reads=["container-root", "pid"])
 def container_devices(node: Root, settings: Settings, module: LoadedModule | None, driver: Driver) -> Findings:
     """A container that was given GPUs has the device files to reach them."""
     if platform(node) != "linux":

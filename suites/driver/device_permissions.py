@@ -3,7 +3,6 @@
 import shlex
 
 from gpuvalidate import Caution, Code, Fault, Root
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.root import Entry
 from gpuvalidate.node.kernel.device_rules import OPEN_TO_ALL, device_mode_options, restricting_udev_rules
 from gpuvalidate.node.kernel.devices import may_use
@@ -63,13 +62,13 @@ def denied_to_us(root: Root, files: dict[str, Entry]) -> Fault | None:
 
 def _rules_and_fix(node: Root, parameters: dict[str, int], chmod: str) -> tuple[list[str], str]:
     """Evidence of what would undo the chmod command, and a fix that changes that too."""
-    evidence = known_or([], restricting_udev_rules, node)
+    evidence = restricting_udev_rules(node)
     steps = []
     if evidence:
         steps.append(f"Set mode 0666 in {_files(evidence)} (a copy in /etc/udev/rules.d overrides a package's rule)")
     mode = parameters.get("DeviceFileMode", 0o666)
     if mode & OPEN_TO_ALL != OPEN_TO_ALL:
-        options = known_or([], device_mode_options, node)
+        options = device_mode_options(node)
         evidence = [f"{PARAMETERS_FILE}: DeviceFileMode {mode} ({mode:04o}), set by NVreg_DeviceFileMode", *evidence]
         evidence += options
         where = _files(options) or "/etc/modprobe.d"

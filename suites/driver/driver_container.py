@@ -13,6 +13,7 @@ from gpuvalidate import (
 )
 from gpuvalidate.advice.module_reload import who_holds
 from gpuvalidate.advice.return_codes import EVERYTHING
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.holders import ANY_DEVICE
 from gpuvalidate.node.kernel.loaded import VERSION_FILE, loaded_module
@@ -26,6 +27,7 @@ NOT_READY = Code(
     "The driver comes from a driver container, which has not finished starting. It builds and loads the modules at"
     " each boot, which takes some minutes; after that, its log says what stopped it.",
     action="wait",
+    kind="no-driver",
 )
 WAIT_FOR_IT = (
     "Give it time with --wait 15m. If it stays so, read the log of this node's pod:"
@@ -47,7 +49,12 @@ def driver_container(node: Root, settings: Settings, driver: Driver | None) -> s
     return DRIVER_CONTAINER
 
 
-@check(scope="node", required=False)
+@if_recorded(otherwise=False)
+def comes_from_a_container(node: Root, settings: Settings, driver: Driver | None) -> bool:
+    return bool(driver_container(node, settings, driver))
+
+
+@check(scope="node", required=False, skip_heals=True)
 def container_ready(node: Root, settings: Settings, installed_driver: Driver | None) -> Findings:
     """The driver container, where there is one, has mounted its root, loaded the module and become ready."""
     root = driver_container(node, settings, installed_driver)

@@ -1,13 +1,13 @@
 """Fixtures for the GPUs on the bus, the loaded module and the installed driver."""
 
-from gpuvalidate import Missing, NotApplicable, Root, Settings
+from gpuvalidate import Missing, PassedThrough, Root, Settings
 from gpuvalidate.arguments import IfRecorded, fixture
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.driver.containers import own_container
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import (
     LoadedModule,
+    known_loaded_module,
     loaded_module,
     module_in_sysfs,
     module_states,
@@ -18,19 +18,23 @@ from gpuvalidate.node.system.machine import platform
 
 from . import missing
 
+# A sandbox may hide the bus, and the list of modules.
+_gpus_in_a_sandbox = if_known(otherwise=[])(gpus_for_driver)
+_module_states = if_known(otherwise={})(module_states)
+
 
 @fixture()
 def gpus(node: Root, settings: Settings) -> list[PciDevice]:
     """The GPUs on the bus that are meant for this node's driver. Empty on WSL2 and Jetson, and in some sandboxes."""
-    if not _has_nvidia_module(node):
+    if platform(node) != "linux":
         return []
     if _in_a_gpu_container(node, settings):
-        return known_or(None, gpus_for_driver, node) or []  # a sandbox may hide the bus
+        return _gpus_in_a_sandbox(node)
     on_bus = pci_gpus(node)
     if not on_bus and not loaded_module(node):
         raise Missing(missing.no_gpu(node))
     if on_bus and all(gpu.passed_through for gpu in on_bus):
-        raise NotApplicable("every GPU is passed through to virtual machines")
+        raise PassedThrough("every GPU is passed through to virtual machines")
     return gpus_for_driver(node)
 
 
@@ -42,12 +46,12 @@ def gpus_if_known(gpus: IfRecorded[list[PciDevice]]) -> list[PciDevice] | None:
 @fixture()
 def module(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]]) -> LoadedModule | None:
     """The loaded nvidia module. None on WSL2 and Jetson, which have none, and in a sandbox that hides it."""
-    if not _has_nvidia_module(node):
+    if platform(node) != "linux":
         return None
-    states = known_or(None, module_states, node)
-    state = (states or {}).get("nvidia")
+    states = _module_states(node)
+    state = states.get("nvidia")
     if _in_a_gpu_container(node, settings):
-        loaded = known_or(None, loaded_module, node) or known_or(None, module_in_sysfs, node)
+        loaded = known_loaded_module(node) or module_in_sysfs(node)
         list_lacks_it = states and not state  # a sandbox may hide the whole list, which proves nothing
         if loaded or not list_lacks_it:
             return loaded
@@ -82,11 +86,6 @@ def driver(node: Root, settings: Settings, installed_driver: Driver | None) -> D
     if not installed_driver:
         raise Missing(missing.not_installed(node, settings))
     return installed_driver
-
-
-def _has_nvidia_module(node: Root) -> bool:
-    """Tell whether this platform's GPUs are on the PCI bus, with an ordinary nvidia module."""
-    return recorded_or("linux", platform, node) == "linux"
 
 
 def _in_a_gpu_container(node: Root, settings: Settings) -> bool:

@@ -6,11 +6,10 @@ import shlex
 from gpuvalidate import LIBRARIES, Caution, Code, Examined, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.library_action import library_action
 from gpuvalidate.advice.packages import remove_driver
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.driver.containers import DriverView
 from gpuvalidate.node.driver.layout import LAYOUTS, Driver
 from gpuvalidate.node.driver.libraries import CORE, DriverFile, Libraries, driver_file
-from gpuvalidate.node.kernel.pci import pci_gpus
+from gpuvalidate.node.kernel.pci import known_pci_gpus
 from gpuvalidate.node.linking.elf import Elf
 from gpuvalidate.node.linking.loader import Found
 from gpuvalidate.node.system.machine import platform, version_key
@@ -38,7 +37,7 @@ OWN_FOLDERS = ("/usr/lib/wsl/", "/opt/nvidia/l4t-", *JETSON_FOLDERS)
 ORDINARY_FOLDER = "/usr/local/lib"
 
 
-@check(required=False)
+@check(required=False, skip_heals=True)
 def second_driver(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
     """A platform that brings its own driver has no other driver's libraries."""
     if name := _platform_without_linux_driver(node):
@@ -57,7 +56,7 @@ def _platform_without_linux_driver(node: Root) -> str | None:
     """WSL2 or Jetson, if an ordinary Linux driver cannot work here. On a Jetson with a GPU card it can."""
     if platform(node) == "wsl":
         return "WSL2"
-    if platform(node) != "tegra" or known_or([], pci_gpus, node):
+    if platform(node) != "tegra" or known_pci_gpus(node):
         return None
     return "Jetson"
 

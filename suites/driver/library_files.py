@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, Note, Root, Unreadable, check
 from gpuvalidate.advice.library_action import library_action
 from gpuvalidate.advice.packages import reinstall_driver
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.node.access.root import Entry
 from gpuvalidate.node.driver.containers import DriverView
 from gpuvalidate.node.driver.layout import Driver
@@ -76,7 +77,8 @@ ONE_DRIVER_PER_JAIL = (
 @check(owns=["driver.not-installed", "driver.not-injected"])
 def libraries(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
     """The driver is installed, or injected, with all that CUDA and NVML need."""
-    yield Note(_location(driver), {"driver_root": driver.root.name or "/", "driver_libraries": driver.version})
+    yield Note(_location(driver))
+    yield Inventory(driver_root=driver.root.name or "/", driver_libraries=driver.version)
     for affected in libraries_in_state(views, LibraryState.MISSING):
         if not _absent_by_design(node, affected):
             yield _missing_libraries(affected)

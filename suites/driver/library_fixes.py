@@ -4,8 +4,7 @@ import posixpath
 import shlex
 
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.driver.containers import DriverView
 from gpuvalidate.node.linking.ldcache import configured_folders, files_naming_folder
 from gpuvalidate.node.linking.loader import Found
@@ -48,9 +47,12 @@ def link_folder(library: LibraryDiagnosis) -> str:
     return library.folder.removesuffix(DEBIANS_FOLDER)
 
 
+_configured_folders = if_known(otherwise=[])(configured_folders)
+
+
 def _is_searched(view: DriverView, folder: str) -> bool:
     """Whether the loader or ldconfig looks in this directory."""
-    folders = [*view.libraries.loader.folders(), *known_or([], configured_folders, view.root)]
+    folders = [*view.libraries.loader.folders(), *_configured_folders(view.root)]
     return folder in map(view.libraries.real_path, folders)
 
 
@@ -72,13 +74,18 @@ def by_hand(view: DriverView, command: str) -> str:
 
 def put_on_the_path(view: DriverView, folder: str) -> str:
     """The fix that has the loader search this directory."""
-    if recorded_or(None, view.root.stat, f"{folder}/libc.so.6"):
+    if _holds_a_libc(view, folder):
         return (
             "Mount or copy only NVIDIA's libraries into a directory that the loader searches, then run"
             f" {ldconfig(view)}. Do not add {shlex.quote(folder)} to the path: its libc would break every program"
         )
     config = shlex.quote(view.root.show("/etc/ld.so.conf.d/nvidia.conf"))
     return by_hand(view, f"echo {shlex.quote(folder)} >> {config} && {ldconfig(view)}")
+
+
+@if_recorded(otherwise=False)
+def _holds_a_libc(view: DriverView, folder: str) -> bool:
+    return bool(view.root.stat(f"{folder}/libc.so.6"))
 
 
 def take_off_the_path(view: DriverView, wrong: list[Found]) -> str:
@@ -110,6 +117,6 @@ def _remove(view: DriverView, folder: str, files: list[Found]) -> str:
 
 def _config_files(view: DriverView, folder: str) -> str:
     """The config files of ldconfig that name the directory, in words."""
-    files = known_or([], files_naming_folder, view.root, folder)
+    files = files_naming_folder(view.root, folder)
     named = " and ".join(shlex.quote(view.root.show(file)) for file in files)
     return named or f"the files in {shlex.quote(view.root.show('/etc/ld.so.conf.d'))}"

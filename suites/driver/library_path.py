@@ -4,8 +4,7 @@ import posixpath
 
 from gpuvalidate import MODULE, RUNTIME, Caution, Code, Fault, Findings, Note, Root, check
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.driver.containers import DriverView
 from gpuvalidate.node.driver.layout import Driver, Layout
 from gpuvalidate.node.driver.libraries import COMPUTE, Libraries
@@ -75,7 +74,12 @@ def soname_links(views: list[DriverView]) -> Findings:
 def _lost_link(view: DriverView, library: LibraryDiagnosis) -> str:
     """Return the link that should lead the loader to this library and, if it dangles, where it leads."""
     path = f"{link_folder(library)}/{library.soname}"
-    return recorded_or(view.root.show(path), view.libraries.with_link_target, path)
+    return _with_link_target(view, path) or view.root.show(path)
+
+
+@if_recorded(otherwise=None)
+def _with_link_target(view: DriverView, path: str) -> str:
+    return view.libraries.with_link_target(path)
 
 
 @check()
@@ -106,7 +110,7 @@ def ld_cache(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
     system = driver.loader.system
     if views[0].kind != "node" or not system:
         return
-    if uncached := recorded_or({}, _uncached_libraries, driver, views[0]):
+    if uncached := _uncached_libraries(driver, views[0]):
         evidence = _cache_evidence(driver.root, system, uncached)
         if driver.layout:
             yield _layout_not_cached(views[0], driver.layout, evidence)
@@ -114,6 +118,7 @@ def ld_cache(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
             yield _stale_cache(node, views[0], next(iter(uncached)), evidence)
 
 
+@if_recorded(otherwise={})
 def _uncached_libraries(driver: Driver, view: DriverView) -> dict[str, str]:
     """The path of each sound compute library that the cache should give, and does not."""
     if driver.layout and not driver.layout.cached:
@@ -146,7 +151,7 @@ def _cache_evidence(root: Root, system: Interpreter, uncached: dict[str, str]) -
 
 def _layout_not_cached(view: DriverView, layout: Layout, evidence: list[str]) -> Caution:
     """Return a warning, not a fault: jobs may have the directory on LD_LIBRARY_PATH, or a patched toolkit."""
-    if known_or([], files_naming_folder, view.root, layout.libraries):
+    if files_naming_folder(view.root, layout.libraries):
         fix = by_hand(view, ldconfig(view))
     else:
         fix = put_on_the_path(view, layout.libraries)
@@ -175,15 +180,18 @@ def _stale_cache(node: Root, view: DriverView, soname: str, evidence: list[str])
 
 def _hook_reads_the_cache(node: Root) -> bool:
     """Whether nvidia-container-cli is in use: from a package, or in a toolkit that an engine runs."""
-    for folder in ["/usr/bin", *_toolkit_folders_in_use(node)]:
-        if recorded_or(None, node.stat, f"{folder}/nvidia-container-cli"):
-            return True
-    return False
+    return any(_holds_the_cli(node, folder) for folder in ["/usr/bin", *_toolkit_folders_in_use(node)])
 
 
+@if_recorded(otherwise=False)
+def _holds_the_cli(node: Root, folder: str) -> bool:
+    return bool(node.stat(f"{folder}/nvidia-container-cli"))
+
+
+@if_known(otherwise=list(TOOLKIT_HOMES))
 def _toolkit_folders_in_use(node: Root) -> list[str]:
     """The directories of the engines' NVIDIA runtimes and hooks. Where those are not known, all the usual ones."""
-    engines = known_or([], find_engines, node)
+    engines = find_engines(node)
     if not engines or not all(engine.understood for engine in engines):
         return list(TOOLKIT_HOMES)
     programs = [runtime.program for engine in engines for runtime in engine.nvidia_runtimes + engine.hooks]

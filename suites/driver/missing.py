@@ -5,13 +5,12 @@ import re
 from gpuvalidate import DEVICES, GPU, LIBRARIES, MODULE, Code, Fault, Root, Settings
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.advice.platforms import BY_SOURCE
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.kernel.attempts import LOADED, last_load
 from gpuvalidate.node.kernel.loaded import VERSION_FILE, loaded_module
 from gpuvalidate.node.kernel.log import last_match, quote, readable_log
 from gpuvalidate.node.kernel.pci import DEVICES as PCI_DEVICES
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER
-from gpuvalidate.node.system.machine import kernel_release, variable
+from gpuvalidate.node.system.machine import known_kernel_release, variable
 
 from .boot_rules import removal_rules, undo_udev_rules
 
@@ -19,17 +18,20 @@ NO_GPU = Code(
     "driver.no-gpu",
     "The PCI bus shows no NVIDIA GPU, so there is nothing to validate.",
     action="inspect-hardware",
+    kind="no-gpu",
 )
 NOT_LOADED = Code(
     "driver.module-not-loaded",
     "The nvidia kernel module is not loaded, and nothing on the node shows why. After a reboot that is normal for"
     " some minutes, which is what --wait is for.",
     action="wait",
+    kind="no-driver",
 )
 NOT_INSTALLED = Code(
     "driver.not-installed",
     "Neither the host nor a driver container holds the driver's libraries.",
     action="reconfigure",
+    kind="no-driver",
 )
 NOT_INJECTED = Code(
     "driver.not-injected",
@@ -51,7 +53,7 @@ def no_gpu(node: Root) -> Fault:
             code=NO_GPU,
             action="reconfigure",
         )
-    if "microsoft-standard" in known_or("", kernel_release, node):
+    if "microsoft-standard" in known_kernel_release(node):
         evidence.append("/dev/dxg is missing: WSL2 gets its GPU from Windows through that file")
         return Fault(summary, evidence=evidence, fix=BY_SOURCE["wsl"], code=NO_GPU, action="reconfigure")
     fix = "Run this on a GPU node; if this is one, check the GPU's seating and power, or the VM's passthrough"

@@ -3,8 +3,8 @@
 import shlex
 
 from gpuvalidate import Code, Fault, Root
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.facts import NotRecorded
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.dkms import DKMS, DkmsBuild, dkms_builds, dkms_packages
 from gpuvalidate.node.kernel.log import last_match, quoted
@@ -27,8 +27,12 @@ NO_MODULE = Code(
     "modprobe finds no nvidia module that fits the running kernel. Usually the kernel was upgraded and the module was"
     " not built for it.",
     action="reconfigure",
+    kind="no-driver",
 )
 DOES_NOT_FIT = "^(module )?nvidia: (version magic|disagrees about version|no symbol version|.gnu.linkonce)"
+
+
+_from_packages = if_recorded(otherwise=True)(from_packages)
 
 
 def no_fitting_module(node: Root, file: ModuleFile | None, driver: Driver | None, log: list[str]) -> Fault | None:
@@ -36,7 +40,7 @@ def no_fitting_module(node: Root, file: ModuleFile | None, driver: Driver | None
 
     `file` is the module on disk, and `log` is of the last attempt to load it.
     """
-    if not recorded_or(True, from_packages, node, driver):
+    if not _from_packages(node, driver):
         return None
     release = kernel_release(node)
     version = None
@@ -86,10 +90,11 @@ def _built_for_another_kernel(
     )
 
 
+@if_known(otherwise=None)
 def _not_known_as_nvidia(node: Root, file: ModuleFile) -> Fault | None:
     """Return a fault if Debian has renamed the module, and the file that tells modprobe so is not there."""
     name = module_name(file.path)
-    if name == "nvidia" or known_or(name, renamed_to, node, "nvidia"):
+    if name == "nvidia" or renamed_to(node, "nvidia"):
         return None
     return Fault(
         f"modprobe does not know that the nvidia module is called {name} here",
@@ -99,8 +104,9 @@ def _not_known_as_nvidia(node: Root, file: ModuleFile) -> Fault | None:
     )
 
 
+@if_known(otherwise=False)
 def _is_being_built(node: Root) -> bool:
-    return bool(known_or(None, processes, node, "dkms", "akmods", "nvidia-installer"))
+    return bool(processes(node, "dkms", "akmods", "nvidia-installer"))
 
 
 def _not_indexed(node: Root, release: str) -> Fault | None:
@@ -151,7 +157,7 @@ def _not_built_by_dkms(node: Root, release: str) -> Fault | None:
     """Return a fault if DKMS's logs alone show that no module was built for this kernel."""
     if failed := _failed_build(node, release):
         return _build_failed(node, failed, [])
-    builds = known_or(None, dkms_builds, node)
+    builds = dkms_builds(node)
     if not builds or any(build.kernel == release for build in builds):
         return None
     return Fault(
@@ -164,7 +170,7 @@ def _not_built_by_dkms(node: Root, release: str) -> Fault | None:
 
 def _failed_build(node: Root, release: str) -> DkmsBuild | None:
     """Return a failed DKMS build for this kernel, unless another one for it succeeded."""
-    builds = [build for build in known_or(None, dkms_builds, node) or () if build.kernel == release]
+    builds = [build for build in dkms_builds(node) if build.kernel == release]
     if builds and all(build.error for build in builds):
         return builds[-1]
     return None

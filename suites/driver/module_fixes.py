@@ -5,7 +5,7 @@ import shlex
 from gpuvalidate import Root
 from gpuvalidate.advice import module_packages
 from gpuvalidate.advice.packages import driver_words
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.kernel.dkms import dkms_builds, dkms_packages
 from gpuvalidate.node.kernel.generations import Generation, generation_of
 from gpuvalidate.node.kernel.pci import gpus_for_driver
@@ -19,6 +19,9 @@ LOAD_BEFORE_IT_IS_OFF = (
 )
 
 
+_dkms_packages = if_known(otherwise=[])(dkms_packages)
+
+
 def build_module(node: Root, kernel: str, version: str | None) -> str:
     """Return the step that gives this kernel a module."""
     if not _uses_dkms(node):
@@ -28,7 +31,7 @@ def build_module(node: Root, kernel: str, version: str | None) -> str:
 
 def rebuild_module(node: Root, kernel: str, version: str | None) -> str:
     """Return the step that replaces this kernel's modules. dkms autoinstall would leave the old files in place."""
-    for package in known_or(None, dkms_packages, node) or ():
+    for package in _dkms_packages(node):
         if package.endswith(f"/{version}"):
             what = f"{shlex.quote(package)} -k {shlex.quote(kernel)}"
             return _with_headers(node, kernel, f"dkms build --force {what} && dkms install --force {what}")
@@ -38,7 +41,7 @@ def rebuild_module(node: Root, kernel: str, version: str | None) -> str:
 
 
 def _uses_dkms(node: Root) -> bool:
-    return bool(known_or(None, dkms_packages, node) or known_or(None, dkms_builds, node))
+    return bool(_dkms_packages(node) or dkms_builds(node))
 
 
 def _with_headers(node: Root, kernel: str, command: str) -> str:
@@ -70,7 +73,7 @@ def change_driver(node: Root, in_container: bool, branch: int, open_module: bool
     return module_packages.change_driver(node, branch, open_module)
 
 
+@if_known(otherwise=[])
 def generations_on(node: Root) -> list[Generation]:
     """Return the known generations of the GPUs that the driver should take."""
-    gpus = known_or(None, gpus_for_driver, node) or []
-    return [generation for gpu in gpus if (generation := generation_of(gpu.device_id))]
+    return [generation for gpu in gpus_for_driver(node) if (generation := generation_of(gpu.device_id))]

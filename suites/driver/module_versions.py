@@ -18,13 +18,14 @@ from gpuvalidate import (
 )
 from gpuvalidate.advice.module_reload import reload_uvm
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD, rebuild_initramfs
-from gpuvalidate.node.access.facts import Unreadable, recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.arguments import IfRecorded
+from gpuvalidate.node.access.facts import NotRecorded, Unreadable
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
-from gpuvalidate.node.kernel.module_files import ModuleFile, module_on_disk, module_path
+from gpuvalidate.node.kernel.module_files import ModuleFile, known_module_on_disk, module_on_disk, module_path
 from gpuvalidate.node.system.machine import kernel_release
 
 from .module_fixes import rebuild_module
@@ -39,28 +40,31 @@ COMPANIONS = ("nvidia_uvm", "nvidia_modeset", "nvidia_drm", "nvidia_peermem")
 
 
 @check(scope="node", needs=MODULE | LIBRARIES, breaks=DEVICES, required=False)
-def module_versions(node: Root, module: LoadedModule | None, driver_if_known: Driver | None) -> Findings:
+def module_versions(node: Root, module: LoadedModule | None, installed_driver: IfRecorded[Driver]) -> Findings:
     """nvidia-uvm, nvidia-modeset and the other modules are of the same release as the nvidia module."""
     if not module:
         raise NotApplicable("this platform has no nvidia module")
     states = module_states(node)
-    loaded = recorded_or({}, _loaded_versions, node, states)
-    others = {name: version for name, version in loaded.items() if version != module.version}
+    loaded = _loaded_versions(node, states)
+    others = {name: version for name, version in (loaded or {}).items() if version != module.version}
     evidence = [f"/sys/module/{name}/version: {version}" for name, version in others.items()]
     evidence += _refused_modeset(node, states)
     try:
-        for file in _strays_on_disk(node, driver_if_known):
+        for file in _strays_on_disk(node, installed_driver):
             evidence.append(f"{file.path}: {file.version}")
     except Unreadable:
         if not evidence:
             raise
     if evidence:
-        yield _mixed(node, module, driver_if_known, evidence, uvm_differs="nvidia_uvm" in others)
-    elif not _loaded_versions(node, states):  # a file that lacks them is listed as not checked
+        yield _mixed(node, module, installed_driver, evidence, uvm_differs="nvidia_uvm" in others)
+    elif loaded is None:
+        raise NotRecorded("the file does not hold the versions of the other loaded modules")
+    elif not loaded:
         raise NotApplicable("no other loaded module tells its version")
     yield Examined()
 
 
+@if_recorded(otherwise=None)
 def _loaded_versions(node: Root, states: dict[str, str]) -> dict[str, str]:
     """Return the version of each loaded companion module that tells it."""
     versions = {name: node.value(f"/sys/module/{name}/version") for name in COMPANIONS if name in states}
@@ -79,17 +83,22 @@ def _strays_on_disk(node: Root, driver: Driver | None) -> Iterator[ModuleFile]:
     if driver and driver.root.is_nested:  # a driver container does not load the host's files
         return
     release = kernel_release(node)
-    main_path = recorded_or(None, module_path, node, release)
     for name in ("nvidia-uvm", "nvidia-modeset"):
-        path = recorded_or(None, module_path, node, release, name)
-        if main_path and path and _is_worth_opening(path, main_path):
-            main = recorded_or(None, module_on_disk, node, release)
-            file = recorded_or(None, module_on_disk, node, release, name)
-            if file and not file.built_for:  # every module names its kernel
-                raise Unreadable(f"{file.path} is damaged or cannot be unpacked")
-            if main and file and main.version and file.version not in (None, main.version):
-                yield main
-                yield file
+        yield from _stray(node, release, name)
+
+
+@if_recorded(otherwise=[])
+def _stray(node: Root, release: str, name: str) -> list[ModuleFile]:
+    """Return nvidia.ko and this companion, if their releases differ."""
+    main_path, path = module_path(node, release), module_path(node, release, name)
+    if not main_path or not path or not _is_worth_opening(path, main_path):
+        return []
+    main, file = module_on_disk(node, release), module_on_disk(node, release, name)
+    if file and not file.built_for:  # every module names its kernel
+        raise Unreadable(f"{file.path} is damaged or cannot be unpacked")
+    if main and file and main.version and file.version not in (None, main.version):
+        return [main, file]
+    return []
 
 
 def _is_worth_opening(path: str, main_path: str) -> bool:
@@ -113,7 +122,7 @@ def _mixed(node: Root, module: LoadedModule, driver: Driver | None, evidence: li
     evidence = [module.source, *dict.fromkeys(evidence)]
     if not uvm_differs:
         return Caution(summary, evidence=evidence, fix=fix, code=MIXED)
-    on_disk = known_or(None, module_on_disk, node, kernel_release(node), "nvidia-uvm")
+    on_disk = known_module_on_disk(node, kernel_release(node), "nvidia-uvm")
     if on_disk and on_disk.version == module.version:
         remedy = reload_uvm(node)
         fix = f"{remedy.fix}. If it comes back after a reboot: {rebuild_initramfs(node)}"

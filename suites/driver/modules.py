@@ -14,7 +14,8 @@ from gpuvalidate import (
     check,
     gpu_subject,
 )
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.arguments import IfRecorded
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import last_failed_load, last_load, log_since_installing
 from gpuvalidate.node.kernel.loaded import LoadedModule, loaded_module, module_states
@@ -24,7 +25,7 @@ from gpuvalidate.node.kernel.module_rules import loading_is_off
 from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.system.machine import kernel_release, platform
 
-from .driver_container import driver_container
+from .driver_container import comes_from_a_container
 from .obstacles import crashed_load, first_obstacle, loading_off
 from .refusals import HELD, per_cause, refusals
 from .signatures import signature_rejections
@@ -33,19 +34,19 @@ from .support import Candidate
 NOT_LOADED = "/proc/modules: the nvidia module is not loaded"
 
 
-@check(scope="node", breaks=MODULE | DEVICES | GPU, required=False)
+@check(scope="node", breaks=MODULE | DEVICES | GPU, required=False, skip_heals=True)
 def module_loadable(
-    node: Root, settings: Settings, gpus_if_known: list[PciDevice] | None, driver_if_known: Driver | None
+    node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]], installed_driver: IfRecorded[Driver]
 ) -> Findings:
     """Where the nvidia module is not loaded, nothing keeps it from loading."""
-    if recorded_or("linux", platform, node) != "linux" or loaded_module(node):
+    if platform(node) != "linux" or loaded_module(node):
         raise NotApplicable("no module is waiting to be loaded")
     if "nvidia" in module_states(node):
         if crash := crashed_load(last_failed_load(readable_log(node))):  # such a load stays in the list
             yield crash
         raise NotApplicable("the module is being loaded or unloaded")
-    driver = driver_if_known
-    in_container = bool(recorded_or(None, driver_container, node, settings, driver))
+    driver = installed_driver
+    in_container = comes_from_a_container(node, settings, driver)
     try:
         file, disk_is_known = _file_to_load(node, driver), True
     except NotRecorded:
@@ -60,7 +61,7 @@ def module_loadable(
         yield replace(obstacle, evidence=[*obstacle.evidence, NOT_LOADED])
         log = []  # the module cannot get as far as the GPUs now, so what it once said of them is history
 
-    gpus = gpus_if_known or []
+    gpus = gpus or []
     for fault in per_cause(refusals(node, gpus, _candidate(file, driver, in_container), log), gpus, loaded=False):
         # nouveau is what a system falls back on when nvidia cannot load, so it is then only a symptom.
         if not (obstacle and fault.code == HELD):
@@ -72,7 +73,11 @@ def module_loadable(
 
 @check(scope="node", needs=MODULE)
 def gpus_taken(
-    node: Root, settings: Settings, gpus: list[PciDevice], module: LoadedModule | None, driver_if_known: Driver | None
+    node: Root,
+    settings: Settings,
+    gpus: list[PciDevice],
+    module: LoadedModule | None,
+    installed_driver: IfRecorded[Driver],
 ) -> Findings:
     """The loaded module has taken every GPU that is meant for it, and is of a branch and flavour that can drive it."""
     if not module or not gpus:
@@ -80,7 +85,7 @@ def gpus_taken(
     yield Examined()
     for gpu in gpus:
         yield Examined(gpu_subject(gpu.address))
-    in_container = bool(recorded_or(None, driver_container, node, settings, driver_if_known))
+    in_container = comes_from_a_container(node, settings, installed_driver)
     loaded = Candidate(version=module.version, open=module.open, loaded=True, in_container=in_container)
     yield from per_cause(refusals(node, gpus, loaded, last_load(readable_log(node))), gpus)
 

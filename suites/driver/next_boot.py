@@ -34,7 +34,7 @@ BLOCKED = Code(
 )
 
 
-@check(scope="node", required=False)
+@check(scope="node", required=False, skip_heals=True)
 def next_boot(node: Root, module: LoadedModule | None, driver: Driver) -> Findings:
     """The kernel that boots next has an nvidia module that will load."""
     if not module or not from_packages(node, driver):

@@ -1,7 +1,5 @@
 """NVML answers, and for every GPU."""
 
-import pytest
-
 from gpuvalidate import (
     DEVICES,
     GPU,
@@ -18,9 +16,10 @@ from gpuvalidate import (
     Settings,
     check,
 )
+from gpuvalidate.arguments import IfKnown, Lazy
+from gpuvalidate.inventory import Inventory, ListedGpu
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen
-from gpuvalidate.node.slurm.job import JOB_GPUS
 
 from .silent_gpus import silent_gpus
 from .slurm_job import job_gpus
@@ -49,8 +48,8 @@ COUNTERS = {
 )
 def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml: Nvml) -> Findings:
     """NVML starts, and every GPU that the module holds answers it."""
-    yield Note(inventory={"gpus": [_inventory_entry(gpu) for gpu in nvml.working]})
-    if nvml.from_file:
+    yield Inventory(gpus=[_listed(gpu) for gpu in nvml.working])
+    if not probed_driver:
         yield from _file_notes(nvml)
     for gpu in nvml.gpus:
         if gpu.is_among(settings.gpus):
@@ -58,24 +57,24 @@ def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml: Nvm
     yield from silent_gpus(node, settings, probed_driver, nvml)
 
 
-def _inventory_entry(gpu: Gpu) -> dict[str, object]:
+def _listed(gpu: Gpu) -> ListedGpu:
     """Return the GPU's entry in the report's inventory."""
-    return {
-        "index": gpu.index,
-        "address": gpu.address,
-        "uuid": gpu.uuid,
-        "name": gpu.name,
-        "mig": MIG_WORDS[gpu.mig],
-        "mig_instances": [each.uuid for each in gpu.instances if gpu.mig],
-        "persistence": gpu.persistence,
-        "serial": gpu.serial,
-        "vbios": gpu.vbios,
-        "power_limit_watts": gpu.power_limit_watts,
-        "nvlinks_up": _nvlinks_up(gpu),
-        "pcie_generation": gpu.pcie_max_generation,  # the current one drops whenever the GPU is idle
-        "pcie_width": gpu.pcie_width,
-        "counters": _counters(gpu),
-    }
+    return ListedGpu(
+        index=gpu.index,
+        address=gpu.address,
+        uuid=gpu.uuid,
+        name=gpu.name,
+        mig=MIG_WORDS[gpu.mig],
+        mig_instances=[each.uuid for each in gpu.instances if gpu.mig],
+        persistence=gpu.persistence,
+        serial=gpu.serial,
+        vbios=gpu.vbios,
+        power_limit_watts=gpu.power_limit_watts,
+        nvlinks_up=_nvlinks_up(gpu),
+        pcie_generation=gpu.pcie_max_generation,  # the current one drops whenever the GPU is idle
+        pcie_width=gpu.pcie_width,
+        counters=_counters(gpu),
+    )
 
 
 def _counters(gpu: Gpu) -> dict[str, int]:
@@ -93,31 +92,32 @@ def _nvlinks_up(gpu: Gpu) -> int | None:
 def _file_notes(nvml: Nvml) -> Findings:
     """What a live run learns from the module and from CUDA, and a replayed file only from nvidia-smi."""
     if nvml.driver_version:
-        yield Note(inventory={"driver": nvml.driver_version})
+        yield Inventory(driver=nvml.driver_version)
     if nvml.cuda_version:
-        yield Note(inventory={"cuda": "{}.{}".format(*nvml.cuda_version)})
+        yield Inventory(cuda="{}.{}".format(*nvml.cuda_version))
     if nvml.is_partial:
         yield Note(f"the file lists {len(nvml.gpus)} of {nvml.attached} GPUs")
 
 
 @check(expectations=["gpus"])
-def selection(request: pytest.FixtureRequest, node: Root, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
+def selection(
+    node: Root, settings: Settings, nvml: Lazy[IfKnown[Nvml]], nvml_or_cuda_gpus: Lazy[list[Gpu]]
+) -> Findings:
     """Each GPU that --gpus names is there."""
     if not settings.gpus:
         raise NotApplicable("no --gpus")
-    if nvml_if_any and (of_the_job := job_gpus(node, settings, nvml_if_any).possible):
-        yield Note(inventory={JOB_GPUS: list(of_the_job)})
-    for gpu in chosen(request.getfixturevalue("nvml_or_cuda_gpus"), settings.gpus):
+    if (survey := nvml()) and (of_the_job := job_gpus(node, settings, survey).possible):
+        yield Inventory(slurm_job_gpus=list(of_the_job))
+    for gpu in chosen(nvml_or_cuda_gpus(), settings.gpus):
         yield Examined(gpu.subject)
 
 
 @check(needs=MODULE | DEVICES | GPU, scope="container", expectations=["expect-gpus"])
-def allocation(request: pytest.FixtureRequest, settings: Settings, nvml_if_any: Nvml | None) -> Findings:
+def allocation(settings: Settings, nvml_or_cuda_gpus: Lazy[list[Gpu]]) -> Findings:
     """The container has as many GPUs or MIG instances as --expect-gpus says."""
     if (expected := settings.expect_gpus) is None:
         raise NotApplicable("no --expect-gpus")
-    gpus: list[Gpu] = request.getfixturevalue("nvml_or_cuda_gpus")
-    devices = [each.uuid for gpu in gpus for each in gpu.instances]
+    devices = [each.uuid for gpu in nvml_or_cuda_gpus() for each in gpu.instances]
     yield Examined()
     summary = f"The container has {len(devices)} GPUs or MIG instances, not {expected}"
     evidence = [f"--expect-gpus {expected}", f"the driver lists: {', '.join(devices) or 'none'}"]

@@ -9,16 +9,17 @@ from msgspec.structs import replace
 
 from gpuvalidate import Missing, NotApplicable, Root, Settings, Unreadable
 from gpuvalidate.arguments import IfKnown, IfRecorded, Lazy, fixture
-from gpuvalidate.node.access.facts import NotRecorded, recorded_or
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA, NVML
-from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
+from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.probes.cuda import Cuda
-from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, identified, survey_from_file
+from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, identified, printed_survey, survey_from_file
 from gpuvalidate.node.probes.nvml_caller import is_forbidden
 from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
 from gpuvalidate.node.probes.surroundings import confidential_without_daemon
 from gpuvalidate.node.probes.surveys import nvml_survey
+from gpuvalidate.node.slurm.numbers import module_gpus
 from gpuvalidate.node.system.machine import platform
 
 from .probe_faults import NVML_API, kept_out, safe_library, start_fault
@@ -34,7 +35,7 @@ UNSAFE_TO_PROBE = (
 @fixture()
 def probed_driver(node: Root, module: Lazy[LoadedModule | None], driver: Lazy[Driver]) -> Driver | None:
     """The driver, once its module is loaded. None where nvidia-smi's output is replayed, which needs neither."""
-    if survey_from_file(node):
+    if printed_survey(node):
         return None
     module()  # without it, a probe would try to load it
     return driver()
@@ -57,7 +58,7 @@ def completed_survey(node: Root, settings: Settings, survey: Nvml, has_module: b
         # WSL2 and sandboxes pass on only some of the driver's calls, and the others fail with any code.
         survey = replace(survey, gpus=[replace(gpu, declined={}, unanswered=[]) for gpu in survey.gpus])
     if not all(gpu.address for gpu in survey.gpus):
-        survey = replace(survey, gpus=identified(survey.gpus, recorded_or([], driver_gpus, node)))
+        survey = replace(survey, gpus=identified(survey.gpus, module_gpus(node)))
     return without_hidden_gpus(node, settings, survey)
 
 
@@ -73,7 +74,7 @@ def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
     if settings.scope == "container" and not driver.find(NVML) and driver.path(CUDA):
         raise NotApplicable("this container was given libcuda without NVML")
     library = safe_library(NVML_API, node, settings, driver)
-    if settings.scope == "node" and recorded_or(False, confidential_without_daemon, node):
+    if settings.scope == "node" and confidential_without_daemon(node):
         raise Unreadable(UNSAFE_TO_PROBE)
     return nvml_survey(node, library)
 

@@ -4,8 +4,7 @@ import shlex
 
 from gpuvalidate import Code, Fault, Root
 from gpuvalidate.advice.module_packages import reinstall_kernel_modules
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import module_states
 from gpuvalidate.node.kernel.log import last_match, quoted
@@ -72,9 +71,12 @@ def first_obstacle(
     )
 
 
+_strongest_rule = if_recorded(otherwise=None)(strongest_rule)
+
+
 def _blacklisted(node: Root, by_modprobe: bool) -> Fault | None:
     """Return a fault if a rule keeps the module from loading. `by_modprobe`: the node's own modprobe loads it."""
-    if rule := recorded_or(None, strongest_rule, node, "nvidia", by_modprobe):
+    if rule := _strongest_rule(node, "nvidia", by_modprobe):
         return _blacklist_fault(node, rule, "The nvidia module is blacklisted, so it is not loaded")
     return None
 
@@ -92,7 +94,7 @@ def _blacklist_fault(node: Root, rule: Blacklisting, summary: str) -> Fault:
 def _unmet_dependency(node: Root) -> Fault | None:
     """Return a fault if a module that nvidia.ko needs is not loaded, and cannot be."""
     release = kernel_release(node)
-    for name in recorded_or([], module_dependencies, node, release):
+    for name in module_dependencies(node, release):
         if name.replace("-", "_") in module_states(node):
             continue
         needs = f"The nvidia module needs the {name} module"
@@ -115,7 +117,7 @@ def _bad_option(node: Root, log: list[str], by_modprobe: bool) -> Fault | None:
         return None
     places = None
     if by_modprobe:
-        places = known_or(None, places_of_option, node, logged["name"], logged["value"])
+        places = places_of_option(node, logged["name"], logged["value"])
     if places == []:
         return None
     fix = "Correct it in /etc/modprobe.d, the kernel arguments or the driver container's settings"

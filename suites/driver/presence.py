@@ -1,6 +1,5 @@
 """There is a driver, and there are as many GPUs as expected."""
 
-import pytest
 from msgspec.structs import replace
 
 from gpuvalidate import (
@@ -18,13 +17,15 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.remedy import Remedy
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
-from gpuvalidate.node.kernel.loaded import LoadedModule, driver_gpus
+from gpuvalidate.arguments import Lazy
+from gpuvalidate.inventory import Inventory
+from gpuvalidate.node.access.optional import if_recorded
+from gpuvalidate.node.kernel.loaded import LoadedModule, known_driver_gpus
 from gpuvalidate.node.kernel.module_files import module_path
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice, gpus_for_driver, pci_gpus
+from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Nvml
-from gpuvalidate.node.system.machine import kernel_release, platform
+from gpuvalidate.node.system.machine import kernel_release, known_kernel_release, platform
 from gpuvalidate.text import counted
 
 from .binding import take_from_virtual_machines
@@ -34,6 +35,7 @@ GPU_COUNT = Code(
     "driver.gpu-count",
     "The node has fewer GPUs for its driver than --expect-gpus says. More than expected only warns.",
     action="inspect-hardware",
+    kind="gpu-count",
 )
 ALL_PASSED_THROUGH = Code(
     "driver.all-passed-through",
@@ -49,14 +51,14 @@ FIND_THE_GPU = (
 @check(owns=["driver.no-gpu"])
 def gpus_on_bus(node: Root, gpus: list[PciDevice]) -> Findings:
     """The PCI bus shows NVIDIA GPUs."""
-    if release := known_or(None, kernel_release, node):  # gVisor long had no file that tells
-        yield Note(inventory={"kernel": release})
-    yield Note(inventory={"gpu_count": len(gpus)})
+    if release := known_kernel_release(node):  # gVisor long had no file that tells
+        yield Inventory(kernel=release)
+    yield Inventory(gpu_count=len(gpus))
     if gpus:
         yield Examined()
 
 
-@check(scope="node", required=False)
+@check(scope="node", required=False, skip_heals=True)
 def passthrough(node: Root) -> Findings:
     """GPUs that are reserved for virtual machines are so on purpose."""
     on_bus = pci_gpus(node)
@@ -80,11 +82,12 @@ def module_loaded(module: LoadedModule | None) -> Findings:
     if not module:
         raise NotApplicable("this platform shows no nvidia module")
     yield Examined()
-    yield Note(module.version, inventory={"driver": module.version, "module": module.flavour})
+    yield Note(module.version)
+    yield Inventory(driver=module.version, module=module.flavour)
 
 
 @check(scope="node", expectations=["expect-gpus"])
-def expected_gpus(request: pytest.FixtureRequest, node: Root, settings: Settings) -> Findings:
+def expected_gpus(node: Root, settings: Settings, nvml: Lazy[Nvml], cuda: Lazy[Cuda]) -> Findings:
     """The bus has as many GPUs as --expect-gpus says, not counting those kept from the driver."""
     expected = settings.expect_gpus
     if expected is None:
@@ -94,7 +97,7 @@ def expected_gpus(request: pytest.FixtureRequest, node: Root, settings: Settings
         count = len(gpus)
         source = f"{DEVICES}: {', '.join(gpu.address for gpu in gpus) or 'no GPU for the nvidia driver'}"
     else:
-        count = _count_without_a_bus(request, node)
+        count = _count_without_a_bus(node, nvml, cuda)
         source = f"the driver's libraries count {count}"
     yield Examined()
     summary = f"Expected {counted(expected, 'GPU')}, but the node has {count}"
@@ -107,17 +110,19 @@ def expected_gpus(request: pytest.FixtureRequest, node: Root, settings: Settings
         yield Fault(summary, evidence=[source], fix=FIND_THE_GPU, code=GPU_COUNT)
 
 
+_recorded_pci_gpus = if_recorded(otherwise=None)(pci_gpus)
+
+
 def _has_pci_gpus(node: Root) -> bool:
     """Tell whether the GPUs can be counted on the bus. On WSL2 and Jetson, and in nvidia-smi's output, they cannot."""
-    return recorded_or("linux", platform, node) == "linux" and recorded_or(None, pci_gpus, node) is not None
+    return platform(node) == "linux" and _recorded_pci_gpus(node) is not None
 
 
-def _count_without_a_bus(request: pytest.FixtureRequest, node: Root) -> int:
+def _count_without_a_bus(node: Root, nvml: Lazy[Nvml], cuda: Lazy[Cuda]) -> int:
     """Return NVML's count of the GPUs, or libcuda's on a Jetson, which has no full NVML."""
-    if recorded_or("linux", platform, node) == "tegra":
-        return len(request.getfixturevalue("cuda").devices)
-    nvml: Nvml = request.getfixturevalue("nvml")
-    return nvml.attached or len(nvml.gpus)
+    if platform(node) == "tegra":
+        return len(cuda().devices)
+    return nvml().attached or len(nvml().gpus)
 
 
 def _counted_gpus(node: Root) -> list[PciDevice]:
@@ -132,7 +137,7 @@ def _too_few(node: Root, summary: str, source: str) -> Fault:
     """Return the fault for too few GPUs on the bus, with whatever is known of the missing ones."""
     on_bus, usable = pci_gpus(node), _counted_gpus(node)
     kept = [gpu for gpu in on_bus if gpu not in usable]
-    taken = known_or(None, driver_gpus, node) or []
+    taken = known_driver_gpus(node)
     gone = sorted({gpu.address for gpu in taken} - {gpu.address for gpu in on_bus})
     evidence = [source, *map(_why_kept, kept)]
     evidence += [f"{address} has left the bus since the module took it" for address in gone]

@@ -8,13 +8,12 @@ from gpuvalidate.advice.module_reload import reload_uvm
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.advice.platforms import platform_fix
 from gpuvalidate.advice.return_codes import EVERYTHING, REBOOT, Advice
-from gpuvalidate.node.access.facts import recorded_or
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import NVML
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.probe import PROCESS_NAME, WHEN_KEPT_OUT, ProbedLibrary, library_to_probe
 from gpuvalidate.node.probes.stuck import process_age, stuck_probes
-from gpuvalidate.node.system.machine import platform
+from gpuvalidate.node.system.machine import platform, recorded_platform
 
 from .slurm_job import wrongly_refused
 
@@ -26,6 +25,7 @@ NVML_HANG = Code(
     "An NVML call did not return within --probe-timeout, so nvidia-smi hangs too. While such a probe is stuck in the"
     " kernel, later runs start no other.",
     action="reboot",
+    kind="hardware",
 )
 NVML_CRASH = Code("driver.nvml-crash", "NVML killed the process that called it.", action="reconfigure")
 NVML_ERROR = Code(
@@ -105,14 +105,14 @@ def start_fault(api: DriverApi, failure: Failure, node: Root, settings: Settings
 
 def fit_to_node(advice: Advice, node: Root, settings: Settings, driver: Driver | None) -> Advice:
     """The advice with a fix that fits this node's installation. WSL has no module or device files of NVIDIA's."""
-    if advice.fix == return_codes.BLOCKED:
+    if advice.step == "unblock":
         fixes = {"wsl": return_codes.BLOCKED_ON_WSL, "linux": return_codes.DEVICE_CGROUP}
-        return advice._replace(fix=fixes.get(recorded_or("", platform, node), advice.fix))
+        return advice._replace(fix=fixes.get(recorded_platform(node) or "", advice.fix))
     if not driver:
         return advice
-    if advice.fix == return_codes.REINSTALL or (platform(node) == "wsl" and advice.needs != LIBRARIES):
+    if advice.step == "reinstall" or (platform(node) == "wsl" and advice.needs != LIBRARIES):
         return advice._replace(fix=reinstall_driver(driver.root, driver.version), action="reconfigure")
-    if advice.fix == return_codes.RELOAD_UVM and settings.scope == "node" and _modprobe_works(driver):
+    if advice.step == "reload-uvm" and settings.scope == "node" and _modprobe_works(driver):
         remedy = reload_uvm(node)
         return advice._replace(fix=remedy.fix, action=remedy.action, evidence=tuple(remedy.evidence))
     return advice
@@ -144,7 +144,7 @@ def _no_return(api: DriverApi, failure: Failure) -> tuple[Code, str, Advice]:
     if failure.hung:
         advice = Advice("it hangs", f"{REBOOT}. {IF_ONLY_SLOW}", "reboot", heals=failure.call in START_CALLS)
         return api.hang, f"{api.name} hangs", advice
-    advice = Advice("it crashes", return_codes.REINSTALL, "reconfigure")
+    advice = return_codes.reinstall("it crashes", needs=EVERYTHING)
     return api.crash, f"{api.name} crashes the program that calls it", advice
 
 
@@ -180,7 +180,7 @@ def _unloadable(api: DriverApi, driver: Driver, why: str) -> Fault:
 def _stuck(node: Root, pids: list[int]) -> Fault:
     """Return the fault of a driver in which these earlier probes are still stuck."""
     # A killed probe cannot exit until the driver has started the GPUs, so a young one may only be slow.
-    age = recorded_or(None, process_age, node, pids[0])
+    age = process_age(node, pids[0])
     return Fault(
         "The driver hangs: an earlier probe is still stuck in it",
         evidence=[f"process {pid} ({PROCESS_NAME}) was killed and cannot exit" for pid in pids[:4]],

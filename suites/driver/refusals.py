@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from gpuvalidate import DEVICES, GPU, MODULE, Code, Fault, Root, gpu_subject
 from gpuvalidate.advice.packages import initramfs_command
 from gpuvalidate.advice.return_codes import POWER_CYCLE
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.kernel.attempts import lines_before, since_last_load
 from gpuvalidate.node.kernel.log import last_match, quote, quoted
 from gpuvalidate.node.kernel.pci import PciDevice, memory_regions
@@ -193,7 +192,7 @@ def _unassigned_bar(gpu: PciDevice, log: list[str]) -> re.Match[str] | None:
 
 def _missing_region(node: Root, gpu: PciDevice) -> list[str]:
     """Return the evidence that the GPU's registers (BAR0) or memory (BAR1) have no address."""
-    regions = recorded_or(None, memory_regions, node, gpu.address)
+    regions = memory_regions(node, gpu.address)
     if regions is not None and "BAR0" not in regions:
         return [f"{gpu.folder}/resource: BAR0 is unassigned"]
     if regions is not None and len(regions) < 2:
@@ -211,12 +210,15 @@ def _not_bound(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) ->
     return Fault("The nvidia module is not bound to {}", evidence=evidence, fix=fix, code=NOT_TAKEN, needs=GPU)
 
 
+_is_lost = if_known(otherwise=False)(silent_on_the_bus)
+
+
 def _probe_failed(node: Root, gpu: PciDevice, module: Candidate, log: list[str]) -> Fault | None:
     """Return a fault if the module tried the GPU and failed, for a reason that no other finding judges."""
     evidence = _failed_probe(gpu, log)
     if gpu.driver or not evidence or last_match(log, JUDGED_ELSEWHERE):
         return None
-    if known_or(False, silent_on_the_bus, node, gpu.address):  # the health checks report a lost GPU
+    if _is_lost(node, gpu.address):  # the health checks report a lost GPU
         return None
     return Fault(
         "The nvidia module refused {} at its last attempt, and is not loaded",

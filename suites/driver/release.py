@@ -1,7 +1,5 @@
 """The running driver is the expected release."""
 
-import pytest
-
 from gpuvalidate import (
     LIBRARIES,
     MODULE,
@@ -16,10 +14,10 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.packages import branch_of
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.arguments import IfRecorded, Lazy
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import LoadedModule
-from gpuvalidate.node.probes.nvml import survey_from_file
+from gpuvalidate.node.probes.nvml import printed_survey
 from gpuvalidate.node.system.machine import version_key
 
 from .module_fixes import change_driver, generations_on
@@ -28,27 +26,29 @@ UNEXPECTED_DRIVER = Code(
     "driver.unexpected-version",
     "The running driver is not the version or branch that --expect-driver names. --wait outlasts an upgrade.",
     action="reconfigure",
+    kind="other-version",
 )
 
 
 @check(needs=MODULE, expectations=["expect-driver"])
-def expected_driver(request: pytest.FixtureRequest, node: Root, settings: Settings) -> Findings:
+def expected_driver(
+    node: Root, settings: Settings, module: Lazy[IfRecorded[LoadedModule]], driver: Lazy[IfRecorded[Driver]]
+) -> Findings:
     """The running driver is the version or branch that --expect-driver names."""
     expected = settings.expect_driver
     if not expected:
         raise NotApplicable("--expect-driver was not given")
-    module: LoadedModule | None = recorded_or(None, request.getfixturevalue, "module")
-    driver: Driver | None = recorded_or(None, request.getfixturevalue, "driver")
-    version, source = _running_version(node, module, driver)
+    loaded, libraries = module(), driver()
+    version, source = _running_version(node, loaded, libraries)
     yield Examined()
     if version_key(version)[: len(version_key(expected))] == version_key(expected):
         return
     needs = MODULE
-    if driver and driver.version != version:
+    if libraries and libraries.version != version:
         needs |= LIBRARIES  # it is the same fault as libraries that were upgraded ahead of the module
     fix = f"Run this container on a node with driver {expected}"
     if settings.scope == "node":
-        fix = _install(node, expected, module, driver)
+        fix = _install(node, expected, loaded, libraries)
     yield Fault(
         f"Expected driver {expected}, but {version} is running",
         evidence=[source],
@@ -65,7 +65,7 @@ def _running_version(node: Root, module: LoadedModule | None, driver: Driver | N
         return module.version, module.source
     if driver and driver.version:
         return driver.version, f"the libraries are of driver {driver.version}"
-    printed = survey_from_file(node)
+    printed = printed_survey(node)
     if printed and printed.driver_version:
         return printed.driver_version, f"nvidia-smi: Driver Version {printed.driver_version}"
     raise Unreadable("neither a module nor a library's name tells the driver's version here")

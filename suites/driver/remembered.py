@@ -2,14 +2,13 @@
 
 import shlex
 
-import pytest
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuvalidate import GPU, SOME_GPU, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
+from gpuvalidate.arguments import IfKnown, Lazy
 from gpuvalidate.history.past import UNTIL_ACCEPTED, Remember, recall_or_raise
-from gpuvalidate.node.access.hints import known_or
-from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.node.kernel.loaded import known_driver_gpus
 from gpuvalidate.node.kernel.pci import DEVICES, pci_gpus
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, unknown_names
 
@@ -19,6 +18,7 @@ MISSING = Code(
     "driver.gpu-missing",
     "The PCI bus has fewer GPUs than an earlier run with this --state-dir saw.",
     action="inspect-hardware",
+    kind="gpu-count",
 )
 KEY = "gpus"
 
@@ -28,8 +28,8 @@ class SeenGpu(Struct, frozen=True):
     uuid: str | None = None
 
 
-@check(scope="node", required=False)
-def remembered_gpus(request: pytest.FixtureRequest, node: Root, settings: Settings) -> Findings:
+@check(scope="node", required=False, gives_way_to="driver.expected-gpus")
+def remembered_gpus(node: Root, settings: Settings, nvml: Lazy[IfKnown[Nvml]]) -> Findings:
     """The bus has as many GPUs as before. One that was replaced, moved or given to a virtual machine still counts."""
     if not (past := recall_or_raise(node, settings)):
         raise NotApplicable("no history: --state-dir keeps one")
@@ -41,17 +41,17 @@ def remembered_gpus(request: pytest.FixtureRequest, node: Root, settings: Settin
         yield Remember(key=KEY, value=present, seconds=UNTIL_ACCEPTED)
     elif settings.expect_gpus is not None:
         raise NotApplicable("--expect-gpus says how many GPUs there must be")
-    elif missing := _asked_for(request, settings, _missing(earlier, present)):
+    elif missing := _asked_for(nvml, settings, _missing(earlier, present)):
         yield _fault(node, settings, missing, f"This node had {len(earlier)} GPUs before, and has {len(present)} now")
     elif settings.gpus:
         raise NotApplicable("the GPU that is missing is not among --gpus")
     yield Examined()
 
 
-def _asked_for(request: pytest.FixtureRequest, settings: Settings, missing: list[Gpu]) -> list[Gpu]:
+def _asked_for(nvml: Lazy[Nvml | None], settings: Settings, missing: list[Gpu]) -> list[Gpu]:
     """Return the missing GPUs that --gpus may mean. One that is gone has no number, so any unanswered name counts."""
     named = [gpu for gpu in missing if gpu.is_among(settings.gpus)]
-    if not named and settings.gpus and lacks_one_of(settings.gpus, request.getfixturevalue("nvml_if_any")):
+    if not named and settings.gpus and lacks_one_of(settings.gpus, nvml()):
         return missing
     return named
 
@@ -67,7 +67,7 @@ def _on_the_bus(node: Root, earlier: list[SeenGpu]) -> list[SeenGpu]:
     Until the module has started a GPU, it keeps the UUID that was last seen at its address.
     """
     uuids = {gpu.address: gpu.uuid for gpu in earlier}
-    uuids |= {gpu.address: gpu.uuid for gpu in known_or(None, driver_gpus, node) or () if gpu.uuid}
+    uuids |= {gpu.address: gpu.uuid for gpu in known_driver_gpus(node) if gpu.uuid}
     return [SeenGpu(device.address, uuids.get(device.address)) for device in pci_gpus(node)]
 
 
@@ -90,7 +90,7 @@ def _fault(node: Root, settings: Settings, missing: list[Gpu], summary: str) -> 
         fix=f"{FIND_THE_GPU}. If it was removed on purpose: {accept}",
         code=MISSING,
     )
-    held = {gpu.address for gpu in known_or(None, driver_gpus, node) or ()}
+    held = {gpu.address for gpu in known_driver_gpus(node)}
     if held - {device.address for device in pci_gpus(node)}:  # it left in this boot, so a lost GPU explains it
         return replace(fault, subject=SOME_GPU, needs=GPU)
     return fault

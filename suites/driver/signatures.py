@@ -5,8 +5,7 @@ import shlex
 from typing import NamedTuple
 
 from gpuvalidate import Code, Fault, Root
-from gpuvalidate.node.access.facts import recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.kernel.module_files import ModuleFile
 from gpuvalidate.node.kernel.module_rules import signatures_demanded
@@ -36,10 +35,15 @@ class Demand(NamedTuple):
         return "The kernel's signature check"
 
 
+_signatures_demanded = if_recorded(otherwise=None)(signatures_demanded)
+
+
 def signature_demand(node: Root) -> Demand:
     """Return the demand for signatures, with no evidence if none is known. A bug report has only the log for that."""
     logged = quoted(last_match(readable_log(node), "secure boot"))
-    evidence = recorded_or(logged, signatures_demanded, node)
+    evidence = _signatures_demanded(node)
+    if evidence is None:
+        evidence = logged
     return Demand(evidence, secure_boot=bool(logged or last_match(evidence, "secure boot")))
 
 
@@ -77,7 +81,7 @@ def _complaint(file: ModuleFile | None, log: list[str]) -> list[str]:
 def sign_module(node: Root, demand: Demand) -> str:
     """Return the fix for a rejected module. The kernel trusts a key that the user enrols only under Secure Boot."""
     enrol = "Sign the module and enrol the key with mokutil --import"
-    if key := next((path for path in SIGNING_KEYS if known_or(None, node.stat, path)), None):
+    if key := next((path for path in SIGNING_KEYS if node.known_to_exist(path)), None):
         enrol = f"mokutil --import {shlex.quote(key)}, and build the module again if it is unsigned"
     enrol += ", then drain the node, reboot it and confirm at the console"
     if demand.evidence and not demand.secure_boot:

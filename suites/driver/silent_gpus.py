@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from gpuvalidate import DEVICES, GPU, MODULE, SOME_GPU, Code, Fault, Missing, Root, Settings, Unreadable
 from gpuvalidate.advice.return_codes import NVML_ADVICE, UNLISTED
-from gpuvalidate.node.access.facts import recorded_or
+from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.layout import Driver
-from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
 from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
+from gpuvalidate.node.slurm.numbers import module_gpus
 from gpuvalidate.node.system.machine import variable
 
 from .probe_faults import fit_to_node
@@ -53,15 +53,20 @@ def _faults(node: Root, settings: Settings, driver: Driver | None, nvml: Nvml) -
 def _no_gpu(node: Root, settings: Settings, driver: Driver | None, nvml: Nvml) -> Fault:
     """Return the fault of an NVML that starts and lists no GPU."""
     evidence, advice = ["nvmlDeviceGetCount: 0"], fit_to_node(UNLISTED, node, settings, driver)
-    if nvml.from_file:
+    if not driver:
         evidence = ["nvidia-smi: No devices were found"]
-    if settings.scope == "container" and recorded_or(None, variable, node, "NVIDIA_VISIBLE_DEVICES") == "none":
+    if settings.scope == "container" and _asked_for_no_gpu(node):
         evidence.append("NVIDIA_VISIBLE_DEVICES=none, which asks for the driver without any GPU")
         fix = "Recreate the container with a GPU: docker run --gpus all, or a nvidia.com/gpu limit"
         advice = advice._replace(fix=fix, action="recreate-container")
     return Fault(
         "NVML finds no GPU", evidence=evidence, fix=advice.fix, code=UNSEEN, subject=SOME_GPU, action=advice.action
     )
+
+
+@if_recorded(otherwise=False)
+def _asked_for_no_gpu(node: Root) -> bool:
+    return variable(node, "NVIDIA_VISIBLE_DEVICES") == "none"
 
 
 def _not_answering(gpu: Gpu, failure: Failure, node: Root, settings: Settings, driver: Driver | None) -> Fault:
@@ -80,11 +85,11 @@ def _not_answering(gpu: Gpu, failure: Failure, node: Root, settings: Settings, d
 
 def _unlisted_gpus(node: Root, settings: Settings, nvml: Nvml) -> Iterator[Fault]:
     """A fault for each GPU that the module holds and NVML leaves out."""
-    held = recorded_or([], driver_gpus, node)
+    held = module_gpus(node)
     listed = {gpu.address for gpu in nvml.gpus}.union(nvml.hidden)
     for each in held:
         gpu = gpu_at(each.address, None, held)
-        if each.excluded or each.address in listed or not gpu.is_among(settings.gpus):
+        if each.address in listed or not gpu.is_among(settings.gpus):
             continue
         if f"/dev/nvidia{each.minor}" in nvml.refused:
             raise Unreadable(f"our own process cannot open /dev/nvidia{each.minor}: {WHEN_KEPT_OUT}")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuvalidate import Code, Fault, Root
 from gpuvalidate.advice.packages import branch_of
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.kernel.generations import HIGHEST_KNOWN_ID, RECOMMENDED_BRANCH, Generation, generation_of
 from gpuvalidate.node.kernel.log import last_match, quoted
 from gpuvalidate.node.kernel.pci import PciDevice
@@ -112,13 +112,16 @@ def _older_than_the_generation(
     )
 
 
+_is_virtual_machine = if_known(otherwise=False)(is_virtual_machine)
+
+
 def _why_not_listed(node: Root, gpu: PciDevice, generation: Generation | None, module: Candidate) -> tuple[str, str]:
     """Return the summary and the fix for a refused GPU whose generation does not explain that."""
     driver = f"Driver {module.version or 'branch'}"
     if not generation and gpu.device_id > HIGHEST_KNOWN_ID:
         newest = "Drain the node, install the newest driver branch with the open module, and reboot"
         return f"{driver} is too old: it does not support {{}} yet", newest
-    if generation and known_or(False, is_virtual_machine, node):
+    if generation and _is_virtual_machine(node):
         fix = GUEST_DRIVER
         if not generation.last_branch:  # it may still be getting new models
             fix += ". If the whole GPU is passed through instead, install a newer driver release"

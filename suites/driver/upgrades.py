@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from gpuvalidate import LIBRARIES, Code, Fault, Root
 from gpuvalidate.advice.module_reload import who_holds
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT, RESTART_DRIVER_POD, rebuild_initramfs
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.attempts import since_last_load
 from gpuvalidate.node.kernel.holders import ANY_DEVICE
-from gpuvalidate.node.kernel.loaded import LoadedModule, loaded_module
+from gpuvalidate.node.kernel.loaded import LoadedModule, known_loaded_module
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
-from gpuvalidate.node.kernel.module_files import installed_kernels, module_on_disk
-from gpuvalidate.node.probes.nvml import survey_from_file
-from gpuvalidate.node.system.machine import boot_time, kernel_release
+from gpuvalidate.node.kernel.module_files import installed_kernels, known_module_on_disk
+from gpuvalidate.node.probes.nvml import printed_survey
+from gpuvalidate.node.system.machine import known_boot_time, known_kernel_release
 
 from .diagnosis import AffectedLibraries
 from .module_fixes import rebuild_module
@@ -51,11 +51,11 @@ def why_they_differ(node: Root, driver: Driver, module: LoadedModule, affected: 
             summary, evidence=evidence + _old_module_holders(node), fix=RESTART_DRIVER_POD, code=MISMATCH
         )
         return replace(fault, action="recreate-container")
-    release = known_or("", kernel_release, node)
-    on_disk = known_or(None, module_on_disk, node, release)
+    release = known_kernel_release(node)
+    on_disk = known_module_on_disk(node, release)
     if on_disk and on_disk.version == installed:
         since = f"{on_disk.path} is {installed} since {_as_date(on_disk.installed)}"
-        booted = known_or(0, boot_time, node)
+        booted = known_boot_time(node)
         if on_disk.installed < booted:
             return affected.finding(
                 f"Old module {module.version} was loaded at boot, from the initramfs, though {installed} is installed",
@@ -76,7 +76,7 @@ def why_they_differ(node: Root, driver: Driver, module: LoadedModule, affected: 
 
 def pending_upgrade(node: Root, driver: Driver, affected: AffectedLibraries) -> Fault | None:
     """Return the fault of an upgrade that left the old libraries behind. The new ones must not be removed."""
-    module = known_or(None, loaded_module, node)
+    module = known_loaded_module(node)
     if not module or affected.view.kind != "node":
         return None
     if affected.libraries[0].version not in module_versions_on_disk(node, driver):
@@ -91,10 +91,13 @@ def _old_module_holders(node: Root) -> list[str]:
     return []
 
 
+_installed_kernels = if_known(otherwise=[])(installed_kernels)
+
+
 def module_versions_on_disk(node: Root, driver: Driver) -> set[str | None]:
     """Return the versions of the module for the running kernel and for the newest one, as far as they are known."""
-    releases = [known_or("", kernel_release, node), *(known_or(None, installed_kernels, driver.root) or [])[-1:]]
-    files = [known_or(None, module_on_disk, driver.root, release) for release in releases]
+    releases = [known_kernel_release(node), *_installed_kernels(driver.root)[-1:]]
+    files = [known_module_on_disk(driver.root, release) for release in releases]
     return {file.version for file in files if file}
 
 
@@ -103,7 +106,7 @@ def printed_mismatch(node: Root, module: LoadedModule) -> Fault | None:
 
     The log alone proves nothing: a container with libraries of its own leaves the same line.
     """
-    printed = survey_from_file(node)
+    printed = printed_survey(node)
     if not printed or not printed.failure or printed.failure.code != pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
         return None
     summary = f"The driver's libraries are of another version than the loaded module {module.version}"

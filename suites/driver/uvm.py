@@ -5,12 +5,11 @@ import shlex
 from gpuvalidate import DEVICES, LIBRARIES, MODULE, Code, Examined, Fault, Findings, NotApplicable, Note, Root, check
 from gpuvalidate.advice.packages import DRAIN_AND_REBOOT, RESTART_DRIVER_POD
 from gpuvalidate.advice.remedy import Remedy
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA
 from gpuvalidate.node.kernel.devices import nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
-from gpuvalidate.node.kernel.module_files import module_on_disk
+from gpuvalidate.node.kernel.module_files import known_module_on_disk
 from gpuvalidate.node.kernel.module_rules import strongest_rule
 from gpuvalidate.node.kernel.uvm import Reason, uvm_obstacle
 from gpuvalidate.node.system.machine import kernel_release
@@ -70,7 +69,7 @@ def _remedy(node: Root, module: LoadedModule, reason: Reason) -> Remedy:
     if reason is Reason.NO_FILE:
         return Remedy(f"{build_module(node, release, module.version)}, then modprobe nvidia-uvm", "reconfigure")
     if reason is Reason.DOES_NOT_FIT:
-        on_disk = known_or(None, module_on_disk, node, release)
+        on_disk = known_module_on_disk(node, release)
         if on_disk and on_disk.version == module.version:  # a reboot would load the same pair again
             return Remedy(f"{rebuild_module(node, release, module.version)}, then modprobe nvidia-uvm", "reconfigure")
         return Remedy(DRAIN_AND_REBOOT, "reboot")

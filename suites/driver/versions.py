@@ -2,8 +2,6 @@
 
 import shlex
 
-import pytest
-
 from gpuvalidate import (
     LIBRARIES,
     MODULE,
@@ -18,6 +16,7 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.packages import reinstall_driver
+from gpuvalidate.arguments import Lazy
 from gpuvalidate.node.driver.containers import DriverView, held_driver_files
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import COMPUTE, CORE, driver_file
@@ -52,19 +51,19 @@ STALE_PROCESS = Code(
 )
 
 
-@check(needs=MODULE)
-def version_mismatch(request: pytest.FixtureRequest, node: Root, module: LoadedModule | None) -> Findings:
+@check(needs=MODULE, reads=["library-path", "container-root", "pid"])
+def version_mismatch(
+    node: Root, module: LoadedModule | None, driver: Lazy[Driver], views: Lazy[list[DriverView]]
+) -> Findings:
     """The loaded kernel module and the libraries come from one driver release."""
     if not module:
         raise NotApplicable("this platform has no nvidia module to compare with")
     if fault := printed_mismatch(node, module):  # a bug report holds no libraries
         yield fault
         return
-    driver: Driver = request.getfixturevalue("driver")
-    views: list[DriverView] = request.getfixturevalue("views")
-    for affected in libraries_in_state(views, LibraryState.OTHER_VERSION):
-        yield _other_version(node, driver, module, affected)
-    for view in views:
+    for affected in libraries_in_state(views(), LibraryState.OTHER_VERSION):
+        yield _other_version(node, driver(), module, affected)
+    for view in views():
         if any(map(view.libraries.version_of, CORE)):
             yield Examined(view.subject)
 
@@ -112,7 +111,7 @@ def _stale_link(affected: AffectedLibraries) -> Fault:
     )
 
 
-@check(needs=MODULE)
+@check(needs=MODULE, reads=["pid"])
 def stale_process(node: Root, settings: Settings, module: LoadedModule | None) -> Findings:
     """No process named by --pid holds libraries that an upgrade replaced."""
     if not settings.pid or not module:

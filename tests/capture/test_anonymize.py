@@ -89,6 +89,7 @@ def test_the_kernel_command_line_in_an_earlier_releases_capture_is_dropped(node,
     stored = content(capture(node.healthy(), tmp_path / "c", "--only", "health.xid"))
     line = "Kernel command line: rd.iscsi.password=hunter2 modprobe.blacklist=nouveau"
     stored["facts"]['["kernel_messages", ""]']["value"].insert(0, {"seconds": 0, "text": line})
+    del stored["revision"]
     assert run_main("capture", tmp_path / "new", "--replay", save(tmp_path / "c", stored), "--anonymize").status == 0
     assert "hunter2" not in json.dumps(content(tmp_path / "new"))
 

@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpuvalidate import Root, Unreadable
+from gpuvalidate.api import values
 from gpuvalidate.errors import UsageError
 from gpuvalidate.inputs.replay import open_replay
 from gpuvalidate.node.access.facts import Facts
@@ -27,7 +28,7 @@ from gpuvalidate.node.linking import elf, glibc, ldcache
 from gpuvalidate.node.linking.loader import Loader
 from gpuvalidate.node.system import machine as system
 from gpuvalidate.node.system import processes
-from gpuvalidate.options import Sources, table, values
+from gpuvalidate.options import Sources, table
 from gpuvalidate.text import printable
 from tests.support.command import run_main
 from tests.support.node import MULTIARCH, Node

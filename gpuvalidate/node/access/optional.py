@@ -4,6 +4,7 @@
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -31,6 +32,9 @@ class Fallback:
 
     def __call__(self, otherwise: object) -> Callable[[Any], Any]:
         def decorate(reader: Callable[..., Any]) -> Callable[..., Any]:
+            if inspect.isgeneratorfunction(reader):
+                raise TypeError(f"{reader.__name__} is a generator, so its errors come only after it has returned")
+
             @functools.wraps(reader)
             def read(*arguments: Any, **named: Any) -> Any:
                 try:

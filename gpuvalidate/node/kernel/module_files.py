@@ -73,12 +73,15 @@ def kernel_order(release: str) -> tuple[int, ...]:
     return version_key(re.split("[a-z]", release, maxsplit=1)[0])
 
 
+_known_renaming = if_known(otherwise=None)(renamed_to)
+
+
 @fact
 def module_path(root: Root, release: str, name: str = "nvidia") -> str | None:
     """Return the file that modprobe would pick, without opening it."""
     paths = [entry.path for entry in _index_entries(root, release, name) if root.stat(entry.path)]
     if len(paths) > 1:  # Debian can have several drivers installed, and modprobe.d says which is in use
-        in_use = renamed_to(root, name)
+        in_use = _known_renaming(root, name)
         paths.sort(key=lambda path: module_name(path) != in_use)
     return next(iter(paths), None)
 

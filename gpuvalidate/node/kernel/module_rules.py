@@ -122,7 +122,6 @@ def modprobe_lines(root: Root) -> list[ModprobeLine]:
     return lines
 
 
-@if_known(otherwise=None)
 @fact
 def renamed_to(root: Root, name: str) -> str | None:
     """Return the module that `modprobe NAME` loads instead, as Debian's nvidia-current. None if no line says so."""
@@ -134,7 +133,7 @@ def renamed_to(root: Root, name: str) -> str | None:
     return None
 
 
-@if_known(otherwise=[])
+@if_known(otherwise=None)
 @fact
 def places_of_option(root: Root, parameter: str, value: str) -> list[str]:
     """Return where the nvidia module is given this value: "FILE:LINE" of a modprobe.d file, or /proc/cmdline."""

@@ -106,8 +106,13 @@ def is_virtual_machine(root: Root) -> bool:
     return False
 
 
-@if_recorded(otherwise="linux")
 def platform(root: Root) -> Platform:
+    """The kind of machine. A replayed file that does not tell is taken to be of an ordinary one."""
+    return recorded_platform(root) or "linux"
+
+
+@if_recorded(otherwise=None)
+def recorded_platform(root: Root) -> Platform:
     """The kind of machine. On WSL2 and Jetson (tegra) the GPU is not on the PCI bus, and has no nvidia module."""
     if root.stat("/dev/dxg"):
         return "wsl"
