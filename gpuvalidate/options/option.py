@@ -1,3 +1,0 @@
-"""Moved to gpuvalidate.api.option."""
-
-from gpuvalidate.api.option import field_of as field_of
