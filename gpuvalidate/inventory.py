@@ -125,7 +125,7 @@ class Inventory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     workload: KernelRuns | None = None  # present if cuda.kernel reached the GPUs
     workload_uuids: list[str] | None = None  # the GPUs and MIG instances on which the kernel ran to its end
     load_test: LoadAccount | None = None  # present if the load test ran
-    load_conditions: dict[str, dict[str, Any]] | None = None  # each GPU's readings before, during and after the load
+    load_conditions: Varying[dict[str, Any] | None] = None  # each GPU's readings before, during and after the load
 
     selected_gpus: list[str] = []  # the run's --gpus
     slurm_job_gpus: list[str] = []  # the GPUs that may be the Slurm job's, as --gpus names them

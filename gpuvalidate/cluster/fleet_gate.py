@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gpuvalidate.cluster.event_loop import EventLoop
-from gpuvalidate.cluster.pod_report import is_busy
+from gpuvalidate.cluster.pod_report import BusyNode
 from gpuvalidate.cluster.schedule import Schedule
 from gpuvalidate.gate.kubernetes.gating import Gate, GateResult
 from gpuvalidate.gate.kubernetes.record import current_record
@@ -47,7 +47,7 @@ class FleetGate:
             self._gate.cap.set_fleet_size(len(self._schedule.gpu_nodes))
         for report in reports:
             node = self._schedule.nodes.get(report.node)
-            if node and not is_busy(report):
+            if node and not isinstance(report, BusyNode):
                 self._loop.submit(partial(self._gate_node, report, node), then=partial(self._record, report.node))
 
     def retry_withheld(self) -> None:

@@ -13,13 +13,17 @@ from gpuvalidate.writers.json import find_report
 
 # The container is named because a webhook may have added another.
 LOG_QUERY = {"container": "gpuvalidate", "tailLines": 50_000, "limitBytes": 16 << 20}
-BUSY = "The node is busy, and has no room for the pod"
+
+
+class BusyNode(Report):
+    """It stands for a full node, of which the run has learnt nothing."""
 
 
 def report_of_pod(api: Api, settings: JobSettings, node: str, pod: str, end: PodEnd) -> Report:
     """Return the node's report, or a failure that says why it gave none. Raises ApiError if no node could give one."""
     if end.kind == "busy":
-        return Report(node=node, verdict="undecided", problems=[f"{BUSY}: {end.reason}"])
+        problem = f"The node is busy, and has no room for the pod: {end.reason}"
+        return BusyNode(node=node, verdict="undecided", problems=[problem])
     if end.kind != "exited":
         return _did_not_run(settings, node, end)
     try:
@@ -35,11 +39,6 @@ def report_of_pod(api: Api, settings: JobSettings, node: str, pod: str, end: Pod
         report.verdict = "undecided"
         report.problems = [f"The checks passed, but the exit status is {end.exit_code}"]
     return report
-
-
-def is_busy(report: Report) -> bool:
-    """Whether it stands for a full node, of which the run has learnt nothing."""
-    return report.headline.startswith(BUSY)
 
 
 def _fetch_log(api: Api, namespace: str, pod: str) -> bytes:

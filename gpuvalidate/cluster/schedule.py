@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuvalidate.cluster import absences
-from gpuvalidate.fleet.expectations import hold_strictly, hold_to_driver, is_version
+from gpuvalidate.fleet.expectations import hold_to_driver, is_version
 from gpuvalidate.kube.api import Object
 from gpuvalidate.kube.maintenance import UpgradeLabels, upgrade_labels
 from gpuvalidate.kube.nodes import is_cordoned, is_gpu_node, is_ready
@@ -25,7 +25,6 @@ class Selection(Struct, frozen=True, kw_only=True):
     expect_driver: str | None = None
     expect_nodes: int = 0
     wait: float = 0
-    strict: bool = False
     max_failed: int = 0  # 0 is no limit
     leave_out: tuple[str, ...] = ()  # cordoned, not-ready
 
@@ -119,9 +118,7 @@ class Schedule:
     def record(self, name: str, report: Report) -> None:
         """Take a Job's report. It is final, unless the Job ran before the node's upgrade or during it."""
         self._running.remove(name)
-        if self.selection.strict:
-            hold_strictly(report)
-        if self.waiting and self._is_other_driver(str(report.inventory.get("driver") or "")):
+        if self.waiting and self._is_other_driver(report.seen.driver):
             self._retry_later(name, report)
         elif report.verdict != "pass" and self._was_disturbed(name):
             self._queue_or_hold(name)

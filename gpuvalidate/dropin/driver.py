@@ -9,7 +9,7 @@ from gpuvalidate.api import values
 from gpuvalidate.dropin import kube, modules
 from gpuvalidate.dropin.device_files import link_devices, make_device_files
 from gpuvalidate.dropin.flags import HOST_MOUNT, Flags
-from gpuvalidate.dropin.judging import Goal, judge
+from gpuvalidate.dropin.judging import Goal, judge, lists_gpus
 from gpuvalidate.dropin.smi import HOST_DIRECTORIES, find_smi, require_smi
 from gpuvalidate.dropin.step import NotReady, Step, operator_finding
 from gpuvalidate.node.access.facts import Unreadable
@@ -24,16 +24,8 @@ from gpuvalidate.report.model import Finding
 log = logging.getLogger(__name__)
 
 HOST = "/"
-# Codes that only say again that there is no driver yet.
-NO_DRIVER_YET = (
-    "",
-    "driver.not-installed",
-    "driver.no-module",
-    "driver.module-not-loaded",
-    "driver.container-not-ready",
-)
 # Not the toolkit: the operator installs it after this step.
-GOAL = Goal("driver", proof="gpus", also_run=("glibc", "health", "devchar"))
+GOAL = Goal("driver", reached=lists_gpus, also_run=("glibc", "health", "devchar"))
 
 
 def driver(step: Step) -> None:
@@ -131,7 +123,8 @@ class DriverSearch:
             if not self.step.node().stat(VERSION_FILE):
                 judge(self.step, self.step.settings, GOAL._replace(also_run=()))
         except NotReady as error:
-            return [finding for finding in error.findings if finding.code not in NO_DRIVER_YET]
+            # The step's own findings have no code. They too only say again that there is no driver.
+            return [finding for finding in error.findings if finding.code and finding.kind != "no-driver"]
         return []
 
     def _require_driver(self, root: str) -> None:

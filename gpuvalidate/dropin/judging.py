@@ -1,11 +1,11 @@
 """Run validators for a step, and tell what blocks that step from what is only worth logging."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuvalidate.api.findings import gpu_subject
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.dropin.step import NotReady, Step, operator_finding
 from gpuvalidate.report.model import Finding, Report
@@ -17,9 +17,17 @@ class Goal(NamedTuple):
     """What a step must prove."""
 
     validator: str
-    proof: str  # the key that the report's inventory has once the GPUs were reached
+    reached: Callable[[Report], bool]  # whether a run reached the GPUs
     also_run: tuple[str, ...]  # validators that only explain a failure, or are logged
     markers: str = "not workload"
+
+
+def lists_gpus(report: Report) -> bool:
+    return report.seen.gpus is not None
+
+
+def tried_a_kernel(report: Report) -> bool:
+    return report.seen.workload is not None
 
 
 def judge(step: Step, settings: Settings, goal: Goal) -> list[Finding]:
@@ -42,9 +50,9 @@ def judge(step: Step, settings: Settings, goal: Goal) -> list[Finding]:
 def _blocking_causes(report: Report, goal: Goal) -> list[Finding]:
     """Return the causes that concern the goal's validator. One GPU's cause blocks only if no other GPU works."""
     causes = [cause for cause in report.causes if _concerns(cause, goal.validator)]
-    answering = {gpu_subject(gpu["address"]) for gpu in report.inventory.get("gpus", ())}
+    answering = {gpu.subject for gpu in report.seen.gpus or ()}
     working = answering - {cause.subject for cause in causes}
-    if goal.proof in report.inventory and working:
+    if goal.reached(report) and working:
         return [cause for cause in causes if not cause.subject.startswith("gpu ")]
     return causes
 
@@ -56,9 +64,9 @@ def _concerns(cause: Finding, validator: str) -> bool:
 
 def _undecided(report: Report, goal: Goal, skip: tuple[str, ...]) -> list[Finding]:
     """Return a finding if the goal's validator could not decide, or never reached a GPU."""
-    of_others = {f"{check.id}: {check.reason}" for check in report.checks if check.validator != goal.validator}
+    of_others = {check.problem for check in report.checks if check.validator != goal.validator}
     reasons = [problem for problem in report.problems if problem not in of_others]
-    if not reasons and goal.proof not in report.inventory and not _proof_is_waived(report, goal, skip):
+    if not reasons and not goal.reached(report) and not _proof_is_waived(report, goal, skip):
         reasons = ["no check reached a GPU", *_commonest_skip_reasons(report, goal.validator)]
     if not reasons:
         return []

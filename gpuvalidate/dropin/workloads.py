@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.dropin import kube
 from gpuvalidate.dropin.flags import IN_POD
-from gpuvalidate.dropin.judging import Goal, judge
+from gpuvalidate.dropin.judging import Goal, judge, lists_gpus, tried_a_kernel
 from gpuvalidate.dropin.step import NotReady, Step, operator_finding
 from gpuvalidate.errors import UsageError
 from gpuvalidate.kube.api import DAEMON_SETS, Object
@@ -23,8 +23,8 @@ DAEMON_SET = "nvidia-operator-validator"
 CUDA_POD = "nvidia-cuda-validator"
 PLUGIN_POD = "nvidia-device-plugin-validator"
 CAPACITY_SECONDS = 150
-INJECTED = Goal("driver", proof="gpus", also_run=("glibc",))
-COMPUTES = Goal("cuda", proof="workload", also_run=("driver", "glibc"), markers="")
+INJECTED = Goal("driver", reached=lists_gpus, also_run=("glibc",))
+COMPUTES = Goal("cuda", reached=tried_a_kernel, also_run=("driver", "glibc"), markers="")
 POD_FIXES = {
     "exited": "Apply the fix in the pod's message",
     "busy": "Free room on the node for one more pod; the step is then tried again",

@@ -46,6 +46,7 @@ OTHER_DRIVER = Code(
     "cluster.other-driver",
     "The node's report does not show the driver that --expect-driver names.",
     action="reconfigure",
+    kind="other-version",
 )
 TOO_FEW = Code("cluster.too-few-nodes", "Fewer nodes were found than --expect-nodes names.", action="none")
 OTHER_GPU_COUNT = Code(
@@ -108,6 +109,7 @@ def finding(code: Code, summary: str, evidence: list[str], fix: str) -> Finding:
         evidence=evidence,
         fix=fix,
         action=code.action,
+        kind=code.kind,
     )
 
 

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from gpuvalidate.fleet.codes import OTHER_DRIVER, OTHER_GPU_COUNT, finding
 from gpuvalidate.node.system.machine import version_key
-from gpuvalidate.report.inventory import gpu_count
 from gpuvalidate.report.model import CheckResult, Report
 from gpuvalidate.text import counted
 
@@ -18,7 +17,7 @@ def is_version(version: str, wanted: str) -> bool:
 
 def hold_to_driver(report: Report, wanted: str) -> None:
     """Fail a passing report that does not show the wanted driver."""
-    driver = str(report.inventory.get("driver") or "")
+    driver = report.seen.driver
     if report.verdict != "pass" or is_version(driver, wanted):
         return
     if driver:
@@ -34,7 +33,7 @@ def hold_to_driver(report: Report, wanted: str) -> None:
 
 def hold_to_gpu_count(report: Report, wanted: int) -> None:
     """Too few GPUs fail and too many warn, as on the node itself. A report that shows no number is undecided."""
-    found = gpu_count(report)
+    found = report.gpu_count
     if report.verdict == "fail" or found == wanted:
         return
     if found is None:

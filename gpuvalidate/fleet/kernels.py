@@ -2,15 +2,16 @@
 
 from msgspec import Struct
 
-from gpuvalidate.gate.flaws import KERNEL
-from gpuvalidate.report.inventory import entries, gpu_count
+from gpuvalidate.inventory import KERNEL
 from gpuvalidate.report.model import Report
 from gpuvalidate.text import counted
 
 
 class Kernels(Struct):
+    """How many GPUs ran a kernel."""
+
     gpus: int = 0  # all that the reports show
-    ran: int = 0
+    ran: int = 0  # those on which it ran to its end
     untested: list[str] = []  # the nodes on which some GPU ran none, or whose report shows no GPU
 
     @property
@@ -40,18 +41,6 @@ def count_kernels(nodes: list[Report]) -> Kernels:
 
 def kernels_on(report: Report) -> tuple[int, int]:
     """How many of a node's GPUs ran a kernel, and how many it has."""
-    gpus = gpu_count(report) or len(entries(report.inventory, "gpus"))
+    gpus = report.gpu_count or len(report.seen.gpus or ())
     ran = sum(len(result.subjects) for result in report.checks if result.id == KERNEL)
-    if not ran and "workload_uuids" not in report.inventory:
-        ran = _ran_by_device_counts(report, gpus)
     return ran, max(gpus, ran)
-
-
-def _ran_by_device_counts(report: Report, gpus: int) -> int:
-    """Release 0.1.0 only counts devices, which may be MIG instances. Each busy one is taken for a whole GPU."""
-    match report.inventory.get("workload"):
-        case {"tested": int(tested), "busy": int(busy)} if tested > 0:
-            if not gpus:
-                return tested
-            return min(tested, max(gpus - busy, 1))
-    return 0

@@ -16,6 +16,8 @@ def share(report: Report) -> Report:
         result.id = sys.intern(result.id)
         result.validator = sys.intern(result.validator)
         result.reason = sys.intern(result.reason)
+        result.repeats = sys.intern(result.repeats)
+        result.gpu_use = sys.intern(result.gpu_use)
         result.codes = _shared_list(*result.codes)
         result.notes = _shared_list(*result.notes)
         result.subjects = _shared_list(*result.subjects)

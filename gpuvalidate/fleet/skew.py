@@ -9,6 +9,8 @@ SKEW_KEYS = ("driver", "toolkit", "kernel")
 
 
 class Skew(Struct):
+    """A version in which the nodes differ."""
+
     key: str  # driver, toolkit or kernel
     versions: dict[str, list[str]]  # the nodes that have each, the commonest first
     odd: list[str]  # the nodes that differ from a version which more than half share
@@ -22,8 +24,8 @@ def _skew(nodes: list[Report], key: str) -> Skew | None:
     """How the nodes differ in one version of their inventories. None if they agree."""
     versions: dict[str, list[str]] = {}
     for report in nodes:
-        if version := report.inventory.get(key):
-            versions.setdefault(str(version), []).append(report.node)
+        if version := getattr(report.seen, key):
+            versions.setdefault(version, []).append(report.node)
     if len(versions) < 2:
         return None
     versions = dict(sorted(versions.items(), key=lambda item: -len(item[1])))

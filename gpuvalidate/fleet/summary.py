@@ -21,8 +21,6 @@ from gpuvalidate.version import __version__
 PARTICULARS = re.compile(
     r"\b[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}(\.\d)?|\b(GPU|MIG)-[0-9a-f-]{8,}|\bGPU \d{1,2}\b", re.I
 )
-# A kubectl command for one node of a group would restart that node's pod, whichever node the user has drained.
-SELECTED_NODE = re.compile(r"(?<=spec\.nodeName=)[\w.-]*\w")
 
 
 class Group(Struct):
@@ -31,37 +29,39 @@ class Group(Struct):
     The group of an outlier has the evidence of all its nodes.
     """
 
-    code: str
-    summary: str
-    evidence: list[str]
-    fix: str
+    code: str  # a stable name, which `gpuvalidate explain` looks up
+    summary: str  # what is wrong, in one sentence
+    evidence: list[str]  # what shows it
+    fix: str  # what to do; NODE stands for the node's name if there are several
     nodes: list[str] = []  # empty for a finding about the fleet as a whole
-    action: str | None = None
+    action: str | None = None  # what the fix comes down to, such as reboot
 
     def as_finding(self, subject: str = "node") -> Finding:
         return Finding(self.code, "cluster", subject, self.summary, self.evidence, self.fix, action=self.action)
 
 
 class Fleet(Struct, kw_only=True):
-    schema: int = SCHEMA
-    kind: Literal["fleet"] = "fleet"
-    verdict: Verdict
+    """The report of `cluster` and `merge`."""
+
+    schema: int = SCHEMA  # as in a node's report
+    kind: Literal["fleet"] = "fleet"  # it tells this report from a node's
+    verdict: Verdict  # fail if there is any cause; otherwise undecided if a node or the run is
     causes: list[Group] = []  # the most widespread first
-    warnings: list[Group] = []
+    warnings: list[Group] = []  # the most widespread first
     undecided: dict[str, list[str]] = {}  # a reason, and the nodes that it left undecided
     problems: list[str] = []  # what kept the run as a whole from deciding
-    skew: list[Skew] = []  # it does not change the verdict
-    kernels: Kernels = field(default_factory=Kernels)
-    outliers: list[Outlier] = []
-    spreads: list[Spread] = []
+    skew: list[Skew] = []  # the versions in which the nodes differ; it does not change the verdict
+    kernels: Kernels = field(default_factory=Kernels)  # a busy GPU runs no kernel, and its node can still pass
+    outliers: list[Outlier] = []  # each is also a finding in its node's report
+    spreads: list[Spread] = []  # each measurement over each group of like nodes
     not_compared: dict[str, list[str]] = {}  # a reason, and the nodes in which it may hide an outlier
     left_out: dict[str, list[str]] = {}  # a reason, such as "cordoned", and the nodes that were not validated
     files_left_out: dict[str, list[str]] = {}  # a reason, and the files of a directory that `merge` did not read
     gating: dict[str, list[str]] = {}  # what --publish and --taint did or withheld, and to which nodes
-    started: str = ""
-    seconds: float = 0.0
-    version: str = __version__
-    nodes: list[Report] = []  # by name
+    started: str = ""  # ISO 8601, UTC
+    seconds: float = 0.0  # how long the run took
+    version: str = __version__  # of gpuvalidate
+    nodes: list[Report] = []  # each node's own report, sorted by name
 
     @property
     def exit_status(self) -> int:
@@ -199,13 +199,16 @@ def _grouped(nodes: list[Report], findings_of: Callable[[Report], list[Finding]]
     """Like findings as one group each, the most widespread first."""
     found = ((report.node, each) for report in nodes for each in findings_of(report))
     groups: dict[tuple[str, str], Group] = {}
+    general_fixes = {}
     for node, each in found:
         key = each.code, PARTICULARS.sub("", each.summary)
         if key not in groups:
             groups[key] = Group(each.code, each.summary, list(each.evidence), each.fix, [node], each.action)
+            general_fixes[key] = each.general_fix or each.fix
         elif each.code == OUTLIER.name:
             groups[key].evidence += each.evidence
         if groups[key].nodes[-1] != node:
             groups[key].nodes.append(node)
-            groups[key].fix = SELECTED_NODE.sub("NODE", groups[key].fix)
+            # A command for the first node would act on that one, whichever node the user has drained.
+            groups[key].fix = general_fixes[key]
     return sorted(groups.values(), key=lambda group: -len(group.nodes))

@@ -1,18 +1,12 @@
 """What closed a node, as plain data that can be kept on the Node or in a file. proof.py says when it has healed."""
 
-from typing import Any
-
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuvalidate.report.inventory import entries
+from gpuvalidate.inventory import KERNEL, KERNEL_FAILED, WRONG_RESULT, ListedGpu
 from gpuvalidate.report.model import Finding, Report
+from gpuvalidate.report.upgrade import KINDS, REPEATS
 
-KERNEL = "cuda.kernel"
-WRONG_RESULT = "cuda.wrong-result"
-KERNEL_FAILED = "cuda.kernel-failed"
-SELECTED_GPUS = "selected_gpus"  # the inventory has this key if the run had --gpus
-HISTORY = "history"  # and this one if it had --state-dir
 TEXT_LIMIT = 300
 
 
@@ -22,6 +16,8 @@ class Flaw(Struct, frozen=True, kw_only=True, omit_defaults=True):
     code: str
     subject: str
     checks: tuple[str, ...] = ()  # one of them must pass; with none, any passing report will do
+    repeats: tuple[str, ...] = ()  # for each of those, the check that it runs again; empty if none does
+    kind: str | None = None  # the cause's; None only in what an earlier release stored
     summary: str = ""
     fix: str = ""
     uuid: str = ""  # of the GPU that the subject names
@@ -50,37 +46,28 @@ class Flaw(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return words
 
 
+def upgraded(flaw: Flaw) -> Flaw:
+    """Return a stored flaw, with the fields that an earlier release did not write."""
+    if flaw.kind is not None:
+        return flaw
+    flaw = replace(flaw, kind=KINDS.get(flaw.code, ""))
+    if REPEATS.keys().isdisjoint(flaw.checks) or flaw.code.startswith("load."):
+        return flaw
+    return replace(flaw, repeats=tuple(REPEATS.get(check, "") for check in flaw.checks))
+
+
 def is_gpu(subject: str) -> bool:
     return subject.startswith("gpu ")
 
 
-def listed_gpus(report: Report) -> dict[str, dict[str, Any]]:
+def listed_gpus(report: Report) -> dict[str, ListedGpu]:
     """Return the inventory's GPUs by subject. It is empty if the run did not list them."""
-    return {f"gpu {gpu['address']}": gpu for gpu in entries(report.inventory, "gpus") if gpu.get("address")}
-
-
-def selected_gpus(report: Report) -> tuple[str, ...]:
-    """Return the run's --gpus. It is empty if the run was about all of them."""
-    selected = report.inventory.get(SELECTED_GPUS)
-    if not isinstance(selected, list):
-        return ()
-    return tuple(map(str, selected))
+    return {gpu.subject: gpu for gpu in report.seen.gpus or () if gpu.address}
 
 
 def gpus_seen(report: Report) -> int:
     """Return how many GPUs the bus or NVML shows, whichever is more. It is 0 if the run asked neither."""
-    on_the_bus = report.inventory.get("gpu_count")
-    if not isinstance(on_the_bus, int):
-        on_the_bus = 0
-    return max(on_the_bus, len(listed_gpus(report)))
-
-
-def kernel_count(report: Report, which: str) -> int:
-    """Return how many devices were `tested`, or `busy`."""
-    counts = report.inventory.get("workload")
-    if isinstance(counts, dict) and isinstance(counts.get(which), int):
-        return int(counts[which])
-    return 0
+    return max(report.seen.gpu_count or 0, len(listed_gpus(report)))
 
 
 def faults_in(report: Report) -> list[Finding]:
@@ -100,20 +87,32 @@ def flaws_in(report: Report, now: float = 0) -> list[Flaw]:
 
 
 def _flaw(report: Report, fault: Finding, subject: str, checks: tuple[str, ...], now: float) -> Flaw:
-    warning = fault.tuned.startswith("warn")
+    warning = bool(fault.tuned)  # the only way in which a cause can have been tuned
     return Flaw(
         code=fault.code,
         subject=subject,
         checks=checks,
+        repeats=_repeated_by(checks, report, fault),
+        kind=fault.kind,
         summary=fault.summary[:TEXT_LIMIT],
         fix=fault.fix[:TEXT_LIMIT],
-        uuid=str(listed_gpus(report).get(subject, {}).get("uuid") or ""),
+        uuid=listed_gpus(report).get(subject, ListedGpu()).uuid or "",
         gpus=_gpus_before(report, subject),
-        selected=selected_gpus(report),
+        selected=tuple(report.seen.selected_gpus),
         warning=warning,
-        history=warning and HISTORY in report.inventory,
+        history=warning and report.seen.history,
         since=now,
     )
+
+
+def _repeated_by(checks: tuple[str, ...], report: Report, fault: Finding) -> tuple[str, ...]:
+    """Return Flaw.repeats. A fault of the repeating check's own validator does not go with the original check."""
+    originals = {
+        result.id: result.repeats for result in report.checks if result.repeats and result.validator != fault.validator
+    }
+    if originals.keys().isdisjoint(checks):
+        return ()
+    return tuple(originals.get(check, "") for check in checks)
 
 
 def _gpus_before(report: Report, subject: str) -> int:
@@ -129,7 +128,9 @@ def _gpus_before(report: Report, subject: str) -> int:
 def _folded_kernel_faults(report: Report) -> list[Finding]:
     """Return a finding for each cause that hides a kernel which ran and failed. It may outlast that cause."""
     kernel = next((result for result in report.checks if result.id == KERNEL), None)
-    if not kernel or kernel.status != "blocked" or not kernel_count(report, "tested"):
+    if not kernel or kernel.status != "blocked":
+        return []
+    if not (runs := report.seen.workload) or not runs.tested:
         return []
     faults = []
     for cause in report.causes:
@@ -137,7 +138,7 @@ def _folded_kernel_faults(report: Report) -> list[Finding]:
             continue
         suspects = [cause.subject] if is_gpu(cause.subject) else list(listed_gpus(report))
         ran_to_its_end = bool(suspects) and set(suspects) <= set(kernel.subjects)
-        faults.append(replace(cause, code=WRONG_RESULT if ran_to_its_end else KERNEL_FAILED))
+        faults.append(replace(cause, code=WRONG_RESULT if ran_to_its_end else KERNEL_FAILED, kind=""))
     return faults
 
 
@@ -146,7 +147,7 @@ def _witnesses(report: Report, cause: Finding) -> tuple[str, ...]:
     involved = [result for result in report.checks if cause.code in result.codes]
     if failed := tuple(result.id for result in involved if result.status == "failed"):
         return failed
-    # A fixture raised it. Its warning skips its checks, and they stay so when `cluster --strict` makes it a cause.
+    # A fixture raised it. Its warning skips its checks, and they stay so when a fleet's --strict makes it a cause.
     return tuple(result.id for result in involved if result.status in ("blocked", "skipped"))
 
 

@@ -4,33 +4,29 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from gpuvalidate.fleet.codes import OTHER_DRIVER
 from gpuvalidate.gate.flaws import Flaw, faults_in
-from gpuvalidate.report.model import Report
-
-DEFAULT_GRACE = 300.0
-# A node with only these is sound, and merely has another driver than the one that was asked for.
-NOT_UPGRADED = ("driver.unexpected-version", OTHER_DRIVER.name)
+from gpuvalidate.options.commands import GatingSettings
+from gpuvalidate.report.model import Finding, Report
 
 
 class Policy(Struct, frozen=True):
     patterns: tuple[str, ...] = ()  # --taint-on; none stands for every code
-    grace: float = DEFAULT_GRACE  # for how long a cause that can heal does not taint
+    grace: float = GatingSettings().taint_grace  # for how long a cause that can heal does not taint
 
-    def chooses(self, code: str) -> bool:
-        """Whether a cause with this code taints."""
-        if code in NOT_UPGRADED:
-            return code in self.patterns
-        return not self.patterns or any(matches(code, pattern) for pattern in self.patterns)
+    def chooses(self, fault: Finding | Flaw) -> bool:
+        """Whether this cause taints. A node that merely has another version is sound, so only its very code does."""
+        if fault.kind == "other-version":
+            return fault.code in self.patterns
+        return not self.patterns or any(matches(fault.code, pattern) for pattern in self.patterns)
 
     def needs_proof(self, flaw: Flaw) -> bool:
-        return flaw.code not in NOT_UPGRADED or self.chooses(flaw.code)
+        return flaw.kind != "other-version" or self.chooses(flaw)
 
     def accepts(self, report: Report) -> bool:
         """Whether the report is a pass, or would be one without the causes that do not taint."""
         if report.verdict != "fail":
             return report.verdict == "pass"
-        return not report.problems and not any(self.chooses(cause.code) for cause in faults_in(report))
+        return not report.problems and not any(self.chooses(cause) for cause in faults_in(report))
 
     def due_codes(self, report: Report, flaws: list[Flaw], now: float) -> list[str]:
         """Return the codes for which this report asks for the taint. `flaws` tells since when each has lasted."""
@@ -38,15 +34,15 @@ class Policy(Struct, frozen=True):
         for cause in faults_in(report):
             since = min((flaw.since for flaw in flaws if flaw.code == cause.code), default=now)
             may_heal = cause.heals and max(now - since, 0) < self.grace
-            if self.chooses(cause.code) and not may_heal:
+            if self.chooses(cause) and not may_heal:
                 due.append(cause.code)
         return due
 
     def why_not_tainted(self, report: Report) -> str:
         """Say why none of a failed report's causes is due."""
-        if any(self.chooses(cause.code) for cause in faults_in(report)):
+        if any(self.chooses(cause) for cause in faults_in(report)):
             return f"the cause may heal, and has not yet lasted {self.grace:g} s (--taint-grace)"
-        if all(cause.code in NOT_UPGRADED for cause in report.causes):
+        if all(cause.kind == "other-version" for cause in report.causes):
             return "the node only has another driver version"
         return "--taint-on does not name the cause"
 

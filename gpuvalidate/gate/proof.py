@@ -1,38 +1,14 @@
 """Only proof reopens a node: the check that closed it must pass, on the same GPU or on its replacement."""
 
 from collections.abc import Iterable
+from itertools import zip_longest
 
 from msgspec.structs import replace
 
-from gpuvalidate.gate.flaws import (
-    HISTORY,
-    KERNEL,
-    Flaw,
-    flaws_in,
-    gpus_seen,
-    is_gpu,
-    kernel_count,
-    listed_gpus,
-    selected_gpus,
-)
+from gpuvalidate.gate.flaws import Flaw, flaws_in, gpus_seen, is_gpu, listed_gpus
+from gpuvalidate.inventory import KERNEL, ListedGpu
 from gpuvalidate.report.model import CheckResult, Report
-
-# These are skipped only once the thing that they judge is gone, such as a stale CDI spec or a module that waited to
-# be loaded. Any other skip proves nothing: the GPU may be busy, or the run may lack an option.
-HEALED_WHEN_SKIPPED = {
-    "toolkit",
-    "devchar",
-    "glibc.toolkit-programs",
-    "driver.container-ready",
-    "driver.module-loadable",
-    "driver.next-boot",
-    "driver.passthrough",
-    "driver.second-driver",
-    "cuda.confidential",
-    "cuda.fabric-after-reboot",
-}
-LEFT_OUT = ("not selected", "the run ended first", "only in ")
-ABOUT_THE_COUNT = ("driver.gpu-count", "driver.gpu-missing")  # their own checks know how many GPUs there must be
+from gpuvalidate.run.selection import names_of, without_case
 
 
 def flaws_after(flaws: Iterable[Flaw], report: Report, now: float, known: Iterable[Flaw] | None = None) -> list[Flaw]:
@@ -58,13 +34,13 @@ def is_healed(flaw: Flaw, report: Report) -> bool:
     """Whether this later report proves the flaw gone, or says that the site no longer cares about it."""
     if report.replayed:
         return False
-    if not {flaw.code, flaw.code.partition("[")[0]}.isdisjoint(report.waivers):
+    if not {flaw.code, without_case(flaw.code)}.isdisjoint(report.waivers):
         return True
-    if flaw.checks and all(is_waived(check, report) or _repeats_a_waived(check, flaw, report) for check in flaw.checks):
+    if flaw.checks and _checks_are_waived(flaw, report):
         return True
     if flaw.warning and any(warning.code == flaw.code for warning in report.warnings):
         return False  # it is still there, and this run is only less strict
-    if flaw.history and HISTORY not in report.inventory:
+    if flaw.history and not report.seen.history:
         return False  # only the history knows that a port which is down was once up
     if not flaw.checks:
         return report.verdict == "pass"
@@ -74,16 +50,13 @@ def is_healed(flaw: Flaw, report: Report) -> bool:
 def is_waived(check_id: str, report: Report) -> bool:
     """Whether the check was skipped because the site's config says so."""
     ran = any(result.id == check_id and result.status != "skipped" for result in report.checks)
-    return not ran and not _names_of(check_id).isdisjoint(report.waivers)
+    return not ran and not names_of(check_id).isdisjoint(report.waivers)
 
 
-def _repeats_a_waived(check_id: str, flaw: Flaw, report: Report) -> bool:
-    """Whether this is load.NAME, which found another validator's code by running health.NAME or cuda.NAME again."""
-    validator, _, name = check_id.partition(".")
-    if validator != "load" or flaw.code.startswith("load."):
-        return False
-    original = "cuda" if flaw.code.startswith("cuda.") else "health"
-    return is_waived(f"{original}.{name}", report)
+def _checks_are_waived(flaw: Flaw, report: Report) -> bool:
+    """Whether the config skips each check of the flaw, or the check that it repeats."""
+    pairs = zip_longest(flaw.checks, flaw.repeats, fillvalue="")
+    return all(is_waived(check, report) or is_waived(original, report) for check, original in pairs)
 
 
 def tried_the_kernel(report: Report) -> bool:
@@ -91,14 +64,15 @@ def tried_the_kernel(report: Report) -> bool:
     if is_waived(KERNEL, report):
         return True
     return any(
-        result.id == KERNEL and result.status not in ("blocked", "error") and not result.reason.startswith(LEFT_OUT)
+        result.id == KERNEL and result.status not in ("blocked", "error") and not result.is_left_out
         for result in report.checks
     )
 
 
 def met_busy_gpus(report: Report) -> bool:
     """Whether the kernel left out a device because it was in use."""
-    return kernel_count(report, "busy") > 0
+    runs = report.seen.workload
+    return runs is not None and runs.busy > 0
 
 
 def _seen_again(flaw: Flaw, again: Flaw) -> Flaw:
@@ -116,15 +90,10 @@ def _seen_again(flaw: Flaw, again: Flaw) -> Flaw:
     )
 
 
-def _names_of(check_id: str) -> set[str]:
-    """Return the names that waive this check: its id, the id without a [case], and its validator."""
-    return {check_id, check_id.partition("[")[0], check_id.partition(".")[0]}
-
-
 def _proves(result: CheckResult, flaw: Flaw, report: Report) -> bool:
     """Whether this check's result shows that the flaw's subject is now sound."""
     if result.status == "skipped":
-        return _no_longer_applies(result, flaw) or _gave_way_to_expected_gpus(result, report)
+        return _skip_proves(result, flaw)
     if result.status not in ("passed", "warned"):
         return False
     if is_gpu(flaw.subject):
@@ -135,19 +104,13 @@ def _proves(result: CheckResult, flaw: Flaw, report: Report) -> bool:
     return flaw.subject in result.subjects or not result.subjects
 
 
-def _no_longer_applies(skipped: CheckResult, flaw: Flaw) -> bool:
-    if skipped.unchecked or skipped.codes or skipped.reason.startswith(LEFT_OUT):
+def _skip_proves(skipped: CheckResult, flaw: Flaw) -> bool:
+    """Most skips prove nothing: the GPU may be busy, or the run may lack an option."""
+    if skipped.codes:  # it found something first, which the config ignores
         return False
-    if skipped.reason.endswith("virtual machines"):  # such a node needs no driver, but a faulty GPU stays faulty
+    if skipped.skip_kind == "passed-through":  # such a node needs no driver, but a faulty GPU stays faulty
         return not is_gpu(flaw.subject)
-    return not _names_of(skipped.id).isdisjoint(HEALED_WHEN_SKIPPED)
-
-
-def _gave_way_to_expected_gpus(skipped: CheckResult, report: Report) -> bool:
-    """Whether --expect-gpus is met, which is judged instead of the count in the history."""
-    if skipped.id != "driver.remembered-gpus" or skipped.reason.startswith(LEFT_OUT):
-        return False
-    return any(result.id == "driver.expected-gpus" and result.status == "passed" for result in report.checks)
+    return skipped.skip_kind in ("gone", "replaced")
 
 
 def _gpu_or_replacement(flaw: Flaw, report: Report) -> list[str]:
@@ -156,7 +119,7 @@ def _gpu_or_replacement(flaw: Flaw, report: Report) -> list[str]:
     if not gpus:
         return [flaw.subject]
     for subject, gpu in gpus.items():
-        if flaw.uuid and gpu.get("uuid") == flaw.uuid:  # a virtual machine may give it another address at each boot
+        if flaw.uuid and gpu.uuid == flaw.uuid:  # a virtual machine may give it another address at each boot
             return [subject]
     if len(gpus) < flaw.gpus:
         return []
@@ -169,11 +132,11 @@ def _gpu_or_replacement(flaw: Flaw, report: Report) -> list[str]:
 
 def _covers_node(result: CheckResult, flaw: Flaw, report: Report) -> bool:
     """Such a flaw may lie in any GPU, or between two of them."""
-    if flaw.code not in ABOUT_THE_COUNT and 0 < gpus_seen(report) < flaw.gpus:
+    if flaw.kind != "gpu-count" and 0 < gpus_seen(report) < flaw.gpus:
         return False  # the GPU that is gone may be the faulty one
-    if result.validator in ("cuda", "load") and _selects_fewer_gpus(report, flaw):
+    if result.gpu_use and _selects_fewer_gpus(report, flaw):
         return False
-    if result.validator == "load":
+    if result.gpu_use == "load":
         return _load_left_no_gpu(report)
     if result.id == KERNEL and met_busy_gpus(report):
         return False
@@ -184,36 +147,28 @@ def _covers_node(result: CheckResult, flaw: Flaw, report: Report) -> bool:
 
 def _selects_fewer_gpus(report: Report, flaw: Flaw) -> bool:
     """Whether --gpus left out a GPU that the run which showed the flaw had."""
-    selected = set(selected_gpus(report))
+    selected = set(report.seen.selected_gpus)
     if not selected:
         return False
     return not flaw.selected or not selected.issuperset(flaw.selected)
 
 
 def _load_left_no_gpu(report: Report) -> bool:
-    account = report.inventory.get("load_test")
-    return isinstance(account, dict) and not account.get("left")
+    account = report.seen.load_test
+    return account is not None and not account.left
 
 
 def _covers_gpus(result: CheckResult, subjects: list[str], report: Report) -> bool:
     examined = set(filter(is_gpu, result.subjects))
     if result.id != KERNEL:  # a check that names no GPU judges them all at once
         return not examined or examined.issuperset(subjects)
-    if not examined:
-        return _kernel_ran_everywhere(report)
-    return examined.issuperset(subjects) and _kernel_ran_on_each_instance(subjects, report)
+    return bool(examined) and examined.issuperset(subjects) and _kernel_ran_on_each_instance(subjects, report)
 
 
 def _kernel_ran_on_each_instance(subjects: list[str], report: Report) -> bool:
     """Under MIG the faulty instance may be the busy one."""
-    tested = set(map(str, report.inventory.get("workload_uuids") or ()))
+    tested = set(report.seen.workload_uuids or ())
     gpus = listed_gpus(report)
     if not gpus:
         return not met_busy_gpus(report) or not any(uuid.startswith("MIG-") for uuid in tested)
-    return all(tested.issuperset(gpus.get(subject, {}).get("mig_instances") or ()) for subject in subjects)
-
-
-def _kernel_ran_everywhere(report: Report) -> bool:
-    """Judge a report of version 0.1.0, which counts the tested devices and does not name them."""
-    devices = sum(len(gpu.get("mig_instances") or ()) or 1 for gpu in listed_gpus(report).values())
-    return not met_busy_gpus(report) and kernel_count(report, "tested") >= max(devices, 1)
+    return all(tested.issuperset(gpus.get(subject, ListedGpu()).mig_instances) for subject in subjects)

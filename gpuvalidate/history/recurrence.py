@@ -5,22 +5,20 @@ from msgspec.structs import replace
 
 from gpuvalidate.history.past import DAY, Past, Remember
 from gpuvalidate.report.model import CheckResult, Finding, Report
+from gpuvalidate.varying import Varying
 
 KEY_PREFIX = "fault "
 DAYS_COUNTED = 7
 RETURNS_UNTIL_HARDWARE = 2
 REPAIRS = ("reset-gpu", "reboot")
-# Software asks for reboots too, as after each driver upgrade. Only these can come from worn hardware.
-HANGS = ("driver.nvml-hang", "cuda.hang")
 DEVICES = ("gpu ", "adapter ")  # how their subjects begin
-CHOSEN_BY_PEOPLE = ("health.mig-pending",)
 INSPECT = "Resets and reboots do not cure it: drain the node and have its hardware inspected. Until then: "
 
 
 class _Record(Struct, frozen=True):
     code: str
     subject: str
-    uuid: str  # of the GPU, where it is known
+    uuid: Varying[str]  # of the GPU, where it is known
     boot: str  # in which it was last seen
     checks: list[str]  # those that raised it
     returns: list[float] = []  # when it came back, on the history's clock
@@ -65,11 +63,12 @@ def _of_hardware(report: Report) -> list[Finding]:
 
 
 def _can_be_hardware(finding: Finding) -> bool:
-    if finding.code in HANGS:
+    """Software asks for reboots too, as after each driver upgrade."""
+    if finding.kind == "hardware":
         return True
-    if finding.heals or finding.code in CHOSEN_BY_PEOPLE:
+    if finding.heals or finding.kind == "setting":
         return False
-    return finding.subject.startswith(DEVICES) or finding.validator == "health"
+    return finding.subject.startswith(DEVICES)
 
 
 def _record_of(finding: Finding, report: Report, past: Past) -> _Record:

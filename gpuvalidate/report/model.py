@@ -21,6 +21,7 @@ SkipKind = Literal[
     "other-scope",  # it is only for the other --scope
     "cut-short",  # the run ended first
     "not-checked",  # it could not look
+    "not-recorded",  # the replayed file lacks a fact that it needs
     "blocked",  # it needs what a warning or an ignored finding says is missing
     "not-applicable",  # it does not apply to this node or this run, which proves nothing
     "gone",  # what it judges is not on the node, so an earlier fault in that is healed
@@ -42,7 +43,7 @@ class Finding(Struct):
     heals: bool = False  # whether waiting may end it
     tuned: str = ""  # how the config or --strict changed its weight, such as "fail -> warn"; empty if neither did
     action: str | None = None  # what the fix comes down to, such as reboot; an outside validator may give none
-    kind: str = ""  # what sort of trouble it is, such as other-version; empty for most
+    kind: str = ""  # what sort of trouble it is; empty for most
     general_fix: str = ""  # the fix with NODE for the node's name; empty if it does not name the node
 
 
@@ -64,7 +65,7 @@ class CheckResult(Struct):
 
     def skip(self, kind: SkipKind, reason: str) -> None:
         self.status, self.skip_kind, self.reason = "skipped", kind, reason
-        self.unchecked = kind == "not-checked"
+        self.unchecked = kind in ("not-checked", "not-recorded")
 
     @property
     def is_left_out(self) -> bool:
@@ -152,7 +153,7 @@ class Report(Struct, kw_only=True):
     @property
     def is_from_nvidia_tools(self) -> bool:
         """Whether it judges a bug report or nvidia-smi's output, which show only a part of a node."""
-        return self.source not in ("", CAPTURE)
+        return self.excerpt is not None
 
     @property
     def ran(self) -> int:

@@ -108,6 +108,8 @@ def _upgrade(report: Report) -> None:
 
 
 def _skip_kind(skipped: CheckResult, report: Report) -> SkipKind:
+    if skipped.unchecked and "does not hold" in skipped.reason:
+        return "not-recorded"
     if skipped.unchecked:
         return "not-checked"
     if skipped.codes:

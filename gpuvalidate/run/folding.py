@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gpuvalidate.api.findings import NO_GPU, SOME_GPU, THIS_NODE, WHOLE
+from gpuvalidate.api.findings import SOME_GPU, THIS_NODE, WHOLE
 from gpuvalidate.api.settings import Weight
 from gpuvalidate.report.model import CheckResult, Finding, Report
 from gpuvalidate.run.demands import Demands
@@ -177,9 +177,9 @@ def _explains(cause: Raised, symptom: Raised) -> bool:
     """Whether the symptom may be folded under the cause."""
     outer, inner = cause.finding, symptom.finding
     same_kind = without_case(outer.code) == without_case(inner.code) and outer.subject == inner.subject
-    if same_kind or inner.code == NO_GPU:
+    if same_kind or inner.kind == "no-gpu":
         return False
-    if outer.code == NO_GPU:
+    if outer.kind == "no-gpu":
         return True
     # A warning that the config made a failure has broken nothing yet.
     return cause.fails and _contains(outer.subject, inner.subject) and bool(cause.breaks & symptom.needs)

@@ -49,9 +49,12 @@ class Outcome(Struct):
     inventory: dict[str, Any] = {}
     measurements: list[Measurement] = []
     remembered: list[Remember] = []  # for the history
-    unrecorded: bool = False  # the replayed file lacks a fact that the check needs
     brought_along: bool = False  # it ran only because it enforces a stated expectation
     gives_way_to: str = ""
+
+    @property
+    def unrecorded(self) -> bool:
+        return self.result.skip_kind == "not-recorded"
 
 
 def undecided(check_id: str, reason: str) -> Outcome:
@@ -79,9 +82,10 @@ def observe(check: Check, run: Callable[[], Findings]) -> Outcome:
         outcome.raised.append(_raised_by_fixture(check, missing.fault))
     except NotApplicable as reason:
         result.skip(_kind_of_skip(check, reason), str(reason))
-    except (NotChecked, NotRecorded) as reason:
+    except NotChecked as reason:
         result.skip("not-checked", str(reason))
-        outcome.unrecorded = isinstance(reason, NotRecorded)
+    except NotRecorded as reason:
+        result.skip("not-recorded", str(reason))
     except Unreadable as reason:
         if options.required:
             result.status, result.reason = "error", str(reason)

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from gpuvalidate import signals
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.gate.flaws import HISTORY, SELECTED_GPUS
 from gpuvalidate.history import store
-from gpuvalidate.history.past import BOOT_ID, Past, Remember
+from gpuvalidate.history.past import Past, Remember
 from gpuvalidate.history.recurrence import mark_returning_faults
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.report.model import Report
 from gpuvalidate.run.attempt import Attempt
 from gpuvalidate.run.demands import Demands
@@ -24,7 +24,7 @@ from gpuvalidate.run.waiting import await_change
 from gpuvalidate.version import __version__
 
 if TYPE_CHECKING:
-    from gpuvalidate.inputs.replay import Replay
+    from gpuvalidate.inputs.kind import Replay
 
 # Seconds between runs under --wait. A fault can also heal without a change to a path that we watch.
 # After a change more is likely to follow, so look sooner then.
@@ -41,6 +41,7 @@ class Supervisor:
         replay: "Replay | None" = None,
         expectations: bool = True,
         only_once: bool = False,
+        slurm_hook: bool = False,
     ) -> None:
         """`replay` stands in for the file of --replay.
 
@@ -48,6 +49,8 @@ class Supervisor:
         caller that validates a node in several steps.
 
         `only_once` says that the caller will not validate again, which saves preparing for that.
+
+        `slurm_hook` leaves out what is not for Slurm.
         """
         runs_again = bool(settings.wait) or not only_once
         if runs_again:
@@ -59,7 +62,14 @@ class Supervisor:
         self.settings, self.replay = settings, replay
         self.facts: dict[str, Any] = {}  # what the last run read, when recording
         self.fingerprints: dict[str, str] = {}  # how the watched paths looked as the last run began
-        self._plan = Plan(settings, supervised=True, record=record, expectations=expectations, runs_again=runs_again)
+        self._plan = Plan(
+            settings,
+            supervised=True,
+            record=record,
+            expectations=expectations,
+            runs_again=runs_again,
+            slurm_hook=slurm_hook,
+        )
         if replay:
             from gpuvalidate.run.replayed import replaying
 
@@ -81,8 +91,6 @@ class Supervisor:
 
     def _save_history(self, directory: str, report: Report) -> None:
         if not self._past:
-            if not report.problems:
-                report.notices.append(f"No history is kept, since {BOOT_ID} or /proc/uptime cannot be read")
             return
         with signals.bounded("saving the history", report.exit_status or 3):
             report.notices += store.save(directory, self._past, self._to_remember)
@@ -147,7 +155,7 @@ class Supervisor:
     def _apply_history(self, report: Report, past: Past | None, outcomes: list[Outcome]) -> None:
         self._past = past
         if past:
-            report.inventory[HISTORY] = True
+            report.add_to_inventory(Inventory(history=True))
             self._to_remember = [each for outcome in outcomes for each in outcome.remembered]
             self._to_remember += mark_returning_faults(report, past, all_gpus=not self.settings.gpus)
 
@@ -163,12 +171,11 @@ class Supervisor:
             seconds=round(self._elapsed(), 3),
             version=__version__,
         )
-        if self.settings.gpus:
-            report.inventory[SELECTED_GPUS] = list(self.settings.gpus)
+        report.add_to_inventory(Inventory(selected_gpus=list(self.settings.gpus)))
         if attempt.problem:
             report.problems.append(attempt.problem)
         if self.replay:
-            report.source = self.replay.source
+            report.source, report.excerpt = self.replay.source, self.replay.excerpt
             report.notices += self.replay.notices
             report.problems += self.replay.problems
         report.notices += attempt.notices

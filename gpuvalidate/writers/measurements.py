@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from gpuvalidate.report.inventory import measuring_caveat
 from gpuvalidate.report.model import Report
 from gpuvalidate.report.wording import figure
 from gpuvalidate.text import printable
@@ -47,3 +46,11 @@ def caveats(reports: Iterable[Report]) -> list[str]:
     """What a reader should know of these reports' measurements, each thing once."""
     found = (measuring_caveat(report) for report in reports if report.measurements)
     return list(dict.fromkeys(filter(None, found)))
+
+
+def measuring_caveat(report: Report) -> str:
+    """What a reader should know of the report's measurements. Empty if there is nothing."""
+    account = report.seen.load_test
+    if account and not account.calibrated:
+        return "The load test is not yet calibrated on a real GPU"
+    return ""

@@ -9,8 +9,10 @@ from typing import Any, get_args
 from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from gpuvalidate.report import inventory
+from gpuvalidate.api.findings import gpu_subject
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.report.model import Report, Status, Verdict
+from gpuvalidate.report.wording import is_number
 from gpuvalidate.text import printable
 from gpuvalidate.version import __version__
 from gpuvalidate.writers.signature import Signature
@@ -69,7 +71,8 @@ def render(report: Report) -> str:
     page.add("gpuvalidate_not_checked", "Checks that were skipped because they could not look.", report.not_checked)
     page.add("gpuvalidate_last_run_timestamp_seconds", "When the last run ended.", _ended(report))
     page.add("gpuvalidate_last_run_duration_seconds", "How long the last run took.", report.seconds)
-    versions = {part: str(report.inventory.get(part, "")) for part in ("driver", "kernel", "toolkit")}
+    seen = report.seen
+    versions = {"driver": seen.driver, "kernel": seen.kernel, "toolkit": seen.toolkit}
     page.add("gpuvalidate_info", "Versions that the last run saw.", [({"version": __version__, **versions}, 1)])
     _add_measurements(page, report)
     _add_counters(page, report)
@@ -88,12 +91,9 @@ def _add_measurements(page: Page, report: Report) -> None:
 
 def _add_counters(page: Page, report: Report) -> None:
     """The hardware's own error counters. They are gauges, since a reset or a reboot sets some of them back."""
-    counts = {}
-    for subject, holder in _counter_holders(report):
-        if isinstance(holder.get("counters"), dict):
-            for name, value in holder["counters"].items():
-                if inventory.number(value) is not None:
-                    counts[name, subject] = value
+    counts: dict[tuple[str, str], int] = {}
+    for subject, counters in _counters_by_subject(report.seen):
+        counts |= {(name, subject): count for name, count in counters.items() if is_number(count)}
     if counts:
         page.add(
             "gpuvalidate_hardware_counter",
@@ -102,16 +102,16 @@ def _add_counters(page: Page, report: Report) -> None:
         )
 
 
-def _counter_holders(report: Report) -> Iterator[tuple[str, inventory.Entry]]:
-    """Each part of the inventory that has counters, after its subject."""
-    for key in ("gpus", "pcie_links"):
-        for gpu in inventory.entries(report.inventory, key):
-            yield inventory.gpu_subject(gpu), gpu
-    if isinstance(report.inventory.get("host_memory"), dict):
-        yield "node", report.inventory["host_memory"]
-    for adapter in inventory.entries(report.inventory, "adapters"):
-        for port in inventory.entries(adapter, "ports"):
-            yield inventory.port_subject(adapter, port), port
+def _counters_by_subject(seen: Inventory) -> Iterator[tuple[str, dict[str, int]]]:
+    for gpu in seen.gpus or ():
+        yield gpu.subject, gpu.counters
+    for link in seen.pcie_links:
+        yield gpu_subject(link.address), link.counters
+    if seen.host_memory:
+        yield "node", seen.host_memory.counters
+    for adapter in seen.adapters or ():
+        for port in adapter.ports:
+            yield adapter.subject_of(port), port.counters
 
 
 def _add_findings(page: Page, report: Report) -> None:

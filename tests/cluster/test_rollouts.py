@@ -72,12 +72,13 @@ def test_a_full_node_is_busy_and_keeps_its_condition(cluster, server):
     assert "busy" in outcome.text
 
 
-def test_strict_fails_a_warning_also_from_an_older_image(cluster, server):
+def test_strict_goes_to_the_nodes_and_a_less_strict_run_does_not_reopen_them(cluster, server):
     cluster.add("a")
-    report = cluster.answers["a"] = run_on(ecc=[0], released=True)
-    report.warnings, report.causes, report.verdict, report.checks[0].status = report.causes, [], "pass", "warned"
+    report = cluster.answers["a"] = run_on(ecc=[0])
+    report.causes[0].tuned = "warn -> fail"
     assert (cluster.run("--strict", "--taint").status, shown(server.node("a"))) == (1, "- failed")
-    assert "--strict" not in arguments_of(cluster.last_job)
+    assert any(argument.startswith("--strict") for argument in arguments_of(cluster.last_job))
+    report.warnings, report.causes, report.verdict, report.checks[0].status = report.causes, [], "pass", "warned"
     assert (cluster.run("--taint").status, shown(server.node("a"))) == (0, "- failed")
 
 

@@ -1,13 +1,15 @@
 import msgspec
 import pytest
 
-from gpuvalidate import Settings
+from gpuvalidate import Examined, NotApplicable, Settings, inventory
 from gpuvalidate.fleet.expectations import hold_strictly
-from gpuvalidate.gate.flaws import Flaw, flaws_in
-from gpuvalidate.gate.proof import flaws_after, tried_the_kernel
+from gpuvalidate.gate.flaws import Flaw, flaws_in, upgraded
+from gpuvalidate.gate.proof import flaws_after, is_healed, tried_the_kernel
+from gpuvalidate.node.access.facts import NotChecked
 from gpuvalidate.report.model import CheckResult, Finding, Report
-from gpuvalidate.run.selection import waivers_of
-from tests.support.gpu_reports import ECC_ERRORS, KERNEL, WRONG, run_on, subject
+from gpuvalidate.run.outcome import observe
+from gpuvalidate.run.selection import validator_of, waivers_of
+from tests.support.gpu_reports import ECC_ERRORS, KERNEL, WRONG, catalog, real_check, run_on, subject
 from tests.support.load import ONLY_LOAD, install_nccl
 from tests.support.network import add_adapters, port_down, port_up
 from tests.support.node import Node
@@ -159,20 +161,92 @@ def test_a_kernel_that_failed_on_several_gpus_must_pass_on_each():
     assert [flaw.subject for flaw in flaws_in(closing)] == [subject(1), subject(2)]
 
 
+def skipped(check, error):
+    """A passing report in which this real check raised the error."""
+
+    def run():
+        raise error
+
+    return Report(node="n", verdict="pass", checks=[observe(real_check(check), run).result])
+
+
 @pytest.mark.parametrize(
-    ("check", "reason", "proven"),
+    ("check", "proven"),
     [
-        ("driver.expected-gpus", "--expect-gpus was not given", False),
-        ("device-plugin.workload-pod", "busy: pods hold every GPU", False),
-        ("driver.module-loadable", "no module is waiting to be loaded", True),
-        ("toolkit.libraries", "no engine uses the legacy hook", True),
-        ("toolkit.libraries", "not selected", False),
-        ("toolkit.libraries", "only in node scope", False),
+        ("driver.expected-gpus", False),
+        ("device-plugin.workload-pod", False),
+        ("driver.module-loadable", True),
+        ("toolkit.libraries", True),
     ],
 )
-def test_a_skip_proves_only_that_the_faulty_thing_is_gone(check, reason, proven):
-    assert reopens(failed(check, "x.broken"), passing(check, "skipped", reason=reason)) == proven
-    assert not reopens(failed(check, "x.broken"), passing(check, "skipped", reason=reason, unchecked=True))
+def test_a_skip_proves_only_that_the_faulty_thing_is_gone(check, proven):
+    closing = failed(check, "x.broken")
+    assert reopens(closing, skipped(check, NotApplicable("there is none"))) == proven
+    assert not reopens(closing, skipped(check, NotChecked("there is none")))
+
+
+@pytest.mark.parametrize("arguments", [["--skip=toolkit.libraries"], ["-k", "installed"], ["--scope=container"]])
+def test_a_check_that_was_left_out_proves_nothing(node, report, arguments):
+    node.healthy()
+    later = report("--only=toolkit", *arguments)
+    assert [result.status for result in later.checks if result.id == "toolkit.libraries"] == ["skipped"]
+    assert not reopens(failed("toolkit.libraries", "x.broken"), later)
+
+
+SITE_CHECK = """
+from gpuvalidate import Fault, NotApplicable, check
+
+@check(skip_heals={skip_heals})
+def bmc(node):
+    if reason := node.value("/why"):
+        raise NotApplicable(reason)
+    yield Fault("The BMC does not answer", [], "Reset it")
+"""
+
+
+@pytest.mark.parametrize(
+    ("reason", "skip_heals"),
+    [
+        ("no BMC tool in virtual machines", False),
+        ("every GPU is passed through to virtual machines", False),
+        ("only in nodes with a BMC", True),
+    ],
+)
+def test_a_sites_skip_counts_by_its_declaration_whatever_it_says(node, report, tmp_path, reason, skip_heals):
+    (site := tmp_path / "acme").mkdir()
+    (site / "checks.py").write_text(SITE_CHECK.format(skip_heals=skip_heals))
+    node.healthy()
+    options = ["--check-dirs", site, "--only=acme,driver.module-loaded"]
+    closing = report(*options)
+    node.write("/why", reason)
+    later = report(*options)
+    assert (closing.verdict, later.verdict) == ("fail", "pass")
+    assert reopens(closing, later) == skip_heals
+
+
+@pytest.mark.parametrize(
+    ("code", "waiver", "proven"),
+    [
+        ("health.gpu-lost", "health.lost", True),
+        ("health.gpu-lost", "health", True),
+        ("health.gpu-lost", "health.ecc", False),
+        ("load.hang", "health", False),
+    ],
+)
+@pytest.mark.parametrize("stored_without_kinds", [False, True])
+def test_waiving_a_check_waives_what_its_repetition_found(code, waiver, proven, stored_without_kinds):
+    result = observe(real_check("load.lost"), lambda: [Examined()]).result
+    result.status, result.codes = "failed", [code]
+    cause = Finding(code, validator_of(code), "node", "It is broken", [], "Fix it")
+    [flaw] = flaws_in(Report(node="n", verdict="fail", causes=[cause], checks=[result]))
+    if stored_without_kinds:
+        flaw = upgraded(msgspec.structs.replace(flaw, kind=None, repeats=()))
+    assert is_healed(flaw, Report(node="n", verdict="pass", waivers=[waiver])) == proven
+
+
+def test_the_gate_knows_the_kernel_by_its_real_names():
+    assert real_check(inventory.KERNEL).options.workload
+    assert {inventory.WRONG_RESULT, inventory.KERNEL_FAILED} <= catalog().codes.keys()
 
 
 def test_a_fixtures_cause_is_proven_by_a_check_that_it_blocked():

@@ -9,6 +9,7 @@ from tests.support.command import run_main, validate
 from tests.support.history import DAY, at, reboot, remove_gpu
 from tests.support.paths import STORED
 
+DMI = "/sys/class/dmi/id/product_uuid"
 SECOND = "0000:28:00.0"
 LINK, ECC, GPUS = "health.pcie-errors", "health.ecc", "driver.remembered-gpus"
 
@@ -170,3 +171,16 @@ def test_a_history_of_format_1_still_counts(node, run, state):
     outcome = run(f"{GPUS},{LINK},{ECC}")
     assert sorted(outcome.codes + outcome.warning_codes) == ["driver.gpu-missing", "health.ecc-errors", LINK]
     assert outcome.finding("health.ecc-errors")["action"] == "inspect-hardware"
+
+
+def test_the_notice_says_why_the_history_cannot_be_used(node, run):
+    node.write(DMI, "4c4c4544\n")
+    run(GPUS)
+    reboot(node).write(DMI, "ec2a91f0\n")
+    for path in node.root.glob("proc/driver/nvidia/gpus/*/information"):
+        path.write_text(path.read_text().replace("c0ffee00", "????????"))
+    [notice] = run(GPUS).report["notices"]
+    assert "the driver has not told the GPUs' UUIDs yet" in notice
+    (node / "/proc/uptime").unlink()
+    [notice] = run(GPUS).report["notices"]
+    assert "/proc/uptime is missing" in notice

@@ -16,12 +16,14 @@ NOT_MEASURED = "Measurements that like nodes have are missing"
 
 
 class Outlier(Struct, kw_only=True):
-    node: str
-    subject: str
-    name: str
-    value: int | float | str
+    """A value that stands out from those of like nodes."""
+
+    node: str  # its name
+    subject: str  # the node, or its GPU, adapter or port
+    name: str  # of the measurement, or of the part of the inventory
+    value: int | float | str  # what it shows; text only for the inventory
     usual: int | float | str  # what its peers show
-    unit: str = ""
+    unit: str = ""  # of both values
     peers: str = ""  # what they have in common
     measured: bool = True  # a measurement, and not a part of the inventory
     baseline: bool = False  # the peers are the baseline's nodes
@@ -30,13 +32,13 @@ class Outlier(Struct, kw_only=True):
 class Spread(Struct, kw_only=True):
     """One measurement over a group of like nodes."""
 
-    name: str
-    unit: str
-    peers: str
-    nodes: int
-    lowest: float
-    median: float
-    highest: float
+    name: str  # of the measurement
+    unit: str  # such as GB/s
+    peers: str  # what the nodes have in common
+    nodes: int  # how many there are
+    lowest: float  # of all their values
+    median: float  # of all their values
+    highest: float  # of all their values
     baseline: float | None = None  # the baseline's median
 
 

@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from gpuvalidate.report import inventory
-from gpuvalidate.report.inventory import Entry, entries, number, word
+from gpuvalidate.inventory import ListedAdapter, ListedGpu
 from gpuvalidate.report.model import Report
-from gpuvalidate.report.wording import amount
+from gpuvalidate.report.wording import amount, is_number
 from gpuvalidate.text import counted
 
 GPU_COUNT = "gpu-count"
@@ -42,11 +41,11 @@ def measured(nodes: Iterable[Report]) -> Series:
     """The measurements, by GPU model, MIG mode, GPU count and power limit."""
     series: Series = defaultdict(list)
     for report in nodes:
-        gpus = entries(report.inventory, "gpus")
-        of_gpu = {inventory.gpu_subject(gpu): _peers_under_load(gpu, len(gpus)) for gpu in gpus}
-        of_node = " + ".join(sorted(set(of_gpu.values()))) or _kind({})
+        gpus = report.seen.gpus or []
+        of_gpu = {gpu.subject: _peers_under_load(gpu, len(gpus)) for gpu in gpus}
+        of_node = " + ".join(sorted(set(of_gpu.values()))) or _kind(ListedGpu())
         for each in report.measurements:
-            if number(each.value) is not None:
+            if is_number(each.value):
                 topic = Topic(each.name, each.unit, of_gpu.get(each.subject, of_node))
                 series[topic].append(NodeValue(report.node, each.subject, each.value))
     return series
@@ -56,7 +55,7 @@ def measurement_counts(nodes: Iterable[Report]) -> dict[str, dict[str, Counter[s
     """For each group of like nodes, how many measurements of each name each node has."""
     groups: dict[str, dict[str, Counter[str]]] = defaultdict(dict)
     for report in nodes:
-        if gpus := entries(report.inventory, "gpus"):
+        if gpus := report.seen.gpus:
             group = " + ".join(sorted(map(_kind, gpus)))
             groups[group][report.node] = Counter(each.name for each in report.measurements)
     return groups
@@ -67,57 +66,56 @@ def listed(nodes: Iterable[Report]) -> Series:
     series: Series = defaultdict(list)
     for report in nodes:
         for topic, subject, value in _inventory_of(report):
-            if word(value):
+            if is_number(value) or (isinstance(value, str) and value):
                 series[topic].append(NodeValue(report.node, subject, value))
     return series
 
 
-def _kind(gpu: Entry) -> str:
-    model = word(gpu.get("name")) or "unknown model"
-    if gpu.get("mig") in ("enabled", True):
+def _kind(gpu: ListedGpu) -> str:
+    model = gpu.name or "unknown model"
+    if gpu.mig == "enabled":
         return f"{model} in MIG mode"
     return model
 
 
-def _peers_under_load(gpu: Entry, count: int) -> str:
+def _peers_under_load(gpu: ListedGpu, count: int) -> str:
     parts = [_kind(gpu), counted(count, "GPU")]
-    if watts := number(gpu.get("power_limit_watts")):
-        parts.append(amount(watts, "W"))
+    if gpu.power_limit_watts:
+        parts.append(amount(gpu.power_limit_watts, "W"))
     return ", ".join(parts)
 
 
 def _inventory_of(report: Report) -> Iterator[tuple[Topic, str, Any]]:
     """Each value of a node's inventory, after its topic and subject. A node's kind is that of most of its GPUs."""
-    gpus = [gpu for gpu in entries(report.inventory, "gpus") if gpu.get("name")]
+    seen = report.seen
+    gpus = [gpu for gpu in seen.gpus or () if gpu.name]
     if not gpus:
         return
     kinds = [_kind(gpu) for gpu in gpus]
     node_kind, _ = Counter(kinds).most_common(1)[0]
-    count = inventory.gpu_count(report)
+    count = report.gpu_count
     if count and report.scope == "node":  # a container has only the GPUs that it was given
         yield Topic(GPU_COUNT, "", node_kind), NODE, count
     for gpu, kind in zip(gpus, kinds, strict=True):
-        subject = inventory.gpu_subject(gpu)
-        yield Topic(MODEL, "", node_kind), subject, gpu["name"]
-        yield Topic(VBIOS, "", kind), subject, gpu.get("vbios")
-        yield Topic(POWER_LIMIT, "W", kind), subject, gpu.get("power_limit_watts")
-        yield Topic(NVLINKS, "", f"{kind}, {counted(len(gpus), 'GPU')}"), subject, gpu.get("nvlinks_up")
-    if "adapters" in report.inventory and report.scope == "node":
-        yield from _network_of(entries(report.inventory, "adapters"), node_kind, len(gpus))
+        subject = gpu.subject
+        yield Topic(MODEL, "", node_kind), subject, gpu.name
+        yield Topic(VBIOS, "", kind), subject, gpu.vbios
+        yield Topic(POWER_LIMIT, "W", kind), subject, gpu.power_limit_watts
+        yield Topic(NVLINKS, "", f"{kind}, {counted(len(gpus), 'GPU')}"), subject, gpu.nvlinks_up
+    if seen.adapters is not None and report.scope == "node":
+        yield from _network_of(seen.adapters, node_kind, len(gpus))
 
 
-def _network_of(adapters: list[Entry], node_kind: str, gpus: int) -> Iterator[tuple[Topic, str, Any]]:
+def _network_of(adapters: list[ListedAdapter], node_kind: str, gpus: int) -> Iterator[tuple[Topic, str, Any]]:
     """The number of active ports and, among adapters of one board, the firmware and each active port's rate."""
     active = 0
     for adapter in adapters:
-        peers = f"{node_kind}, board {word(adapter.get('board')) or 'unknown'}"
-        yield Topic(FIRMWARE, "", peers), inventory.adapter_subject(adapter), adapter.get("firmware")
-        for port in filter(_is_active, entries(adapter, "ports")):
+        peers = f"{node_kind}, board {adapter.board or 'unknown'}"
+        yield Topic(FIRMWARE, "", peers), adapter.subject, adapter.firmware
+        for port in adapter.ports:
+            if port.state != "ACTIVE":
+                continue
             active += 1
-            topic = Topic(PORT_RATE, "Gb/s", f"{peers}, {word(port.get('link_layer')) or 'unknown link layer'}")
-            yield topic, inventory.port_subject(adapter, port), port.get("rate")
+            topic = Topic(PORT_RATE, "Gb/s", f"{peers}, {port.link_layer or 'unknown link layer'}")
+            yield topic, adapter.subject_of(port), port.rate
     yield Topic(ACTIVE_PORTS, "", f"{node_kind}, {counted(gpus, 'GPU')}"), NODE, active
-
-
-def _is_active(port: Entry) -> bool:
-    return word(port.get("state")).upper().split()[-1:] == ["ACTIVE"]  # sysfs writes "4: ACTIVE"

@@ -8,7 +8,7 @@ from statistics import NormalDist, median_high, median_low
 from typing import Any, NamedTuple
 
 from gpuvalidate.fleet.outliers.readings import ACTIVE_PORTS, GPU_COUNT, NVLINKS, PORT_RATE, POWER_LIMIT, NodeValue
-from gpuvalidate.report.inventory import number
+from gpuvalidate.report.wording import is_number
 
 FEWEST_PEERS = 4  # other nodes
 LEAST_SHORTFALL = 0.10
@@ -97,7 +97,7 @@ def _common_subjects(peers: list[NodeValue]) -> dict[str, list[NodeValue]]:
 def odd_ones(readings: list[NodeValue], peers: list[NodeValue], name: str) -> Iterator[Odd]:
     """The inventory values that few peers have and, where more is better, those below the best peers'."""
     rare = dict(_rare_ones(readings, peers))
-    numbers = [peer for peer in peers if number(peer.value) is not None]
+    numbers = [peer for peer in peers if is_number(peer.value)]
     if name not in MORE_IS_BETTER or not numbers:
         yield from rare.items()
         return
@@ -105,7 +105,7 @@ def odd_ones(readings: list[NodeValue], peers: list[NodeValue], name: str) -> It
     best = _reached_by_the_best([min(own) for own in _by_node(numbers)])
     for reading in readings:
         is_another_size = name == GPU_COUNT and reading.value in SIZES_OF_A_NODE
-        if number(reading.value) is not None and reading.value < best and not is_another_size:
+        if is_number(reading.value) and reading.value < best and not is_another_size:
             yield reading, best
         elif reading in rare and reading.value != best:
             yield reading, rare[reading]

@@ -1,6 +1,5 @@
 """Show a node's state as the condition GPUValidated, and each change of it as an event."""
 
-import re
 from typing import NamedTuple
 
 from gpuvalidate.gate.flaws import Flaw
@@ -18,17 +17,19 @@ class State(NamedTuple):
     reason: str
     message: str
     actions: str = ""  # that fix the causes
+    codes: tuple[str, ...] = ()  # those that the message names
 
 
 def state_after(report: Report, record: Record) -> State:
     """Return the condition for this report. A pass gives True only if nothing is left to prove."""
     if report.verdict == "fail":
         actions = ",".join(dict.fromkeys(cause.action for cause in report.causes if cause.action))
-        return State("False", "Failed", _described(report.causes) or report.headline, actions)
+        return State("False", "Failed", _described(report.causes) or report.headline, actions, _codes(report.causes))
     if report.verdict == "undecided":
         return State("Unknown", "Undecided", report.headline)
     if record.flaws:
-        return State("False", "Failed", f"Waiting for {awaited_proof(record)}. {_described(record.flaws)}")
+        message = f"Waiting for {awaited_proof(record)}. {_described(record.flaws)}"
+        return State("False", "Failed", message, codes=_codes(record.flaws))
     if record.stale:
         return stale_state(record)
     return State("True", "Passed", report.headline)
@@ -64,9 +65,11 @@ def publish(marks: Marks, state: State) -> bool:
     same_status = before.get("status") == state.status
     if same_status and "lastTransitionTime" in before:
         condition["lastTransitionTime"] = before["lastTransitionTime"]
-    marks.set_condition(condition)
     # A summary may hold an age, so only the codes are compared.
-    if same_status and _codes_in(before.get("message", "")) == _codes_in(condition["message"]):
+    same_codes = marks.record.published == state.codes
+    marks.record.published = state.codes
+    marks.set_condition(condition)
+    if same_status and same_codes:
         return False
     try_to_create(marks.api, _event(marks.node, state))
     return True
@@ -87,5 +90,6 @@ def _described(findings: list[Finding] | list[Flaw]) -> str:
     return "; ".join(dict.fromkeys(f"{each.summary} [{each.code}]. Fix: {each.fix}" for each in findings))
 
 
-def _codes_in(message: str) -> list[str]:
-    return re.findall(r"\[([\w.-]+)\]\. Fix: ", message)
+def _codes(findings: list[Finding] | list[Flaw]) -> tuple[str, ...]:
+    """Return a code for each finding that `_described` names."""
+    return tuple(code for code, _ in dict.fromkeys((each.code, each.summary) for each in findings))

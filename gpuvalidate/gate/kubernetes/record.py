@@ -5,7 +5,7 @@ import logging
 import msgspec
 from msgspec import Struct
 
-from gpuvalidate.gate.flaws import Flaw
+from gpuvalidate.gate.flaws import Flaw, upgraded
 from gpuvalidate.gate.kubernetes.taints import has_taint
 from gpuvalidate.kube.api import Object
 from gpuvalidate.kube.maintenance import upgrade_labels, work_in_progress
@@ -22,6 +22,7 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     closed: dict[str, float] = {}  # each of our taints that the node has, and since when
     withheld: dict[str, str] = {}  # each taint that it should have, and why it does not: cap or toleration
     reminded: float = 0  # when an event last said that it is still closed
+    published: tuple[str, ...] = ()  # the codes that the condition names
     stale: str = ""  # why the last pass no longer counts
     # How the node was when we last looked.
     boot: str = ""
@@ -36,12 +37,14 @@ class Record(Struct, kw_only=True, omit_defaults=True):
 
 
 def stored_record(node: Object) -> Record:
-    """Return the record as it was last written. A node that an older version marked has an empty one."""
+    """Return the record as it was last written. It is empty if the Node has none."""
     try:
-        return msgspec.json.decode(annotations_of(node).get(RECORD, "{}"), type=Record)
+        record = msgspec.json.decode(annotations_of(node).get(RECORD, "{}"), type=Record)
     except msgspec.DecodeError as error:
         log.warning("ignoring the damaged annotation %s of %s: %s", RECORD, node["metadata"]["name"], error)
         return Record()
+    record.flaws = list(map(upgraded, record.flaws))
+    return record
 
 
 def current_record(node: Object, now: float) -> Record:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gpuvalidate import writers
-from gpuvalidate.api.findings import NO_GPU
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.gate.slurm import controller
 from gpuvalidate.gate.slurm.controller import NodeState
@@ -16,16 +15,13 @@ from gpuvalidate.gate.slurm.draining import PREFIX, SlurmGate, reason_for
 from gpuvalidate.node.access.child import Child, NoAnswer
 from gpuvalidate.node.access.facts import Facts, Unreadable
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.slurm.job import JOB_GPUS, agreed, gpus_in_variables, readings
+from gpuvalidate.node.slurm.job import agreed, gpus_in_variables, readings
 from gpuvalidate.node.slurm.numbers import slurm_numberings
 from gpuvalidate.report.model import Report
 from gpuvalidate.run.selection import without_workloads
 from gpuvalidate.run.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
-# These judge container engines and the kubelet, which Slurm does not use.
-NOT_FOR_SLURM = ("toolkit", "devchar", "device-plugin", "glibc.toolkit-programs")
-LEFT_BY_A_JOB = ("health.leaked-process", "cuda.memory-held")
 SECONDS_TO_EXIT = 15.0
 SECONDS_TO_LOOK = 5
 HEALTH_CHECK_SECONDS = 60  # then slurmd kills it
@@ -56,7 +52,7 @@ def epilog(gate: SlurmGate, settings: Settings) -> Result:
     settings = replace(settings, gpus=gpus, markers=markers, expect_idle=True, require_workload=False)
     with gate.store.lock("gpus", HEALTH_CHECK_SECONDS, shared=True):
         report = _validate_for_job(replace(settings, wait=0))
-        if any(cause.code in LEFT_BY_A_JOB for cause in report.causes):
+        if any(cause.kind == "left-by-job" for cause in report.causes):
             report = _validate_for_job(_for_a_second_look(settings))
         return _result_for_job(gate, report, "epilog")
 
@@ -76,7 +72,7 @@ def health_check(gate: SlurmGate, settings: Settings) -> Result:
         known = []
         if drain:
             known = drain.flaws
-        if any(flaw.code in LEFT_BY_A_JOB for flaw in known):
+        if any(flaw.kind == "left-by-job" for flaw in known):
             settings = replace(settings, expect_idle=True)
         report = _validate(settings)
         if _is_cpu_node(state, report):
@@ -90,7 +86,7 @@ def health_check(gate: SlurmGate, settings: Settings) -> Result:
 
 def _is_cpu_node(state: NodeState, report: Report) -> bool:
     """Slurm runs the health check on every node, also on those that are meant to have no GPU."""
-    return not state.offers_gpus and any(cause.code == NO_GPU for cause in report.causes)
+    return not state.offers_gpus and any(cause.kind == "no-gpu" for cause in report.causes)
 
 
 def _job_gpus(settings: Settings) -> tuple[str, ...]:
@@ -110,7 +106,7 @@ def _job_gpus(settings: Settings) -> tuple[str, ...]:
 def _validate_for_job(settings: Settings) -> Report:
     """Validate the job's GPUs. A run also sees MIG and the job's cgroup, so it may correct our choice of them."""
     report = _validate(settings)
-    gpus = tuple(report.inventory.get(JOB_GPUS, settings.gpus))
+    gpus = tuple(report.seen.slurm_job_gpus or settings.gpus)
     if set(gpus) == set(settings.gpus):
         return report
     return _validate(replace(settings, gpus=gpus))
@@ -132,9 +128,8 @@ def _for_a_second_look(settings: Settings) -> Settings:
 
 
 def _validate(settings: Settings) -> Report:
-    skip = (*settings.skip, *(name for name in NOT_FOR_SLURM if name not in settings.only))
-    settings = replace(settings, skip=skip, load_test=0)
-    report = Supervisor(settings).validate()
+    settings = replace(settings, load_test=0)
+    report = Supervisor(settings, slurm_hook=True).validate()
     writers.write_files(report, settings)
     return report
 

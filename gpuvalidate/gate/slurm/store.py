@@ -12,7 +12,7 @@ import msgspec
 import tenacity
 
 from gpuvalidate import writers
-from gpuvalidate.gate.flaws import Flaw
+from gpuvalidate.gate.flaws import Flaw, upgraded
 from gpuvalidate.report.model import Report
 from gpuvalidate.writers.files import write_atomically
 
@@ -41,7 +41,8 @@ class Store:
     def last_drain(self) -> Drain | None:
         """Return what was recorded. None if nothing was, or if it cannot be read."""
         with _logged(f"read {self._drain}"), contextlib.suppress(FileNotFoundError):
-            return msgspec.json.decode(self._drain.read_bytes(), type=Drain)
+            drain = msgspec.json.decode(self._drain.read_bytes(), type=Drain)
+            return Drain(reason=drain.reason, flaws=list(map(upgraded, drain.flaws)))
         return None
 
     def record(self, drain: Drain) -> None:

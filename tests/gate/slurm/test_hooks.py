@@ -1,5 +1,6 @@
 """gpuvalidate slurm when its surroundings fail, with a stand-in for scontrol. test_real_slurm.py has the stories."""
 
+import json
 import os
 import re
 import subprocess
@@ -13,6 +14,7 @@ from gpuvalidate.node.probes.probe import Probe
 from gpuvalidate.report.model import Report
 from tests.support.command import run_main
 from tests.support.history import remove_gpu
+from tests.support.paths import STORED
 from tests.support.slurm import renumber, run_job
 
 SCONTROL = """#!/bin/sh
@@ -232,3 +234,32 @@ def test_the_prolog_stops_a_job_that_was_given_a_gpu_which_is_gone(hooks, node, 
     monkeypatch.setenv("SLURM_JOB_GPUS", gpus)
     outcome = hooks.run("prolog", only)
     assert (outcome.status, hooks.is_drained) == (int(drained), drained), outcome
+
+
+def test_a_drain_by_the_last_release_ends_only_when_the_leaked_process_is_gone(swapped, node):
+    record = (STORED / "closed-by-8a3c90c/drain.json").read_text()
+    (swapped.state / "slurm").mkdir(parents=True)
+    (swapped.state / "slurm/drain.json").write_text(record)
+    swapped.shown.write_text(
+        f"   State=IDLE+DRAIN\n   Reason={json.loads(record)['reason']} [root@2026-01-01T00:00:00]\n"
+    )
+    node.process(7000, "python3")
+    node.nvml(processes={0: 1})
+    assert (swapped.run("health-check").status, swapped.is_drained) == (1, True)
+    node.nvml()
+    assert "resumed" in swapped.run("health-check").text
+
+
+@pytest.mark.parametrize("named", [None, "toolkit", "glibc.toolkit-programs"])
+def test_what_only_containers_need_is_left_out_unless_it_is_named(hooks, node, tmp_path, named):
+    options = [f"--host-root={node.root}", f"--state-dir={hooks.state}", f"--json={tmp_path / 'report.json'}"]
+    if named:
+        options.append(f"--only=glibc,{named}")
+    node.nvml()
+    run_main("slurm", "health-check", *options)
+    checks = json.loads((tmp_path / "report.json").read_text())["checks"]
+    started = {
+        name for each in checks if each["skip_kind"] != "not-selected" for name in (each["id"], each["validator"])
+    }
+    assert "glibc" in started
+    assert started & {"toolkit", "devchar", "device-plugin", "glibc.toolkit-programs"} == {named} - {None}
