@@ -35,7 +35,7 @@ NO_PERSISTENCE = Code(
 @check(breaks=GPU, skip_heals=True)
 def confidential(nvml: Nvml) -> Findings:
     """GPUs in Confidential Computing mode have been set ready, and have persistence mode."""
-    if nvml.confidential is None and (nvml.from_file or nvml.from_first_release):
+    if "confidential" not in nvml.asked:
         raise NotRecorded("the file does not hold the state of Confidential Computing")
     if not nvml.confidential:
         raise NotApplicable("the driver reports no Confidential Computing")

@@ -125,7 +125,7 @@ def fabric(
     if board:
         yield Examined()
     if state.members or not board:
-        yield from examined_gpus(nvml, _may_have_a_fabric(nvml, settings), "NVLink fabric state", "fabric_state")
+        yield from examined_gpus(_may_have_a_fabric(nvml, settings), "NVLink fabric state", "fabric_state")
 
 
 def _may_have_a_fabric(nvml: Nvml, settings: Settings) -> list[Gpu]:

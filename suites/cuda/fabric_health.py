@@ -7,7 +7,6 @@ import pynvml
 
 from gpuvalidate import GPU, Caution, Code, Fault, Findings, NotApplicable, Root, check
 from gpuvalidate.advice.return_codes import REPORT_IT
-from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import fabric_is_partitioned
 
@@ -72,7 +71,7 @@ FLAW_AT_SHIFT = {
 
 
 @check(breaks=GPU)
-def fabric_health(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def fabric_health(node: Root, nvml_gpus: list[Gpu]) -> Findings:
     """No GPU was left out of the NVLink fabric, and each one's fabric health mask is clear.
 
     GPUs in MIG mode and vGPUs do not use the fabric, and are not judged.
@@ -85,9 +84,7 @@ def fabric_health(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
             affected[flaw].append(gpu)
     for flaw, alike in affected.items():
         yield _finding(flaw, alike)
-    if nvml.from_first_release:
-        raise NotRecorded("the capture does not hold the fabric's health mask")
-    yield from examined_gpus(nvml, gpus, "fabric health", "fabric_health")
+    yield from examined_gpus(gpus, "fabric health", "fabric_health")
 
 
 def has_fabric_fault(node: Root, nvml: Nvml) -> bool:

@@ -27,9 +27,11 @@ def is_in_use(node: Root, settings: Settings, gpu: Gpu, instance: Instance, *, f
         raise Unreadable("NVML does not tell whether it is in use")
     if _is_nearly_empty(instance) and not instance.graphics_processes:
         return False
+    if instance.in_use is not None:
+        return instance.in_use
     use = _idle_use(node, gpu, instance)
     if use is None:
-        return _was_in_use(node, settings, instance)
+        return True
     holds_more_than_a_desktop = (instance.used_mib or 0) - use.page_cache_mib > DESKTOP_MIB
     if platform(node) != "linux":  # on WSL2, the desktop is Windows' and is never listed
         return holds_more_than_a_desktop
@@ -83,10 +85,3 @@ def _idle_use(node: Root, gpu: Gpu, instance: Instance) -> IdleUse | None:
     if gpu.mig:  # each instance has a NUMA node of its own
         numa_node = None
     return idle_use(node, tuple(each.pid for each in instance.running), numa_node)
-
-
-def _was_in_use(node: Root, settings: Settings, instance: Instance) -> bool:
-    """The rule of captures without `idle_use`. They hold results only for the devices that it chose."""
-    if platform(node) != "linux" or (instance.used_mib or 0) <= IDLE_MIB:
-        return False
-    return settings.scope != "node" or instance.processes is None or not sees_every_process(node)

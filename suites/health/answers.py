@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from gpuvalidate import SOME_GPU, Examined, NotApplicable, Note, Unreadable
 from gpuvalidate.node.access.facts import NotRecorded
-from gpuvalidate.node.probes.nvml import Gpu, Nvml
+from gpuvalidate.node.probes.nvml import Gpu
 
 
-def examined_gpus(nvml: Nvml, gpus: list[Gpu], topic: str, *fields: str) -> Iterator[Examined | Note]:
+def examined_gpus(gpus: list[Gpu], topic: str, *fields: str) -> Iterator[Examined | Note]:
     """End a check with this. It yields Examined for each GPU that told one of these fields and declined none.
 
     Then it raises if a query was refused or failed, if a replayed file lacks the fields, or if no GPU has them.
@@ -17,7 +17,7 @@ def examined_gpus(nvml: Nvml, gpus: list[Gpu], topic: str, *fields: str) -> Iter
     for gpu in told:
         yield Examined(gpu.subject)
     for gpu in silent:
-        _raise_unless_unsupported(nvml, gpu, topic, fields)
+        _raise_unless_unsupported(gpu, topic, fields)
     if not told:
         raise NotApplicable(_why_none_tells(gpus, topic))
     if silent:
@@ -31,12 +31,6 @@ def label_and_subject(gpus: list[Gpu]) -> tuple[str, str]:
     return f"{len(gpus)} GPUs", SOME_GPU
 
 
-def require_a_full_survey(nvml: Nvml, topic: str) -> None:
-    """Raise NotRecorded for a capture of release 0.1, which did not ask for this."""
-    if nvml.from_first_release:
-        raise NotRecorded(f"the capture does not hold the GPUs' {topic}")
-
-
 def _tells(gpu: Gpu, fields: tuple[str, ...]) -> bool:
     """Whether the GPU gave a value for one of these fields, and declined none."""
     if any(field in gpu.declined for field in fields):
@@ -44,7 +38,7 @@ def _tells(gpu: Gpu, fields: tuple[str, ...]) -> bool:
     return any(getattr(gpu, field) not in (None, []) for field in fields)
 
 
-def _raise_unless_unsupported(nvml: Nvml, gpu: Gpu, topic: str, fields: tuple[str, ...]) -> None:
+def _raise_unless_unsupported(gpu: Gpu, topic: str, fields: tuple[str, ...]) -> None:
     """Raise NotRecorded or Unreadable, unless the GPU simply does not have these fields."""
     for field in fields:
         if field in gpu.unrecorded:
@@ -52,7 +46,7 @@ def _raise_unless_unsupported(nvml: Nvml, gpu: Gpu, topic: str, fields: tuple[st
         if field not in gpu.declined:
             continue
         reason = f"{gpu.label} does not tell its {topic}: {gpu.declined[field]}"
-        if nvml.from_file and gpu.declined[field].code is None:  # nvidia-smi printed a word that we do not know
+        if gpu.declined[field].code is None:  # nvidia-smi printed a word that we do not know
             raise NotRecorded(reason)
         if not gpu.mig:  # MIG keeps the whole GPU's counters from the user of an instance
             raise Unreadable(reason)

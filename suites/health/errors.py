@@ -163,7 +163,7 @@ def _examined_on_bus(node: Root, settings: Settings, on_bus: list[PciDevice], nv
 
 
 @check(needs=GPU, breaks=GPU)
-def recovery(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def recovery(node: Root, nvml_gpus: list[Gpu]) -> Findings:
     """The driver asks for no recovery action, and answers every health query."""
     if without_fabric_memory := [gpu for gpu in nvml_gpus if gpu.recovery_action == RECOVER_IMEX]:
         yield _imex_ended_abruptly(without_fabric_memory)
@@ -178,7 +178,7 @@ def recovery(node: Root, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
                 code=UNANSWERED,
                 subject=gpu.subject,
             )
-    yield from examined_gpus(nvml, nvml_gpus, "recovery action", "recovery_action")
+    yield from examined_gpus(nvml_gpus, "recovery action", "recovery_action")
 
 
 def _imex_ended_abruptly(gpus: list[Gpu]) -> Fault:

@@ -6,9 +6,9 @@ import pynvml
 from msgspec.structs import replace
 
 from gpuvalidate import Caution, Code, Findings, NotApplicable, check
-from gpuvalidate.node.probes.nvml import Gpu, Nvml
+from gpuvalidate.node.probes.nvml import Gpu
 
-from .answers import examined_gpus, label_and_subject, require_a_full_survey
+from .answers import examined_gpus, label_and_subject
 
 HOT_AT_IDLE = 80
 CLOSE_TO_SLOWDOWN = 10
@@ -32,7 +32,7 @@ POWER_LIMIT = Code(
 
 
 @check(required=False)
-def idle_heat(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def idle_heat(nvml_gpus: list[Gpu]) -> Findings:
     """No idle GPU is hot."""
     idle = list(filter(_is_idle, nvml_gpus))
     if not idle:
@@ -48,13 +48,11 @@ def idle_heat(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
                 code=HOT,
                 subject=gpu.subject,
             )
-    yield from examined_gpus(nvml, idle, "idle temperature", "temperature")
+    yield from examined_gpus(idle, "idle temperature", "temperature")
 
 
 def _is_idle(gpu: Gpu) -> bool:
     """Whether the GPU is known to have no load and no compute process."""
-    if "utilization" in gpu.unrecorded:  # nvidia-smi -d TEMPERATURE lists no processes either
-        return False
     return not gpu.utilization and all(instance.processes == 0 for instance in gpu.instances)
 
 
@@ -66,13 +64,12 @@ def _idle_limit(gpu: Gpu) -> int:
 
 
 @check(required=False)
-def power_limit(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def power_limit(nvml_gpus: list[Gpu]) -> Findings:
     """No GPU's power limit is below its default."""
-    require_a_full_survey(nvml, "power limits")
     gpus = [gpu for gpu in nvml_gpus if "Laptop" not in (gpu.name or "")]  # a laptop moves its limit by itself
     yield from _below_default([gpu for gpu in gpus if _is_below_default(gpu, gpu.power_limit_watts)])
     comparable = [gpu for gpu in gpus if gpu.default_power_limit_watts or not gpu.power_limit_watts]
-    yield from examined_gpus(nvml, comparable, "power limit", "power_limit_watts")
+    yield from examined_gpus(comparable, "power limit", "power_limit_watts")
 
 
 def _below_default(gpus: list[Gpu]) -> Findings:

@@ -3,7 +3,7 @@
 from gpuvalidate import GPU, Caution, Code, Fault, Findings, Root, Settings, check
 from gpuvalidate.advice.return_codes import REPORT_IT, reset
 from gpuvalidate.node.kernel.xids import xids_if_readable
-from gpuvalidate.node.probes.nvml import Gpu, Nvml
+from gpuvalidate.node.probes.nvml import Gpu
 
 from .answers import examined_gpus
 from .xids import clearing_its_xids
@@ -52,7 +52,7 @@ INFOROM = Code(
 
 
 @check(needs=GPU, breaks=GPU)
-def ecc(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def ecc(node: Root, settings: Settings, nvml_gpus: list[Gpu]) -> Findings:
     """No GPU has had an uncorrectable ECC error since its last reset. Corrected and older ones do not count."""
     for gpu in nvml_gpus:
         if gpu.ecc_errors:
@@ -64,16 +64,16 @@ def ecc(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gpu]) -> Fin
                 subject=gpu.subject,
             )
             yield clearing_its_xids(node, settings, fault, gpu)
-    yield from examined_gpus(nvml, nvml_gpus, "ECC errors", "ecc_errors")
+    yield from examined_gpus(nvml_gpus, "ECC errors", "ecc_errors")
 
 
 @check(breaks=GPU)
-def spare_memory(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def spare_memory(node: Root, settings: Settings, nvml_gpus: list[Gpu]) -> Findings:
     """Each GPU has set its bad rows and pages aside, and can go on doing so."""
     for gpu in nvml_gpus:
         if finding := _worn_out(node, gpu) or _awaits_reset(node, settings, gpu):
             yield finding
-    yield from examined_gpus(nvml, nvml_gpus, "remapped rows or retired pages", "remap_failed", "retired_pages")
+    yield from examined_gpus(nvml_gpus, "remapped rows or retired pages", "remap_failed", "retired_pages")
 
 
 def _worn_out(node: Root, gpu: Gpu) -> Fault | None:
@@ -113,7 +113,7 @@ def _awaits_reset(node: Root, settings: Settings, gpu: Gpu) -> Fault | None:
 
 
 @check(required=False)
-def wear(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def wear(nvml_gpus: list[Gpu]) -> Findings:
     """No GPU is near the end of its memory's life, and each one's record of that is intact."""
     for gpu in nvml_gpus:
         evidence = []
@@ -137,7 +137,7 @@ def wear(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
                 code=INFOROM,
                 subject=gpu.subject,
             )
-    yield from examined_gpus(nvml, nvml_gpus, "memory wear", "sram_worn", "remapped_rows", "inforom_corrupt")
+    yield from examined_gpus(nvml_gpus, "memory wear", "sram_worn", "remapped_rows", "inforom_corrupt")
 
 
 def _logged(node: Root, gpu: Gpu) -> list[str]:

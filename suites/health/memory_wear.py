@@ -12,7 +12,7 @@ from gpuvalidate.node.kernel.log import quote, readable_log
 from gpuvalidate.node.kernel.log_filter import MEMORY_ERROR
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
-from .answers import examined_gpus, require_a_full_survey
+from .answers import examined_gpus
 from .memory import MANY_REMAPPED_ROWS
 from .rates import WITHOUT_AN_UPTIME, Counter, judge_counter
 
@@ -57,7 +57,6 @@ def fix_for_wear(gpu: Gpu) -> str:
 @check(required=False)
 def corrected_ecc(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
     """No GPU has a flood of corrected ECC errors."""
-    require_a_full_survey(nvml, "corrected ECC errors")
     for gpu in nvml_gpus:
         if gpu.ecc_corrected is None:
             continue
@@ -73,7 +72,7 @@ def corrected_ecc(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gp
         yield from remember
         if evidence:
             yield flood_of_corrections(gpu, evidence)
-    yield from examined_gpus(nvml, nvml_gpus, "corrected ECC errors", "ecc_corrected")
+    yield from examined_gpus(nvml_gpus, "corrected ECC errors", "ecc_corrected")
 
 
 def flood_of_corrections(gpu: Gpu, evidence: list[str]) -> Caution:
@@ -82,12 +81,12 @@ def flood_of_corrections(gpu: Gpu, evidence: list[str]) -> Caution:
 
 
 @check(required=False)
-def remapped_rows(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def remapped_rows(nvml_gpus: list[Gpu]) -> Findings:
     """No GPU has remapped many rows, and each memory bank has a spare row left."""
     for gpu in nvml_gpus:
         yield from _many_rows(gpu)
     remapping = [gpu for gpu in nvml_gpus if gpu.remapped_rows is not None]  # health.spare-memory notes the others
-    yield from examined_gpus(nvml, remapping or nvml_gpus, "remapped rows", "remapped_rows", "remap_failed")
+    yield from examined_gpus(remapping or nvml_gpus, "remapped rows", "remapped_rows", "remap_failed")
 
 
 def _many_rows(gpu: Gpu) -> Findings:

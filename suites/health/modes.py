@@ -5,7 +5,7 @@ import shlex
 import pynvml
 
 from gpuvalidate import GPU, Caution, Code, Fault, Findings, NotApplicable, check
-from gpuvalidate.node.probes.nvml import Gpu, Nvml
+from gpuvalidate.node.probes.nvml import Gpu
 
 from .answers import examined_gpus, label_and_subject
 
@@ -35,7 +35,7 @@ MODE_WORDS = {True: "enabled", False: "disabled"}
 
 
 @check(needs=GPU, breaks=GPU)
-def compute_mode(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def compute_mode(nvml_gpus: list[Gpu]) -> Findings:
     """No GPU is in the prohibited compute mode. The exclusive one is a choice, and passes."""
     if barred := [gpu for gpu in nvml_gpus if gpu.compute_mode == pynvml.NVML_COMPUTEMODE_PROHIBITED]:
         who, subject = label_and_subject(barred)
@@ -46,11 +46,11 @@ def compute_mode(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
             code=PROHIBITED_MODE,
             subject=subject,
         )
-    yield from examined_gpus(nvml, nvml_gpus, "compute mode", "compute_mode")
+    yield from examined_gpus(nvml_gpus, "compute mode", "compute_mode")
 
 
 @check(required=False)
-def mig(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def mig(nvml_gpus: list[Gpu]) -> Findings:
     """A GPU in MIG mode has instances, and no change of mode is waiting."""
     for gpu in nvml_gpus:
         which = f"-i {shlex.quote(gpu.selector)}"
@@ -73,7 +73,7 @@ def mig(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
                 code=MIG_EMPTY,
                 subject=gpu.subject,
             )
-    yield from examined_gpus(nvml, nvml_gpus, "MIG mode", "mig")
+    yield from examined_gpus(nvml_gpus, "MIG mode", "mig")
 
 
 def _has_no_instance(gpu: Gpu) -> bool:
@@ -82,7 +82,7 @@ def _has_no_instance(gpu: Gpu) -> bool:
 
 
 @check(required=False)
-def vgpu_licence(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def vgpu_licence(nvml_gpus: list[Gpu]) -> Findings:
     """Each vGPU holds a licence."""
     vgpus = [gpu for gpu in nvml_gpus if gpu.virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU]
     if not vgpus:
@@ -96,4 +96,4 @@ def vgpu_licence(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
                 code=UNLICENSED,
                 subject=gpu.subject,
             )
-    yield from examined_gpus(nvml, vgpus, "licence", "licensed")
+    yield from examined_gpus(vgpus, "licence", "licensed")

@@ -53,7 +53,7 @@ def nvlink(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gpu]) -> 
         else:
             gpus = [gpu for gpu in gpus if not _may_be_unconnected(gpu, nvml)]
             yield from _without_switches(gpus, nvml)
-    yield from examined_gpus(nvml, gpus, "NVLink state", "nvlinks")
+    yield from examined_gpus(gpus, "NVLink state", "nvlinks")
 
 
 def uses_nvlink(gpu: Gpu) -> bool:

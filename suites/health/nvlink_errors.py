@@ -3,7 +3,7 @@
 from gpuvalidate import Caution, Code, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.history.counters import REPORTED_FOR, Limit, follow
 from gpuvalidate.history.past import duration, recall
-from gpuvalidate.node.probes.nvml import Gpu, Nvml
+from gpuvalidate.node.probes.nvml import Gpu
 
 from ..network.boot import STARTUP_SECONDS, is_starting
 from .answers import examined_gpus
@@ -24,7 +24,7 @@ GROWING = Code(
 
 
 @check(scope="node", required=False)
-def nvlink_errors(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def nvlink_errors(node: Root, settings: Settings, nvml_gpus: list[Gpu]) -> Findings:
     """No GPU's NVLink error counters grow. What they counted before the first run, or as links train, is no fault."""
     if not (past := recall(node, settings)):
         raise NotApplicable("no --state-dir")
@@ -39,7 +39,7 @@ def nvlink_errors(node: Root, settings: Settings, nvml: Nvml, nvml_gpus: list[Gp
                 evidence.append(f"NVLink {kind} {growth.in_words(past)}")
         if evidence:
             yield growing_counters(gpu, evidence)
-    yield from examined_gpus(nvml, nvml_gpus, "NVLink error counters", "nvlink_errors")
+    yield from examined_gpus(nvml_gpus, "NVLink error counters", "nvlink_errors")
 
 
 def limit_for(kind: str) -> Limit:

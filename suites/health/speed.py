@@ -56,13 +56,13 @@ class PcieLink(NamedTuple):
 
 
 @check(required=False)
-def slowdown(nvml: Nvml, nvml_gpus: list[Gpu]) -> Findings:
+def slowdown(nvml_gpus: list[Gpu]) -> Findings:
     """No GPU is throttled by heat or by a power brake."""
     for gpu in nvml_gpus:
         events = gpu.clock_events or 0
         if reasons := [name for bit, name in SLOWDOWNS.items() if events & bit]:
             yield _slowed_down(gpu, events, reasons)
-    yield from examined_gpus(nvml, nvml_gpus, "clock events", "clock_events")
+    yield from examined_gpus(nvml_gpus, "clock events", "clock_events")
 
 
 def _slowed_down(gpu: Gpu, events: int, reasons: list[str]) -> Caution:

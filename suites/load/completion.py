@@ -15,6 +15,15 @@ def run(settings: Settings, load: LoadTest) -> Findings:
     """Every free GPU works through every round without a hang or an error.
 
     The report says which GPUs were tested, and which were left. With no free GPU, the run is undecided.
+
+    It takes all GPUs, or those of --gpus, or a Slurm job's. One MIG instance in use keeps the whole GPU. With
+    --require-workload, a GPU that was left makes the run undecided. In container scope, only the first of these reasons
+    leaves a GPU:
+    - It is in use, by the rule of cuda.kernel but stricter. Any graphics process other than a display server counts. So
+      do over 2 GiB used and some utilization with no process at all, and on WSL2 over 2 GiB used.
+    - The kubelet's checkpoint gives it to another pod that is starting or still runs.
+    - NVIDIA's DRA driver has prepared it for a claim, even one for monitoring.
+    - Another Slurm job has it. A job that shows no task yet, or only its steps' GPUs, may have any, so all are left.
     """
     rounds = len(load.result.rounds)
     tested = [gpu.label for gpu in load.gpus]

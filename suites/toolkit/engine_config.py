@@ -65,7 +65,7 @@ def engine_config(node: Root, engines: list[Engine]) -> Findings:
 def _rejected(node: Root, engine: Engine) -> Fault:
     """Return the finding for a config that the engine rejects. It warns while the engine still runs on an older one."""
     reasons = engine.rejected.splitlines()
-    file = reasons[0].partition(":")[0]
+    file = engine.faulty_file
     fix = edit_and_restart(node, engine, engine.remedy or f"Fix {shlex.quote(file)}", file)
     summary = f"{engine.title} cannot start: it rejects its config"
     if engine.pid:
@@ -78,7 +78,7 @@ def _rejected(node: Root, engine: Engine) -> Fault:
 
 
 def _cri_disabled(node: Root, engine: Engine) -> Fault:
-    file = engine.disabled.rpartition(": ")[0]
+    file = engine.faulty_file
     return Fault(
         f"{engine.title} takes no pods: its CRI plugin is disabled",
         evidence=[engine.disabled],

@@ -70,11 +70,8 @@ def may_find(node: Root, engine: Engine, program: str) -> bool:
 @if_known(otherwise=None)
 def crash(node: Root, program: str, flag: str, library_path: str = "") -> str | None:
     """How the program crashes when it is asked for its version. None where it does not, or we cannot try it."""
-    arguments = [program, flag, library_path]
-    if flag == "--version" and not library_path:
-        arguments = [program]  # as other checks ask, so that it runs only once
     try:
-        banner(node, *arguments)
+        banner(node, program, flag, library_path)
     except ProgramBroken as error:
         return str(error)
     return None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuvalidate import RUNTIME, Caution, Code, Examined, Fault, Findings, NotApplicable, Root, Unreadable, check
 from gpuvalidate.advice.toolkit_fixes import install_toolkit
-from gpuvalidate.node.access.programs import ProgramBroken, ProgramFailed, banner
+from gpuvalidate.node.access.programs import GoPanic, ProgramBroken, ProgramFailed, banner
 from gpuvalidate.node.engines.cdi import GPU_KIND
 from gpuvalidate.node.engines.injection import Injection
 from gpuvalidate.node.engines.toolkit import (
@@ -43,7 +43,6 @@ MIXED = Code(
 )
 MAIN_LIBRARY, GO_LIBRARY = "libnvidia-container.so.1", "libnvidia-container-go.so.1"
 GO_LIBRARY_SINCE, HOOK_VERSION_FLAG_SINCE = (1, 8), (1, 11)
-GO_PANIC = "exit status 2"
 
 
 @check(needs=RUNTIME, breaks=RUNTIME, required=False)
@@ -97,15 +96,15 @@ def _crash(node: Root, program: Program, version: str | None) -> str | None:
     except ProgramBroken as error:
         return str(error)
     except ProgramFailed as error:
-        if _must_succeed(program, version, str(error)):
+        if _must_succeed(program, version, error):
             return str(error)
     return None
 
 
-def _must_succeed(program: Program, version: str | None, error: str) -> bool:
+def _must_succeed(program: Program, version: str | None, error: ProgramFailed) -> bool:
     """Whether this failure of --version shows that the program is broken."""
     if program.name == RUNTIME_PROGRAM:  # it also asks runc, which may be only on the engine's PATH
-        return error.endswith(GO_PANIC)
+        return isinstance(error, GoPanic)
     if program.name in (HOOK, OLD_HOOK):
         return version_key(version or "") >= HOOK_VERSION_FLAG_SINCE
     return True

@@ -27,6 +27,7 @@ OUTPUT_LIMIT = 1 << 16
 LONGEST_BANNER = 2000
 CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGABRT, signal.SIGFPE, signal.SIGTRAP)
 # Go catches those signals, prints its stacks and exits with 2. The loader exits too, before the program starts.
+GO_PANIC = 2
 GO_STACK = re.compile(r"^goroutine \d+ .*\]:$", re.MULTILINE)
 LOADER_GAVE_UP = re.compile(r"(?:error while loading shared libraries|symbol lookup error): .*|version `.*' not found")
 # A program inherits our own limits, such as a pod's on processes. The node's callers do not have them.
@@ -47,6 +48,10 @@ class ProgramFailed(Unreadable):
 
 class ProgramBroken(ProgramFailed):
     """A program is empty, is not a program, cannot be loaded, or crashes. It fails for the node's own callers too."""
+
+
+class GoPanic(ProgramFailed):
+    """A program ended with the exit status that Go gives after a panic, but printed no stack."""
 
 
 def which(root: Root, name: str, path: str = PATH) -> str | None:
@@ -76,12 +81,14 @@ def banner(root: Root, program: str, flag: str = "--version", library_path: str 
         raise Unreadable(f"{command} met our own limit on processes or memory: {limit[0]}")
     if -output.status in CRASH_SIGNALS:
         raise ProgramBroken(f"{command} crashed: {describe_exit_code(output.status)}")
-    if output.status == 2 and GO_STACK.search(output.text):
+    if output.status == GO_PANIC and GO_STACK.search(output.text):
         raise ProgramBroken(f"{command} crashed: {output.text.strip().splitlines()[0][:200]}")
     if output.status > 0 and (refusal := LOADER_GAVE_UP.search(output.text)):
         raise ProgramBroken(f"{command} cannot start: {refusal[0][:200]}")
     if output.status < 0:
         raise Unreadable(f"{command} was {describe_exit_code(output.status)}")
+    if output.status == GO_PANIC:
+        raise GoPanic(f"{command} ended with {describe_exit_code(output.status)}")
     if output.status > 0:
         raise ProgramFailed(f"{command} ended with {describe_exit_code(output.status)}")
     if not output.text.strip():

@@ -98,6 +98,9 @@ def _add_files(engine: Engine, config: ContainerdConfig) -> None:
     engine.remedy = ". ".join(refusal.remedy for refusal in refused)
     if file := config.disables_cri():
         engine.disabled = f"{file.path}: disabled_plugins lists cri"
+        engine.faulty_file = file.path
+    if refused:
+        engine.faulty_file = refused[0].file
     for file in reversed(config.files):
         address = setting(file.plugins, "io.containerd.server.v1.grpc/address", "")
         engine.socket = engine.socket or address or setting(file.content, "grpc/address", "")

@@ -109,10 +109,10 @@ def load_file(root: Root, path: str, release: Release) -> ConfigFile | None:
     if data is None:
         return None
     if release >= (2,) and data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise Malformed(f"{path}:1: line 1 starts with a byte order mark (BOM), which containerd 2 rejects")
+        raise Malformed(f"{path}:1: line 1 starts with a byte order mark (BOM), which containerd 2 rejects", path)
     content = parse_toml(decode(data), path)
     if wrong := mistyped(content, {"version": int, "imports": list, "disabled_plugins": list}):
-        raise Malformed(f"{path}: the value of {' and '.join(wrong)} has the wrong type")
+        raise Malformed(f"{path}: the value of {' and '.join(wrong)} has the wrong type", path)
     return ConfigFile(path, setting(content, "version", 0), content)
 
 
@@ -129,7 +129,7 @@ def load_config(root: Root, path: str, release: Release) -> ContainerdConfig:
             files[wanted] = file
             pending += [(imported, wanted) for imported in _imports(root, file, release)]
         elif parent:
-            raise Malformed(f"{parent}: imports {wanted[:200]}, which does not exist")
+            raise Malformed(f"{parent}: imports {wanted[:200]}, which does not exist", parent)
     return ContainerdConfig(list(files.values()), release)
 
 

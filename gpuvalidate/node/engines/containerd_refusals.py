@@ -10,6 +10,7 @@ from gpuvalidate.node.engines.engine import table, texts
 
 
 class Refusal(NamedTuple):
+    file: str
     reason: str
     remedy: str
 
@@ -43,7 +44,7 @@ def _version_too_new(config: ContainerdConfig) -> Iterator[Refusal]:
     for file in config.files:
         if file.version > newest:
             reason = f"{file.path}: version = {file.version}, but containerd {release} reads at most version {newest}"
-            yield Refusal(reason, _rewrite(file, newest) + keep_runc(config))
+            yield Refusal(file.path, reason, _rewrite(file, newest) + keep_runc(config))
 
 
 def _drop_in_too_new(config: ContainerdConfig) -> Iterator[Refusal]:
@@ -58,7 +59,7 @@ def _drop_in_too_new(config: ContainerdConfig) -> Iterator[Refusal]:
                 f"{file.path}: version = {file.version} is newer than version = {main.version} in {main.path},"
                 " which containerd 2.3.0 to 2.3.4 refuse in a drop-in"
             )
-            yield Refusal(reason, _rewrite(file, main.version))
+            yield Refusal(file.path, reason, _rewrite(file, main.version))
 
 
 def _rewrite(file: ConfigFile, version: int) -> str:
@@ -97,6 +98,7 @@ def _short_plugin_names(config: ContainerdConfig) -> Iterator[Refusal]:
         if names:
             listed = ", ".join(f'"{name[:40]}"' for name in names[:20])
             yield Refusal(
+                file.path,
                 f"{file.path}: version = {config.version} needs full plugin names, not {listed}",
                 f'Write each plugin\'s full name in {shlex.quote(file.path)}, such as "{CRI_V2}" for "{CRI_V1}"',
             )
@@ -107,6 +109,7 @@ def _old_k0s_drop_ins(config: ContainerdConfig) -> Iterator[Refusal]:
     for file in config.files:
         if file.path.startswith(f"{K0S_DROP_INS}/") and (file.version not in (0, 3) or CRI_V2 in file.plugins):
             yield Refusal(
+                file.path,
                 f'{file.path}: k0s 1.36 and later take only drop-ins of version = 3, without plugins."{CRI_V2}"',
                 f'Set version = 3 in {shlex.quote(file.path)}, and move its runtimes to plugins."{CRI_V3}"',
             )

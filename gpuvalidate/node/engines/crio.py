@@ -75,4 +75,6 @@ def _require_conmon(root: Root, engine: Engine, settings: dict[str, Any]) -> Non
         if engine.lacks(root, monitor or setting(settings, "conmon", "conmon")):
             source = shlex.quote(runtime.source)
             engine.remedy = f"Set monitor_path of runtime {runtime.name} in {source} to conmon's path, or install it"
-            raise Malformed(f"{runtime.source}: runtime {runtime.name} has no monitor_path that leads to conmon")
+            raise Malformed(
+                f"{runtime.source}: runtime {runtime.name} has no monitor_path that leads to conmon", runtime.source
+            )

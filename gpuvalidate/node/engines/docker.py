@@ -62,6 +62,8 @@ def docker_engine(root: Root, process: Process | None) -> Engine:
     with reading_config(engine):
         config = _load(root, engine)
         engine.rejected = "\n".join(f"{path}: {reason}" for reason in refusals(config, arguments))
+        if engine.rejected:
+            engine.faulty_file = path
         _add_runtimes(engine, config, arguments)
         _add_cdi(engine, config, arguments)
         engine.systemd_cgroup = _uses_systemd_cgroups(root, config, arguments)
@@ -93,10 +95,10 @@ def _load(root: Root, engine: Engine) -> dict[str, Any]:
     engine.files.append(path)
     has_bom = data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     if has_bom and engine.version and version_key(engine.version) < READS_BOM_SINCE:
-        raise Malformed(f"{path}:1: line 1 starts with a byte order mark (BOM), which Docker before 23.0 rejects")
+        raise Malformed(f"{path}:1: line 1 starts with a byte order mark (BOM), which Docker before 23.0 rejects", path)
     config = parse_json(decode(data).rstrip() or "{}", path)
     if not isinstance(config, dict | None):
-        raise Malformed(f"{path}:1: not a JSON object")
+        raise Malformed(f"{path}:1: not a JSON object", path)
     return config or {}
 
 

@@ -74,6 +74,7 @@ class Engine(Struct):
     socket: str = ""  # containerd's address
     config_version: int = 0  # containerd's `version`, after its imports
     remedy: str = ""  # the change that ends `rejected`, where we know it
+    faulty_file: str = ""  # the file that `rejected`, or else `disabled`, is about
 
     @property
     def title(self) -> str:
@@ -180,7 +181,7 @@ def reading_config(engine: Engine) -> Iterator[None]:
     try:
         yield
     except Malformed as error:
-        engine.rejected = str(error)
+        engine.rejected, engine.faulty_file = str(error), error.path or engine.config
     except Unreadable as error:
         engine.unreadable = str(error)
 
@@ -223,11 +224,6 @@ def mistyped(parent: Any, types: dict[str, type]) -> list[str]:
 def cgroup_v2(root: Root) -> bool:
     """Whether the node uses cgroup v2."""
     return bool(root.stat("/sys/fs/cgroup/cgroup.controllers"))
-
-
-def known_to_exist(root: Root, path: str) -> bool:
-    """Whether the path exists. False too where we may not look, or a replayed file does not say."""
-    return root.known_to_exist(path)
 
 
 @if_known(otherwise=[])

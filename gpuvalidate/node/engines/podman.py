@@ -42,7 +42,7 @@ def podman_engine(root: Root) -> Engine:
 def _apply(root: Root, engine: Engine, settings: dict[str, Any], path: str) -> None:
     """Change the engine as one more config file says. Raises Malformed."""
     if wrong := mistyped(settings, TYPES):
-        raise Malformed(f"{path}: the value of {' and '.join(wrong)} has the wrong type")
+        raise Malformed(f"{path}: the value of {' and '.join(wrong)} has the wrong type", path)
     runtimes = table(settings, "runtimes")
     for name in runtimes:
         if programs := texts(runtimes, name):
