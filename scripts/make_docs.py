@@ -1,6 +1,7 @@
 """Write the pages of docs/reference/ that come from the source: python scripts/make_docs.py"""
 
 import inspect
+import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -16,11 +17,13 @@ from gpuvalidate import Code, Settings, cli, signals
 from gpuvalidate.api import checks, findings, values
 from gpuvalidate.api.option import Option
 from gpuvalidate.commands.explain import paragraphs_of
-from gpuvalidate.commands.shared import merge_inputs
+from gpuvalidate.commands.shared import node_reports
 from gpuvalidate.fleet import codes as fleet_codes
+from gpuvalidate.fleet.schema import report_schema
 from gpuvalidate.gate.kubernetes.record import Record
 from gpuvalidate.history import stored
 from gpuvalidate.inputs import reading
+from gpuvalidate.inputs.kinds import fleet_report
 from gpuvalidate.inputs.smi import survey
 from gpuvalidate.node.access import formats, programs, resolver, root
 from gpuvalidate.node.driver import installation
@@ -46,16 +49,19 @@ def pages() -> dict[str, str]:
     """Return the text of each generated file, by its path beneath docs/reference/."""
     catalog = Catalog(Settings())
     validators = [validator for validator in catalog.validators if validator.name in BUILT_IN]
+    schema = report_schema()
     blocks = {
         "options.md": options_page(),
         "checks.md": validators_page(validators),
         **{f"checks/{validator.name}.md": validator_page(validator) for validator in validators},
         "checks/cluster.md": cluster_page(),
+        "report.md": report_page(schema),
         "metrics.md": metrics_page(),
         "api.md": api_page(),
         "limits.md": limits_page(),
     }
-    return {name: "\n\n".join([NOTICE, *filter(None, page)]) + "\n" for name, page in blocks.items()}
+    texts = {name: "\n\n".join([NOTICE, *filter(None, page)]) + "\n" for name, page in blocks.items()}
+    return texts | {"report.schema.json": json.dumps(schema, indent=2, sort_keys=True) + "\n"}
 
 
 # Markdown
@@ -162,6 +168,10 @@ def check_traits(options: checks.CheckOptions) -> Iterator[str]:
         yield "It has the marker `workload`."
     if not options.required:
         yield "It is optional."
+    if options.skip_heals:
+        yield "It is skipped only if what it judges is gone, which reopens a node that it closed."
+    if not options.for_slurm:
+        yield "Slurm's scripts leave it out."
     if options.expectations:
         yield f"It enforces {listed(f'--{name}' for name in options.expectations)}."
 
@@ -176,6 +186,43 @@ def code_sections(codes: Iterable[Code]) -> Blocks:
         yield f"### {name}"
         yield f"{prose(code.meaning)} Action: `{code.action}`."
         yield prose(code.rule)
+
+
+# The JSON report
+
+
+def report_page(schema: dict) -> Blocks:
+    yield "# The JSON report"
+    yield (
+        "`--json` writes a [Report](#report) for a node, and a [Fleet](#fleet) under `cluster` and `merge`."
+        " [`report.schema.json`](report.schema.json) is the JSON Schema of both."
+        " Paths are written as the node sees them."
+    )
+    definitions = schema["$defs"]
+    for name in dict.fromkeys(["Report", "Finding", "CheckResult", "Fleet", *sorted(definitions)]):
+        yield f"## {name}"
+        yield prose(definitions[name].get("description", ""))
+        yield "\n".join(key_item(key, value) for key, value in definitions[name]["properties"].items())
+
+
+def key_item(key: str, schema: dict) -> str:
+    return f"- `{key}` ({type_in_words(schema)}): {escaped(schema.get('description', ''))}".rstrip(": ")
+
+
+def type_in_words(schema: dict) -> str:
+    match schema:
+        case {"$ref": str(reference)}:
+            name = reference.rpartition("/")[2]
+            return f"[{name}](#{name.lower()})"
+        case {"enum": choices}:
+            return listed(choice or '""' for choice in choices)
+        case {"anyOf": choices}:
+            return " or ".join(map(type_in_words, choices))
+        case {"items": dict(item)}:
+            return f"list of {type_in_words(item)}"
+        case {"additionalProperties": dict(value)}:
+            return f"map to {type_in_words(value)}"
+    return schema.get("type", "any")
 
 
 # Metrics
@@ -203,7 +250,7 @@ def report_with_every_metric() -> Report:
     report = {
         "node": "gpu-7",
         "verdict": "fail",
-        "causes": [finding],
+        **dict.fromkeys(["causes", "warnings", "ignored"], (finding,)),
         "measurements": [{"name": "fp32", "value": 1}],
         "inventory": {"host_memory": {"counters": {"uncorrectable": 0}}},
     }
@@ -278,7 +325,7 @@ def limit_table(limits: dict[str, int | str]) -> str:
 def limits_page() -> Blocks:
     yield "# Limits"
     yield "## Files of the node"
-    yield "A file that is past its limit counts as unreadable."
+    yield "A file that is past its limit counts as unreadable. A path that is too long for Linux counts as absent."
     yield limit_table(
         {
             "A value in `/proc` or `/sys`": size(root.VALUE_LIMIT),
@@ -319,8 +366,8 @@ def limits_page() -> Blocks:
             "JSON values in one of those": json_writer.MOST_VALUES,
             "The output of `nvidia-smi -q`": size(survey.LIMIT),
             "A bug report, or one file for `merge`": size(reading.LOG_LIMIT),
-            "A fleet's report": size(reading.FLEET_LIMIT),
-            "Nodes in one file": merge_inputs.MOST_NODES,
+            "A fleet's report": size(fleet_report.KIND.limit),
+            "Nodes in one file": node_reports.MOST_NODES,
         }
     )
     yield "## YAML and TOML"

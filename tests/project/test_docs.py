@@ -8,6 +8,8 @@ import pytest
 
 from gpuvalidate import Settings, __version__
 from gpuvalidate.fleet.codes import CODES
+from gpuvalidate.inputs import kinds
+from gpuvalidate.inputs.kind import all_kinds
 from gpuvalidate.options import table
 from gpuvalidate.run.engine.catalog import BUILT_IN, Catalog
 from tests.support.command import run_main
@@ -120,5 +122,16 @@ def test_the_examples_of_a_check_find_their_faults(node, validate, tmp_path):
     assert validate(node, "--check-dirs", site, "--only", "acme").codes == ["acme.test-scratch"]
     (site / "checks.py").write_text("\n".join([daemon, memory, reader]))
     outcome = validate(node, "--check-dirs", site, "--only", "acme")
-    assert outcome.codes == ["acme.persistence-daemon"]
-    assert outcome.check("acme.memory")["status"] == "passed"
+    assert set(outcome.codes) == {"acme.persistence-daemon", "acme.memory"}
+
+
+def test_the_example_of_an_input_is_replayed(tmp_path, monkeypatch, request):
+    page = DOCS / "contribute/add-a-kind-of-input.md"
+    (tmp_path / "ecc_csv.py").write_text(blocks(page, "python")[0])
+    (tmp_path / "gpu-7.csv").write_text(blocks(page, "text")[0])
+    monkeypatch.setattr(kinds, "__path__", [*kinds.__path__, str(tmp_path)])
+    all_kinds.cache_clear()
+    request.addfinalizer(all_kinds.cache_clear)
+    outcome = run_main("--replay", tmp_path / "gpu-7.csv")
+    assert outcome.status == 1
+    assert "[health.ecc-errors, gpu 0000:28:00.0" in outcome.text
