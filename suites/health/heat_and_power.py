@@ -53,6 +53,8 @@ def idle_heat(nvml_gpus: list[Gpu]) -> Findings:
 
 def _is_idle(gpu: Gpu) -> bool:
     """Whether the GPU is known to have no load and no compute process."""
+    if "utilization" in gpu.unrecorded:
+        return False
     return not gpu.utilization and all(instance.processes == 0 for instance in gpu.instances)
 
 
