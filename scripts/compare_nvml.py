@@ -10,15 +10,15 @@ from typing import Any
 
 import msgspec
 
+from gpuvalidate.diff.steady import varies
 from gpuvalidate.inputs.replay import open_replay
 from gpuvalidate.node.access.facts import split_label
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 
-READINGS = {
-    *("temperature", "clock_events", "performance_state", "sm_clock_mhz", "utilization", "power_limit_watts"),
-    *("pcie_width", "pcie_generation", "pcie_replays", "ecc_corrected", "instances", "nvlink_errors"),
-}
-BOOKKEEPING = {"index", "unanswered", "declined", "unrecorded"}
+VARYING = {field.name for field in msgspec.inspect.type_info(Gpu).fields if varies(field.type)}
+# `diff` shows a change of these, and yet they can change between two readings.
+MAY_DRIFT = {"power_limit_watts", "pcie_width", "instances"}
+BOOKKEEPING = {"index", "unanswered", "declined", "asked"}
 
 
 def survey_in(path: str) -> Nvml:
@@ -31,7 +31,7 @@ def survey_in(path: str) -> Nvml:
 def verdict_on(field: str, ours: Any, theirs: Any) -> str:
     if ours == theirs:
         return "same"
-    if field in READINGS:
+    if field in VARYING | MAY_DRIFT and not isinstance(ours, str):  # a UUID or a serial number must agree
         return "changed"
     return "DIFFERENT"
 
@@ -42,7 +42,7 @@ def compare(ours: Gpu, theirs: Gpu) -> Iterator[tuple[str, str]]:
         if field in BOOKKEEPING:
             continue
         our_value, their_value = getattr(ours, field), getattr(theirs, field)
-        if field in theirs.unrecorded:
+        if field in theirs.unrecorded and field != "failure":
             yield "not printed", f"{ours.address} {field}: {our_value}"
         else:
             line = f"{ours.address} {field}: {our_value}, and nvidia-smi says {their_value}"

@@ -44,6 +44,7 @@ def upgraded_facts(facts: Entries, version: str, scope: str) -> Entries:
     _filter_kernel_log(facts)
     _name_go_panics(facts)
     _name_faulty_files(facts)
+    _note_loads_without_survey(facts)
     for name, survey in _surveys(facts):
         _note_what_was_asked(survey, version, is_printed=name == "printed_survey")
     if not any(_named(facts, "idle_use")):
@@ -104,6 +105,14 @@ def _name_faulty_files(facts: Entries) -> None:
                     engine.setdefault("faulty_file", why.partition(":")[0])
                 case {"disabled": str(why)} if why:
                     engine.setdefault("faulty_file", why.rpartition(": ")[0])
+
+
+def _note_loads_without_survey(facts: Entries) -> None:
+    """At first, a load test did not ask NVML again afterwards."""
+    for _, _, entry in _named(facts, "load_result"):
+        result = entry.get("value")
+        if isinstance(result, dict) and "survey" not in result:
+            result["survey_asked"] = False
 
 
 def _note_what_was_asked(survey: dict[str, Any], version: str, is_printed: bool) -> None:

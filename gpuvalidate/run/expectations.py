@@ -3,7 +3,7 @@
 import re
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.arguments import arguments_of
+from gpuvalidate.arguments import arguments_of, options_read_by
 from gpuvalidate.run.demands import STRICT, Demands, Question
 from gpuvalidate.run.engine.catalog import Catalog
 from gpuvalidate.run.engine.discovery import Check
@@ -14,15 +14,6 @@ from gpuvalidate.run.selection import is_stated, skipped, validator_of
 REQUIRE_WORKLOAD = "require-workload"
 WORKLOAD_IMAGE = "workload-image"
 LIBRARY_PATH = "library-path"
-# An option that adds something to judge -> the built-in fixtures that hand it to checks, and the checks that read it.
-OF_LIBRARIES = {"views", "version_mismatch", "version"}
-OF_ROOTS = {*OF_LIBRARIES, "rdma_containers", "container_devices"}
-READERS = {
-    LIBRARY_PATH: OF_LIBRARIES,
-    "container-root": OF_ROOTS,
-    "pid": {*OF_ROOTS, "stale_process", "variables"},
-    WORKLOAD_IMAGE: {"workload_image"},
-}
 
 
 def demands_of(plan: Plan, catalog: Catalog) -> Demands:
@@ -49,21 +40,16 @@ def demands_of(plan: Plan, catalog: Catalog) -> Demands:
 def _checks_by_option(settings: Settings, catalog: Catalog) -> dict[str, list[Check]]:
     """Return each stated option that asks for something, with all the checks that could answer it."""
     found: dict[str, list[Check]] = {}
-    read = {option: readers for option, readers in READERS.items() if is_stated(settings, option)}
     for validator in catalog.validators:
         for check in validator.checks:
-            options = [*check.options.expectations, validator.spec.enabled_by]
+            options = [*check.options.expectations, *check.options.reads, validator.spec.enabled_by]
             if check.built_in and check.options.workload:
                 options.append(REQUIRE_WORKLOAD)
-            options += [option for option, readers in read.items() if _is_reader(check, readers)]
+            if check.built_in:
+                options += options_read_by(arguments_of(check.function))
             for option in filter(None, dict.fromkeys(options)):
                 found.setdefault(option, []).append(check)
     return {option: checks for option, checks in found.items() if is_stated(settings, option)}
-
-
-def _is_reader(check: Check, readers: set[str]) -> bool:
-    names = {check.function.__name__, *arguments_of(check.function)}
-    return check.built_in and not readers.isdisjoint(names)
 
 
 def _is_held_to(settings: Settings, catalog: Catalog, option: str, checks: list[Check]) -> bool:

@@ -34,7 +34,10 @@ POD_DOWN = Code(
 
 @check(owns=[NOT_RUNNING.name, POD_DOWN.name])
 def running(running_kubelet: Kubelet, gpu_plugin: PluginKind) -> Findings:
-    """A GPU device plugin, or NVIDIA's DRA driver, listens on its socket."""
+    """A GPU device plugin, or NVIDIA's DRA driver, listens on its socket.
+
+    The socket is only connected to. No gRPC method is called.
+    """
     yield Examined(gpu_plugin)
     yield Note(gpu_plugin)
 

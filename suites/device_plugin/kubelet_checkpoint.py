@@ -24,6 +24,9 @@ MISSING_GPUS = Code(
     "The kubelet knows fewer healthy devices than the node has. The plugin withdraws a GPU at an Xid, and offers it"
     " again only after a restart of its pod.",
     action="restart-service",
+    rule="A shared GPU counts once. With mixed MIG, whole GPUs and MIG instances are counted separately. If a"
+    " GPU with no instance is not offered, NVML is asked whether it is in MIG mode, and this fails if it is"
+    " not.",
 )
 
 

@@ -14,12 +14,16 @@ LOW_CAPACITY = Code(
     "device-plugin.low-capacity",
     "The Node object, or its ResourceSlices, offer fewer GPUs than the node has, so the scheduler leaves some idle.",
     action="restart-service",
+    rule="Devices are counted as for device-plugin.missing-gpus. The check is skipped if the GPUs are shared"
+    " and neither a label nor the kubelet's checkpoint says how.",
 )
 UNHEALTHY = Code(
     "device-plugin.unhealthy",
     "Capacity counts every device and allocatable only the healthy ones. The plugin marks a GPU unhealthy at an Xid,"
     " and keeps it so until its pod restarts.",
     action="restart-service",
+    rule="After a change of MIG or sharing, the kubelet keeps the old resource's devices as unhealthy for five"
+    " minutes. Those do not count.",
 )
 MIG_STRATEGY = "nvidia.com/mig.strategy"
 

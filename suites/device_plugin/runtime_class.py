@@ -17,7 +17,10 @@ OPERATOR_RUNTIMES = ("nvidia", "nvidia-cdi", "nvidia-legacy")
 
 @check(required=False, owns=[NO_RUNTIME_CLASS.name])
 def runtime_class(gpu_runtime_class: str | None, pods: NodePods | None) -> Findings:
-    """The RuntimeClass that GPU pods name exists."""
+    """The RuntimeClass that GPU pods name exists.
+
+    That is --runtime-class, or else the class of the plugin's pod.
+    """
     if not gpu_runtime_class and pods is None:
         raise Unreadable("cannot list this node's pods, to see which RuntimeClass the plugin's pod uses")
     if not gpu_runtime_class:

@@ -45,7 +45,13 @@ def workload_pod(
     gpu_runtime_class: str | None,
     settings: Settings,
 ) -> Findings:
-    """A pod that requests one GPU starts, and passes container scope."""
+    """A pod that requests one GPU starts, and passes container scope.
+
+    It needs --workload-image. The pod goes through the scheduler, and meets the restricted Pod Security level. If only
+    DRA offers the GPUs, it claims one device of the class gpu.nvidia.com, or else mig.nvidia.com.
+
+    If no GPU is free, the check is skipped. Under --require-workload it is then undecided.
+    """
     if any(offer.allocatable.values()):
         resource = _free_resource(offer, pods, settings)
     else:

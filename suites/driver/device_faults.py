@@ -12,12 +12,17 @@ MISSING = Code(
     "driver.device-missing",
     "A device file that NVML or CUDA opens is absent or is not a character device, and nothing will create it.",
     action="reconfigure",
+    rule="On the node, a missing file is no fault if a setuid nvidia-modprobe will create it at first use. A"
+    " launcher without privileges, such as enroot, cannot use that program, so there the file must exist. A"
+    " container needs /dev/nvidiactl, the file of one GPU and, for CUDA, /dev/nvidia-uvm.",
 )
 WRONG_NUMBERS = Code(
     "driver.device-numbers",
     "A device file has other numbers than the kernel gave the driver. nvidia-uvm's major can change each time it"
     " loads, so a file made earlier leads nowhere.",
     action="reconfigure",
+    rule="In a sandbox that hides /proc/devices the numbers are not compared, and the report says so. A"
+    " container may know its GPU by another minor number than the node does.",
 )
 
 

@@ -14,6 +14,8 @@ PERMISSIONS = Code(
     "The device files' permissions keep programs out, and NVML says 'Insufficient Permissions'. It only warns where a"
     " group is let in.",
     action="reconfigure",
+    rule="It fails if only root may open a file or, in container scope, if our own user may not. The finding"
+    " names each udev rule and modprobe.d line that would set the permissions again.",
 )
 MOST_SHOWN = 4
 

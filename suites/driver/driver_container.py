@@ -28,6 +28,13 @@ NOT_READY = Code(
     " each boot, which takes some minutes; after that, its log says what stopped it.",
     action="wait",
     kind="no-driver",
+    rule="The GPU Operator leaves files behind when it is removed. So while its directory holds nothing, a"
+    " driver container is expected only if the host has no nvidia module on disk, and /var/log/pods shows"
+    " the operator's driver pod or validator pod. If /var/log/pods is empty or unreadable, one is expected"
+    " in two cases:\n"
+    "- The operator has run since boot.\n"
+    "- The operator's toolkit is installed, and the node has a kubelet or an engine config that names that"
+    " toolkit.",
 )
 WAIT_FOR_IT = (
     "Give it time with --wait 15m. If it stays so, read the log of this node's pod:"

@@ -23,12 +23,16 @@ SECOND_DRIVER = Code(
     " often as another package's dependency. Programs that load its libraries find no GPU. It fails on WSL2 and Jetson"
     " when libcuda.so.1 or libnvidia-ml.so.1 leads to them, and warns otherwise.",
     action="reconfigure",
+    rule="On WSL2 and Jetson it warns if such a driver is installed but the platform's is found first. On GKE"
+    " and similar platforms it warns if the host's programs get another version than containers do. A"
+    " Jetson with a GPU card may have an ordinary driver.",
 )
 UNVERSIONED_NAME = Code(
     "driver.unversioned-library",
     "libcuda.so or libnvidia-ml.so leads nowhere, or to a stub, a damaged file or another driver, though the name that"
     " ends in .so.1 is right. Most programs work. Those that ask for the short name first, such as Numba, fail.",
     action="reconfigure",
+    rule="It only warns.",
 )
 
 JETSON_FOLDERS = tuple(layout.libraries for layout in LAYOUTS if layout.name == "Jetson")

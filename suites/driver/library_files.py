@@ -48,6 +48,7 @@ NO_SMI = Code(
     "driver.smi-missing",
     "nvidia-smi is not installed. CUDA works without it, but many health checks do not.",
     action="reconfigure",
+    rule="It only warns, and only on the node itself. WSL2 and Jetson need none.",
 )
 EMPTY_WINS = Code(
     "driver.empty-library-wins",
@@ -60,6 +61,7 @@ SHARED_JAIL = Code(
     "This root holds another driver version's empty mount points. It works on this node only until a node with that"
     " version runs ldconfig in it.",
     action="reconfigure",
+    rule="It only warns.",
 )
 
 PROGRAMS = (

@@ -6,7 +6,7 @@ from gpuvalidate import MODULE, RUNTIME, Caution, Code, Fault, Findings, Note, R
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.driver.containers import DriverView
-from gpuvalidate.node.driver.layout import Driver, Layout
+from gpuvalidate.node.driver.layout import LAYOUTS, Driver, Layout
 from gpuvalidate.node.driver.libraries import COMPUTE, Libraries
 from gpuvalidate.node.engines.discovery import find_engines
 from gpuvalidate.node.kernel.loaded import driver_gpus
@@ -19,6 +19,7 @@ from .diagnosis import AffectedLibraries, LibraryDiagnosis, LibraryState, diagno
 from .library_fixes import by_hand, ldconfig, link_folder, put_on_the_path, relink, take_off_the_path
 from .upgrades import pending_upgrade
 
+CACHED_PLATFORMS = ", ".join(dict.fromkeys(layout.name for layout in LAYOUTS if layout.cached))
 LINK_LOST = Code(
     "driver.soname-link-missing",
     "A library's versioned file is there, but not the link by which programs ask for it, such as libcuda.so.1."
@@ -35,6 +36,10 @@ STALE_CACHE = Code(
     "ld.so.cache does not list the driver's libraries. The container toolkit's hook finds them through the cache alone,"
     " and so does the loader outside its default directories. It only warns where neither is the case.",
     action="reconfigure",
+    rule="It fails if the loader does not find the libraries without the cache, or if nvidia-container-cli is"
+    " in use. That program is in use if it is in /usr/bin, or in a toolkit directory that an engine's"
+    " config names. Where the engines' configs are not known, every usual toolkit directory counts. A cache"
+    f" that lacks a platform's own driver ({CACHED_PLATFORMS}) only warns.",
 )
 STUB = Code(
     "driver.stub-wins",
@@ -51,6 +56,9 @@ SHADOWED = Code(
     "driver.library-shadowed",
     "A library of another driver version, in a directory that is searched earlier, hides the right one.",
     action="reconfigure",
+    rule="Debian keeps the driver in nvidia/current, and links to it from the directory above. ldconfig"
+    " replaces those links when another version is copied there, so the fix that removes that version also"
+    " makes the links again.",
 )
 
 NO_FORWARD_COMPATIBILITY = ("GeForce", "TITAN")

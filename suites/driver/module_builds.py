@@ -28,6 +28,8 @@ NO_MODULE = Code(
     " not built for it.",
     action="reconfigure",
     kind="no-driver",
+    rule="It fails if the module for the running kernel is absent, damaged, built for another kernel, or not"
+    " known to modprobe. A failed DKMS build is quoted.",
 )
 DOES_NOT_FIT = "^(module )?nvidia: (version magic|disagrees about version|no symbol version|.gnu.linkonce)"
 

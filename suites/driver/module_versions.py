@@ -35,6 +35,8 @@ MIXED = Code(
     "The driver's kernel modules come from different releases: an old file was left on disk or in the initramfs, or"
     " only some modules were reloaded. It fails when nvidia-uvm differs, since CUDA needs that, and otherwise warns.",
     action="reconfigure",
+    rule="Only a loaded nvidia-uvm of another release fails. A file of another release on disk warns. To keep"
+    " runs fast, a compressed module in the same directory as nvidia.ko is not opened.",
 )
 COMPANIONS = ("nvidia_uvm", "nvidia_modeset", "nvidia_drm", "nvidia_peermem")
 

@@ -38,7 +38,19 @@ NOT_LOADED = "/proc/modules: the nvidia module is not loaded"
 def module_loadable(
     node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]], installed_driver: IfRecorded[Driver]
 ) -> Findings:
-    """Where the nvidia module is not loaded, nothing keeps it from loading."""
+    """Where the nvidia module is not loaded, nothing keeps it from loading.
+
+    If kernel.modules_disabled is 1, that is a cause, and what would still stop the module after a reboot is a second
+    one. Of the obstacles to modprobe, the first is reported:
+    - driver.no-module
+    - driver.secure-boot
+    - driver.module-blacklisted
+    - driver.dependency-missing
+    - driver.module-refused
+
+    Then for each GPU the first reason, as in driver.gpus-taken. If nothing shows a reason, driver.module-not-loaded
+    stands.
+    """
     if platform(node) != "linux" or loaded_module(node):
         raise NotApplicable("no module is waiting to be loaded")
     if "nvidia" in module_states(node):
@@ -79,7 +91,17 @@ def gpus_taken(
     module: LoadedModule | None,
     installed_driver: IfRecorded[Driver],
 ) -> Findings:
-    """The loaded module has taken every GPU that is meant for it, and is of a branch and flavour that can drive it."""
+    """The loaded module has taken every GPU that is meant for it, and is of a branch and flavour that can drive it.
+
+    For each GPU, the first reason is reported:
+    - driver.gpu-held
+    - driver.gpu-not-taken, for a driver_override
+    - driver.pci-resources
+    - driver.gpu-unsupported
+    - driver.wrong-module-flavour
+    - driver.gpu-not-taken, if no driver is bound
+    - driver.module-refused
+    """
     if not module or not gpus:
         raise NotApplicable("no GPU is on the PCI bus")
     yield Examined()

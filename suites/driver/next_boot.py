@@ -25,12 +25,14 @@ NO_MODULE = Code(
     "The newest installed kernel, which the node will boot unless another is pinned, has no nvidia module that fits"
     " the libraries. Fix it now: that needs no drain.",
     action="reconfigure",
+    rule="It only warns. It is not raised where akmods builds the module at boot.",
 )
 BLOCKED = Code(
     "driver.next-boot-blocked",
     "The module for the next boot is on disk, but will not work: it is unsigned under Secure Boot, blacklisted, or"
     " lacks its GSP firmware.",
     action="reconfigure",
+    rule="It only warns.",
 )
 
 

@@ -6,32 +6,40 @@ from gpuvalidate.node.probes.probe import CONTROL
 from gpuvalidate.node.probes.stuck import process_age
 from gpuvalidate.node.system.machine import variable
 
+JUST_STARTED = 10  # seconds: the period of the CPU manager, the quickest thing that takes access away
 NEVER_GRANTED = Code(
     "driver.access-never-granted",
     "The device cgroup of a container that has only just started refuses its GPUs. The toolkit mounted the device"
     " files without allowing them, as it does under no-cgroups = true.",
     action="reconfigure",
+    rule=f"The container is under {JUST_STARTED} s old. That is the period of the CPU manager, the quickest"
+    " thing that takes access away.",
 )
 CPU_MANAGER = Code(
     "driver.access-lost-to-cpu-manager",
     "The device cgroup of a pod with pinned CPUs refuses its GPUs. The kubelet's static CPU manager rewrites the"
     " cgroup, and drops the devices that only the toolkit's hook had allowed.",
     action="recreate-container",
+    rule=f"The container is a Kubernetes pod of {JUST_STARTED} s or more that may use only some of the CPUs.",
 )
 RELOAD = Code(
     "driver.access-lost-to-reload",
     "The device cgroup of a running container refuses its GPUs. Most often systemd reloaded, and dropped the devices"
     " that have no link in /dev/char or that only the toolkit's hook had allowed.",
     action="recreate-container",
+    rule="It is named when neither of the other two reasons fits.",
 )
 PASS_DEVICES = "have the engine itself grant the devices: use CDI, or set PASS_DEVICE_SPECS=true on the device plugin"
 NO_CGROUPS = "nvidia-ctk config --in-place --set nvidia-container-cli.no-cgroups=false"
-JUST_STARTED = 10  # seconds: the period of the CPU manager, the quickest thing that takes access away
 
 
 @check(breaks=DEVICES | GPU, scope="container")
 def device_cgroup(node: Root, nvml_answer: Nvml) -> Findings:
-    """The container's device cgroup lets it open its GPUs. If not, NVML says only "Unknown Error"."""
+    """The container's device cgroup lets it open its GPUs. If not, NVML says only "Unknown Error".
+
+    A container cannot see the node's config, so this names the likeliest reason. To be sure, run gpuvalidate on the
+    node.
+    """
     refused = nvml_answer.refused
     if nvml_answer.failure:
         refused = nvml_answer.failure.refused

@@ -7,13 +7,15 @@ from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.engines.injection import find_injection
 from gpuvalidate.node.probes.nvml import Nvml
 
+HOOK_SECONDS = 10  # libnvidia-container's limit for one call to the driver
 TOO_SLOW = Code(
     "driver.slow-start",
     "NVML takes longer to start than the toolkit's legacy hook waits for it, so GPU containers fail with 'driver rpc"
     " error: timed out'. Without persistence mode every start brings the GPUs up again. With it, this is a warning.",
     action="reconfigure",
+    rule=f"It is raised when nvmlInit takes {HOOK_SECONDS} s or more, which is libnvidia-container's limit for"
+    " one call, and an engine uses the legacy hook. It fails if persistence mode is off on any GPU.",
 )
-HOOK_SECONDS = 10  # libnvidia-container's limit for one call to the driver
 KEEP_GPUS_UP = (
     "nvidia-smi -pm 1 (no drain). To make that last, have the nvidia-persistenced service start at boot, without"
     " --no-persistence-mode"
@@ -22,7 +24,7 @@ KEEP_GPUS_UP = (
 
 @check(scope="node", required=False)
 def start_time(node: Root, probed_driver: Driver | None, nvml: Nvml) -> Findings:
-    """Where containers get their GPUs through the legacy hook, NVML starts within the 10 s that the hook waits."""
+    """Where containers get their GPUs through the legacy hook, NVML starts within the time that the hook waits."""
     if nvml.start_seconds is None or not probed_driver:
         raise NotRecorded("the file does not hold how long NVML took to start")
     engines = []

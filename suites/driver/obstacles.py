@@ -35,6 +35,8 @@ BLACKLISTED = Code(
     "driver.module-blacklisted",
     "A modprobe.d file or a kernel argument keeps the nvidia module from loading, or a module that it needs.",
     action="reconfigure",
+    rule="Every such line is named, and prime-select if it wrote them. A driver container brings its own"
+    " modprobe.d, so only the kernel argument module_blacklist counts against it.",
 )
 DEPENDENCY_MISSING = Code(
     "driver.dependency-missing",

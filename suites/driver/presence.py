@@ -36,12 +36,15 @@ GPU_COUNT = Code(
     "The node has fewer GPUs for its driver than --expect-gpus says. More than expected only warns.",
     action="inspect-hardware",
     kind="gpu-count",
+    rule="GPUs that are passed through, excluded or only there for the console are not counted. A passthrough"
+    " host without an nvidia module counts all. In a Slurm job, the GPUs of the whole node are counted.",
 )
 ALL_PASSED_THROUGH = Code(
     "driver.all-passed-through",
     "Every GPU is reserved for virtual machines, although the node has the nvidia module installed. That is right for"
     " a passthrough host, and a leftover anywhere else.",
     action="none",
+    rule="It only warns.",
 )
 FIND_THE_GPU = (
     "Drain the node and power it off and on; if a GPU stays away, check its seating and power, or the VM's devices"

@@ -17,6 +17,7 @@ from gpuvalidate.node.system.machine import platform, recorded_platform
 
 from .slurm_job import wrongly_refused
 
+LONGEST_START = 600  # seconds; starts of over two minutes are reported from sound machines
 NVML_UNLOADABLE = Code(
     "driver.nvml-unloadable", "libnvidia-ml.so.1 is missing or cannot be loaded.", action="reconfigure"
 )
@@ -26,6 +27,9 @@ NVML_HANG = Code(
     " kernel, later runs start no other.",
     action="reboot",
     kind="hardware",
+    rule="A hang as the driver starts may only be slowness, so --wait tries again. It also waits for a stuck"
+    f" probe until that is {LONGEST_START} s old, since sound machines can take over two minutes to start"
+    " their GPUs.",
 )
 NVML_CRASH = Code("driver.nvml-crash", "NVML killed the process that called it.", action="reconfigure")
 NVML_ERROR = Code(
@@ -33,7 +37,6 @@ NVML_ERROR = Code(
 )
 
 START_CALLS = ("nvmlInitWithFlags", "cuInit")
-LONGEST_START = 600  # seconds; starts of over two minutes are reported from sound machines
 IF_ONLY_SLOW = "If the node is only slow to start its GPUs: run nvidia-persistenced, and pass --wait or --probe-timeout"
 
 

@@ -32,6 +32,8 @@ NO_RESOURCES = Code(
     "driver.pci-resources",
     "The firmware or hypervisor gave the GPU no usable address range for one of its memory windows (BARs).",
     action="reconfigure",
+    rule="The module may refuse such a GPU, or take it and then fail to start it. A GPU can also work without one of"
+    " its BARs. So one that has started is reported only if both sysfs and the kernel log show the flaw.",
 )
 NOT_TAKEN = Code(
     "driver.gpu-not-taken",

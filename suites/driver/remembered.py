@@ -19,6 +19,9 @@ MISSING = Code(
     "The PCI bus has fewer GPUs than an earlier run with this --state-dir saw.",
     action="inspect-hardware",
     kind="gpu-count",
+    rule="It fails until the GPU is back, or until gpuvalidate accept is run. A GPU that was replaced, moved to"
+    " another slot or given to a virtual machine is not missing. With --expect-gpus, that number is judged"
+    " instead.",
 )
 KEY = "gpus"
 

@@ -15,6 +15,8 @@ UNSIGNED = Code(
     "The kernel takes only modules signed with a key that it trusts, usually because of Secure Boot, and the nvidia"
     " module is not. modprobe says 'Key was rejected by service'.",
     action="reconfigure",
+    rule="Secure Boot, kernel lockdown and module.sig_enforce each demand a signature. It fails if one of them"
+    " is on and the module's file has no signature, or if the kernel logged a rejection that fits the file.",
 )
 SIGNING_KEYS = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub", "/etc/pki/akmods/certs/public_key.der")
 SIGNED_BY_THE_DISTRIBUTION = "install your distribution's signed modules"

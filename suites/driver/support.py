@@ -22,6 +22,10 @@ UNSUPPORTED = Code(
     "This driver does not serve the GPU: it has dropped its generation, is older than the GPU, or is the ordinary"
     " driver in a virtual machine that has a vGPU.",
     action="reconfigure",
+    rule="The driver logs 'not supported by the ... driver release' for all of these, so the GPU's generation"
+    " decides. The driver is called too old only if it is older than that generation, or the GPU is newer"
+    " than any that gpuvalidate knows. In a virtual machine the likely cause is a vGPU, which needs"
+    " NVIDIA's guest driver. A fix never names a driver that another GPU of the node cannot use.",
 )
 WRONG_FLAVOUR = Code(
     "driver.wrong-module-flavour",

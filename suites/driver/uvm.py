@@ -11,17 +11,24 @@ from gpuvalidate.node.kernel.devices import nvidia_modprobe
 from gpuvalidate.node.kernel.loaded import LoadedModule, module_states
 from gpuvalidate.node.kernel.module_files import known_module_on_disk
 from gpuvalidate.node.kernel.module_rules import strongest_rule
-from gpuvalidate.node.kernel.uvm import Reason, uvm_obstacle
+from gpuvalidate.node.kernel.uvm import UNPRIVILEGED_LAUNCHERS, Reason, uvm_obstacle
 from gpuvalidate.node.system.machine import kernel_release
 
 from .boot_rules import lift_blacklist
 from .module_fixes import LOAD_BEFORE_IT_IS_OFF, build_module, rebuild_module
 
+LAUNCHERS = ", ".join(UNPRIVILEGED_LAUNCHERS)
 NO_UVM = Code(
     "driver.uvm-not-loaded",
     "The nvidia-uvm module is not loaded, and nothing will load it at first use. nvidia-smi works without it, but CUDA"
     " fails with error 999, 'unknown error'.",
     action="reconfigure",
+    rule="It is no fault if the first CUDA program will load the module. That takes a fitting nvidia-uvm on"
+    " disk that nothing blocks, and a setuid nvidia-modprobe. A job without privileges cannot use that"
+    " program, so it fails all the same in three cases:\n"
+    f"- The node has one of these launchers: {LAUNCHERS}.\n"
+    "- The toolkit's config has load-kmods = false.\n"
+    "- That config has no-cgroups = true and no engine runs as root, so the engines are rootless.",
 )
 LOAD_UVM = "nvidia-modprobe -u -c 0"  # unlike modprobe, it also makes the device files
 LOAD_AT_BOOT = f'ACTION=="add", DEVPATH=="/bus/pci/drivers/nvidia", RUN+="/usr/bin/{LOAD_UVM}"'

@@ -4,14 +4,15 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from gpuvalidate.inputs.kinds import BUG_REPORT_START, has_nvidia_output
 from gpuvalidate.node.access.facts import Malformed
 from gpuvalidate.text import decode
 
+START = b"Start of NVIDIA bug report log file"
+SMI_STARTS = (b"=NVSMI LOG=", b"<nvidia_smi_log>")
 END = b"End of NVIDIA bug report log file"
 MOST_SECTIONS = 50_000
 # A line of underscores, and the section's title after it.
-HEADING = re.compile(rb"\n_{20,200}\r?\n(?=\s{0,20}([^\r\n]{0,300}))")
+HEADING = re.compile(rb"\n_{20,200}\n(?=\s{0,20}([^\n]{0,300}))")
 SMI_COMMAND = re.compile(r"^\S*nvidia-smi (.*)\n", re.MULTILINE)
 
 
@@ -22,7 +23,8 @@ class Sections:
         """Raises Malformed."""
         end = data.rfind(END)
         self.whole = end >= 0
-        if data.count(BUG_REPORT_START) > 1 or (self.whole and has_nvidia_output(data, end)):
+        goes_on = self.whole and any(data.find(mark, end) >= 0 for mark in (START, *SMI_STARTS))
+        if data.count(START) > 1 or goes_on:
             raise Malformed("it is several files joined into one; give each by itself")
         self._data = data
         self._places: dict[str, slice] = {}
@@ -38,7 +40,7 @@ class Sections:
 
     def uname(self) -> list[str]:
         """The words of `uname -a`."""
-        start = self._data.find(BUG_REPORT_START)
+        start = self._data.find(START)
         if line := re.search(r"^uname: (.*)\n", decode(self._data[start : start + 4096]), re.MULTILINE):
             return line[1].split()
         return []

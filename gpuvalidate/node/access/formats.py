@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gpuvalidate.node.access.facts import Malformed
-from gpuvalidate.text import decode as decode
 
 # Past these limits, a file of a few hundred kB can cost a parser minutes or gigabytes.
 MOST_TOML_KEYS = 100_000

@@ -9,6 +9,7 @@ from gpuvalidate.node.access.facts import fact
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.log_filter import PCI_ADDRESS
 from gpuvalidate.node.kernel.pci import DEVICES
+from gpuvalidate.varying import Varying
 
 CONTROLLERS = "/sys/devices/system/edac/mc"
 GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}  # by GT/s
@@ -20,9 +21,9 @@ class LinkEnd(Struct, frozen=True):
     address: str
     best_generation: int | None = None
     # None where the kernel has no AER, as when the firmware handles the errors or in a virtual machine.
-    corrected: int | None = None
-    nonfatal: int | None = None
-    fatal: int | None = None
+    corrected: Varying[int | None] = None
+    nonfatal: Varying[int | None] = None
+    fatal: Varying[int | None] = None
 
 
 @fact
