@@ -5,7 +5,6 @@ import hashlib
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Unreadable
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.pci import pci_gpus
 
@@ -20,7 +19,7 @@ class Machine(Struct, frozen=True):
 
 def digests(node: Root, boot: str) -> dict[str, str]:
     """Return a digest of each identity. It differs for each boot, so that a capture does not give the machine away."""
-    values = {path: known_or(None, node.value, path) for path in IDENTITIES}
+    values = {path: node.known_value(path) for path in IDENTITIES}
     return {path: _digest(f"{boot} {value.lower()}") for path, value in values.items() if value}
 
 

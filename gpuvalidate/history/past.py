@@ -11,10 +11,10 @@ from gpuvalidate.api.findings import Note, gpu_subject
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.history.machine import digests, is_another
 from gpuvalidate.history.stored import FILE_NAME, SIZE_LIMIT, Damaged, Stored, TooNew, parse
-from gpuvalidate.node.access.facts import Facts, Unreadable, fact, recorded_or
-from gpuvalidate.node.access.hints import known_or
+from gpuvalidate.node.access.facts import Facts, Unreadable, fact
+from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.kernel.loaded import driver_gpus
+from gpuvalidate.node.kernel.loaded import known_driver_gpus
 from gpuvalidate.node.kernel.xids import uptime
 from gpuvalidate.varying import Varying
 
@@ -61,9 +61,10 @@ class _Source(NamedTuple):
     directory: str
 
 
+@if_known(otherwise=None)
 def recall(node: Root, settings: Settings) -> Past | None:
     """Return the history, or None if there is none to be had. For a check that stands without it."""
-    return known_or(None, recall_or_raise, node, settings)
+    return recall_or_raise(node, settings)
 
 
 def recall_or_raise(node: Root, settings: Settings) -> Past | None:
@@ -73,7 +74,7 @@ def recall_or_raise(node: Root, settings: Settings) -> Past | None:
     """
     if not settings.state_dir and not node.facts.replaying:
         return None
-    return recorded_or(None, remembered_history, _Source(node.name, node.facts, node, settings.state_dir or ""))
+    return remembered_history(_Source(node.name, node.facts, node, settings.state_dir or ""))
 
 
 def why_none_is_kept(node: Root, settings: Settings) -> list[str]:
@@ -86,6 +87,7 @@ def why_none_is_kept(node: Root, settings: Settings) -> list[str]:
     return []
 
 
+@if_recorded(otherwise=None)
 @fact
 def remembered_history(source: _Source) -> Varying[Past]:
     """Read the history file, and return the values that have not expired, with this boot's id and the time."""
@@ -98,7 +100,7 @@ def remembered_history(source: _Source) -> Varying[Past]:
     if boot == stored.boot:
         booted = stored.booted
     now = booted + up
-    uuids = {gpu_subject(gpu.address): gpu.uuid for gpu in known_or(None, driver_gpus, source.node) or () if gpu.uuid}
+    uuids = {gpu_subject(gpu.address): gpu.uuid for gpu in known_driver_gpus(source.node) if gpu.uuid}
     afresh = is_another(source.node, stored.machine, stored.boot, list(uuids.values()))
     values = {key: entry.value for key, entry in stored.entries.items() if entry.expires > now and not afresh}
     return Past(boot, booted, now, values, uuids, digests(source.node, boot), afresh)

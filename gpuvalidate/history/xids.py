@@ -5,7 +5,6 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gpuvalidate.history.past import Past, Remember
-from gpuvalidate.node.access.hints import known_or
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import module_instance
 from gpuvalidate.node.kernel.log import kernel_messages
@@ -32,7 +31,7 @@ def xids_of_the_boot(node: Root, past: Past | None) -> XidsOfTheBoot:
     if not past:
         return XidsOfTheBoot(xids(node), [])
     logged = kernel_messages(node)
-    module = known_or(None, module_instance, node)
+    module = module_instance(node)
     overwritten = [message for message in _seen_earlier(past, module) if message not in logged]
     messages = sorted([*overwritten, *logged], key=lambda message: message.seconds)
     kept = needed(filter(tells_of_an_error, messages))[-MOST_LINES:]

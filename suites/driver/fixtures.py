@@ -39,11 +39,6 @@ def gpus(node: Root, settings: Settings) -> list[PciDevice]:
 
 
 @fixture()
-def gpus_if_known(gpus: IfRecorded[list[PciDevice]]) -> list[PciDevice] | None:
-    return gpus
-
-
-@fixture()
 def module(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]]) -> LoadedModule | None:
     """The loaded nvidia module. None on WSL2 and Jetson, which have none, and in a sandbox that hides it."""
     if platform(node) != "linux":
@@ -68,11 +63,6 @@ def installed_driver(node: Root, settings: Settings, gpus: list[PciDevice]) -> D
     if settings.scope == "container":
         return None
     return installed_driver_on(node, settings)
-
-
-@fixture()
-def driver_if_known(installed_driver: IfRecorded[Driver]) -> Driver | None:
-    return installed_driver
 
 
 @fixture()

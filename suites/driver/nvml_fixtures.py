@@ -8,8 +8,7 @@ import contextlib
 from msgspec.structs import replace
 
 from gpuvalidate import Missing, NotApplicable, Root, Settings, Unreadable
-from gpuvalidate.arguments import IfKnown, IfRecorded, Lazy, fixture
-from gpuvalidate.node.access.facts import NotRecorded
+from gpuvalidate.arguments import IfKnown, Lazy, fixture
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA, NVML
 from gpuvalidate.node.kernel.loaded import LoadedModule
@@ -25,7 +24,6 @@ from gpuvalidate.node.system.machine import platform
 from .probe_faults import NVML_API, kept_out, safe_library, start_fault
 from .slurm_job import without_hidden_gpus
 
-NO_ANSWER = (Missing, NotApplicable, NotRecorded, Unreadable)
 UNSAFE_TO_PROBE = (
     "this is a confidential virtual machine without nvidia-persistenced, so opening a GPU and closing it would make it"
     " unusable until a reset: start nvidia-persistenced first"
@@ -62,11 +60,6 @@ def completed_survey(node: Root, settings: Settings, survey: Nvml, has_module: b
     return without_hidden_gpus(node, settings, survey)
 
 
-@fixture()
-def nvml_answer_if_known(nvml_answer: IfRecorded[Nvml]) -> Nvml | None:
-    return nvml_answer
-
-
 def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
     """Probe NVML. Raises where that does not apply, or is not safe."""
     if platform(node) == "tegra":
@@ -95,11 +88,6 @@ def usable_survey(node: Root, settings: Settings, driver: Driver | None, survey:
     if settings.scope == "node" and not usable and survey.refused:
         raise Unreadable(kept_out(survey.refused))
     return replace(survey, gpus=usable)
-
-
-@fixture()
-def nvml_if_any(nvml: IfKnown[Nvml]) -> Nvml | None:
-    return nvml
 
 
 @fixture()

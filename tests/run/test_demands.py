@@ -7,7 +7,7 @@ import pytest
 
 from gpuvalidate import Settings
 from gpuvalidate.run.engine.catalog import Catalog
-from gpuvalidate.run.expectations import READERS, _is_reader
+from gpuvalidate.run.expectations import _checks_by_option
 from tests.support.captures import capture, content, findings, replay, save
 from tests.support.command import run_main
 from tests.support.nvidia_files import SOUND, bug_report, smi_text
@@ -135,9 +135,21 @@ def test_a_pod_that_was_asked_for_needs_the_api(node, validate):
     assert unanswered(outcome) == (3, ["workload-image"]), outcome
 
 
-@pytest.mark.parametrize("name", sorted(set().union(*READERS.values())))
-def test_each_reader_of_an_option_exists(name):
-    assert any(_is_reader(check, {name}) for check in Catalog(Settings()).checks)
+@pytest.mark.parametrize(
+    ("given", "readers"),
+    [
+        ({"pid": (77,)}, {"driver.stubs", "driver.stale-process", "driver.container-devices", "cuda.variables"}),
+        ({"container_root": ("/j",)}, {"driver.version-mismatch", "driver.container-devices", "cuda.version"}),
+        ({"library_path": "/lib"}, {"driver.stubs", "driver.version-mismatch", "cuda.version"}),
+        ({"workload_image": "gv:1"}, {"device-plugin.workload-pod"}),
+    ],
+)
+def test_an_option_is_asked_of_the_checks_that_read_it_or_take_a_fixture_that_does(given, readers):
+    settings = Settings(**given)
+    (checks,) = _checks_by_option(settings, Catalog(settings)).values()
+    ids = {check.id for check in checks}
+    assert readers <= ids
+    assert "driver.nvml" not in ids
 
 
 @pytest.mark.parametrize("asked", ["load-test=1s", "pid=77", "container-root=/srv/jail", "workload-image=gv:1"])

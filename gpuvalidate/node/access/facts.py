@@ -18,8 +18,6 @@ import msgspec
 from gpuvalidate.redaction import without_secrets, without_site_values
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
-Value = TypeVar("Value")
-Default = TypeVar("Default")
 LATER = "(later)"
 READERS: dict[str, Callable[..., Any]] = {}  # the built-in ones that have been imported, by their name in a label
 JSON_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
@@ -157,14 +155,6 @@ def fact(reader: Reader) -> Reader:
     if _is_built_in(reader):
         READERS[reader.__name__] = reader
     return cast(Reader, read_once)
-
-
-def recorded_or(default: Default, reader: Callable[..., Value], *arguments: Any) -> Value | Default:
-    """Return `reader(*arguments)`, or the default if a replayed file lacks a fact that the reader needs."""
-    try:
-        return reader(*arguments)
-    except NotRecorded:
-        return default
 
 
 def label(reader: Callable[..., Any], root_name: str, *arguments: Any) -> str:

@@ -15,7 +15,6 @@ from gpuvalidate.node.slurm.numbers import Numbering
 # slurmd gives these scripts the job's variables. Only under PrologFlags=RunInJob are they in its cgroup too.
 PROLOG, EPILOG = "prolog_slurmd", "epilog_slurmd"
 UUID_PREFIXES = ("GPU-", "MIG-")
-JOB_GPUS = "slurm_job_gpus"  # in the inventory
 
 
 class Job(Struct, frozen=True):
