@@ -107,10 +107,10 @@ def test_the_changelog_begins_with_this_version():
 
 @pytest.mark.parametrize(("page", "demo"), [("README.md", "jail"), ("docs/start/first-run.md", "reboot")])
 def test_the_reports_that_are_shown_are_real(page, demo):
-    shown = blocks(TOP / page, "text")
+    shown = [part for block in blocks(TOP / page, "text") for part in block.split("\n...\n")]
     real = words(run_main("demo", demo).text)
     assert shown
-    assert [block for block in shown if words(block) not in real] == []
+    assert [part for part in shown if words(part) not in real] == []
 
 
 def test_the_examples_of_a_check_find_their_faults(node, validate, tmp_path):
@@ -135,3 +135,13 @@ def test_the_example_of_an_input_is_replayed(tmp_path, monkeypatch, request):
     outcome = run_main("--replay", tmp_path / "gpu-7.csv")
     assert outcome.status == 1
     assert "[health.ecc-errors, gpu 0000:28:00.0" in outcome.text
+
+
+def test_the_example_of_a_built_in_check_runs_on_a_field_that_exists(node, validate, tmp_path):
+    source = next(block for block in blocks(DOCS / "contribute/add-an-nvml-field.md", "python") if "@check" in block)
+    source = source.replace("fan_speed", "temperature").replace("from .", "from gpuvalidate.suites.health.")
+    (tmp_path / "acme").mkdir()
+    (tmp_path / "acme/fans.py").write_text(source.replace("health.fan", "acme.fan"))
+    node.healthy().nvml(temperature={1: 100})
+    outcome = validate(node, "--check-dirs", tmp_path / "acme", "--only", "acme")
+    assert (outcome.status, outcome.warning_codes) == (0, ["acme.fan-at-limit"])
