@@ -1,5 +1,6 @@
 """What a node has, as the built-in checks write it into the report. The comments describe the report's schema."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -28,7 +29,7 @@ class ListedGpu(Struct, frozen=True, kw_only=True):
     nvlinks_up: int | None = None  # how many NVLinks are up
     pcie_generation: Varying[int | None] = None  # the best that the GPU and its slot offer, not the current one
     pcie_width: int | None = None  # the lanes in use
-    counters: Varying[dict[str, int]] = {}  # error counts, by name
+    counters: Varying[Mapping[str, int | None]] = {}  # error counts, by name
 
     @property
     def subject(self) -> str:

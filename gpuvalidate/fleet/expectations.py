@@ -1,12 +1,11 @@
 """Hold a node's report to what was asked of the whole fleet, whichever checks ran on the node."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
 from gpuvalidate.fleet.codes import OTHER_DRIVER, OTHER_GPU_COUNT, finding
 from gpuvalidate.node.system.machine import version_key
-from gpuvalidate.report.model import CheckResult, Report
+from gpuvalidate.report.model import Report
+from gpuvalidate.report.model import require_a_look as require_a_look
 from gpuvalidate.text import counted
 
 
@@ -51,15 +50,6 @@ def hold_to_gpu_count(report: Report, wanted: int) -> None:
     warning.action = "reconfigure"
     if warning not in report.warnings:  # it is there if the report comes from an earlier merge
         report.warnings.append(warning)
-
-
-def require_a_look(results: Iterable[CheckResult]) -> list[CheckResult]:
-    """Make undecided, and return, the optional checks that could not look."""
-    blind = [result for result in results if result.unchecked and result.status == "skipped"]
-    for result in blind:
-        result.status, result.skip_kind, result.unchecked = "error", "", False
-        result.reason += " (--strict needs every check, unless --skip names it)"
-    return blind
 
 
 def hold_strictly(report: Report) -> None:

@@ -1,5 +1,6 @@
 """The report, as every writer and the JSON file see it. The comments describe its schema."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -197,6 +198,15 @@ def _has_our_type(entry: tuple[str, Any]) -> bool:
     except msgspec.ValidationError:
         return False
     return True
+
+
+def require_a_look(results: Iterable[CheckResult]) -> list[CheckResult]:
+    """Make undecided, and return, the optional checks that could not look."""
+    blind = [result for result in results if result.unchecked and result.status == "skipped"]
+    for result in blind:
+        result.status, result.skip_kind, result.unchecked = "error", "", False
+        result.reason += " (--strict needs every check, unless --skip names it)"
+    return blind
 
 
 def overall(results: list[CheckResult]) -> Status:

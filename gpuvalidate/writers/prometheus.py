@@ -91,7 +91,7 @@ def _add_measurements(page: Page, report: Report) -> None:
 
 def _add_counters(page: Page, report: Report) -> None:
     """The hardware's own error counters. They are gauges, since a reset or a reboot sets some of them back."""
-    counts: dict[tuple[str, str], int] = {}
+    counts: dict[tuple[str, str], Any] = {}
     for subject, counters in _counters_by_subject(report.seen):
         counts |= {(name, subject): count for name, count in counters.items() if is_number(count)}
     if counts:
@@ -102,7 +102,7 @@ def _add_counters(page: Page, report: Report) -> None:
         )
 
 
-def _counters_by_subject(seen: Inventory) -> Iterator[tuple[str, dict[str, int]]]:
+def _counters_by_subject(seen: Inventory) -> Iterator[tuple[str, Mapping[str, int | None]]]:
     for gpu in seen.gpus or ():
         yield gpu.subject, gpu.counters
     for link in seen.pcie_links:
