@@ -21,7 +21,7 @@ from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.kube.nodes import TAINT
 from gpuvalidate.load.results import LOAD_TEST_MARGIN
 from gpuvalidate.options import table
-from gpuvalidate.options.commands import FleetSettings
+from gpuvalidate.options.commands import FleetSettings, GatingSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.wording import natural
@@ -50,13 +50,12 @@ def _validate(sources: Sources, node_arguments: list[str]) -> Fleet:
     given = sources.read(table.of("cluster"))
     node_arguments = _passed_on(given) + node_arguments
     _verify_options(sources, given, node_arguments)
-    settings, of_nodes = sources.settings(FleetSettings, "cluster"), sources.settings(Settings, "cluster")
-    verify_codes(settings)
+    verify_codes(sources.settings(GatingSettings, "cluster"))
     started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     clock = time.monotonic()
     try:
-        with Api(of_nodes.kubeconfig, RETRY_SECONDS) as api:
-            fleet = _run_jobs(api, settings, of_nodes, node_arguments)
+        with Api(given.get("kubeconfig"), RETRY_SECONDS) as api:
+            fleet = _run_jobs(api, sources, node_arguments)
             log.info("%d API calls", api.calls)
     except NoCredentials as error:
         raise UsageError(str(error)) from None
@@ -170,9 +169,10 @@ def _job_settings(api: Api, settings: FleetSettings, node_arguments: list[str]) 
     return job, refusal
 
 
-def _run_jobs(api: Api, settings: FleetSettings, of_nodes: Settings, node_arguments: list[str]) -> Fleet:
+def _run_jobs(api: Api, sources: Sources, node_arguments: list[str]) -> Fleet:
+    settings, of_nodes = sources.settings(FleetSettings, "cluster"), sources.settings(Settings, "cluster")
     baseline = read_baseline(settings.baseline)
-    gate = make_gate(settings, api)
+    gate = make_gate(sources.settings(GatingSettings, "cluster"), api)
     if gate.taint and (refusal := gate.tolerations.refusal(TAINT)):
         raise UsageError(f"--taint: {refusal}")
     selection = Selection(

@@ -17,7 +17,7 @@ from gpuvalidate.inventory import KERNEL
 from gpuvalidate.kube.api import Api
 from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.options import table
-from gpuvalidate.options.commands import WatchSettings
+from gpuvalidate.options.commands import GatingSettings, WatchSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.run.selection import skipped, without_workloads
@@ -39,24 +39,25 @@ def main(arguments: list[str]) -> int:
     with signals.bounded(preparing.OPENING_FILES):
         sources = Sources(flags)
     watch = sources.settings(WatchSettings, "watch")
+    gating = sources.settings(GatingSettings, "watch")
     settings = _for_watching(preparing.prepare(sources), watch)
-    _verify_gating(settings, watch)
+    _verify_gating(settings, gating, watch.hold)
     _log_what_the_daemon_does(settings.log_level)
 
-    with MetricsServer(Address(*watch.listen)) as server, _gate(settings, watch) as gate:
+    with MetricsServer(Address(*watch.listen)) as server, _gate(settings, gating, watch.hold) as gate:
         log.info("serving /metrics and /healthz on %s", server.address)
         Watcher(settings, watch.interval, server, gate).run()
     return 0
 
 
-def _verify_gating(settings: Settings, watch: WatchSettings) -> None:
-    if (watch.publish or watch.taint) and not settings.node_name:
+def _verify_gating(settings: Settings, gating: GatingSettings, hold: bool) -> None:
+    if (gating.publish or gating.taint) and not settings.node_name:
         raise UsageError("--publish and --taint need --node-name")
-    if watch.hold and not watch.taint:
+    if hold and not gating.taint:
         raise UsageError("--hold needs --taint")
-    if watch.hold and "skip" in settings.flags and skipped(settings, KERNEL):
+    if hold and "skip" in settings.flags and skipped(settings, KERNEL):
         raise UsageError(f"--hold waits for {KERNEL}, which --skip leaves out; to do without it, skip it in the config")
-    verify_codes(watch)
+    verify_codes(gating)
 
 
 def _for_watching(settings: Settings, watch: WatchSettings) -> Settings:
@@ -90,16 +91,16 @@ def _log_what_the_daemon_does(log_level: str) -> None:
 
 
 @contextlib.contextmanager
-def _gate(settings: Settings, watch: WatchSettings) -> Iterator[SteadyGate | None]:
+def _gate(settings: Settings, gating: GatingSettings, hold: bool) -> Iterator[SteadyGate | None]:
     """Give what reads and marks this node in Kubernetes, or None outside a cluster."""
     gate = None
     with contextlib.ExitStack() as stack:
         if settings.node_name:
             try:
                 api = stack.enter_context(Api(settings.kubeconfig))
-                gate = SteadyGate(make_gate(watch, api, watch.hold), settings.node_name)
+                gate = SteadyGate(make_gate(gating, api, hold), settings.node_name)
             except NoCredentials as error:
-                if watch.publish or watch.taint or settings.kubeconfig:
+                if gating.publish or gating.taint or settings.kubeconfig:
                     raise UsageError(str(error)) from None
                 log.warning("runs will not pause for an upgrade or a MIG change: %s", error)
         yield gate

@@ -1,6 +1,5 @@
 """Split what pdsh, clush, srun and the like printed into each host's own lines."""
 
-import functools
 import itertools
 import re
 from collections import defaultdict
@@ -93,12 +92,10 @@ def _quotes_logs(given: Input) -> bool:
     return any(b"\n" + mark in given.head for kind in all_kinds() if kind.quotes_logs for mark in kind.marks)
 
 
-@functools.cache
 def _marks() -> tuple[bytes, ...]:
     return tuple(mark for kind in all_kinds() for mark in kind.marks)
 
 
-@functools.cache
 def _errors() -> tuple[bytes, ...]:
     return tuple(error for kind in all_kinds() for error in kind.errors)
 

@@ -59,11 +59,7 @@ class GatingSettings(Struct, frozen=True, kw_only=True):
     )
 
 
-class WatchSettings(GatingSettings, frozen=True, kw_only=True):
-    hold: Annotated[
-        bool, Option("with --taint: keep new pods off after an upgrade or a reboot, until a kernel has passed")
-    ] = False
-
+class WatchSettings(Struct, frozen=True, kw_only=True):
     interval: Annotated[
         float,
         Option(
@@ -91,8 +87,15 @@ class WatchSettings(GatingSettings, frozen=True, kw_only=True):
         ),
     ] = False
 
+    hold: Annotated[
+        bool,
+        Option(
+            "with --taint: keep new pods off after an upgrade or a reboot, until a kernel has passed", heading="gating"
+        ),
+    ] = False
 
-class FleetSettings(GatingSettings, frozen=True, kw_only=True):
+
+class FleetSettings(Struct, frozen=True, kw_only=True):
     """The options of `cluster`. `merge` and `ungate` take some of them."""
 
     selector: Annotated[

@@ -4,7 +4,14 @@ from msgspec import Struct
 
 from gpuvalidate.api.option import Option, Table, declared
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.options.commands import CaptureSettings, DiffSettings, FleetSettings, UngateSettings, WatchSettings
+from gpuvalidate.options.commands import (
+    CaptureSettings,
+    DiffSettings,
+    FleetSettings,
+    GatingSettings,
+    UngateSettings,
+    WatchSettings,
+)
 
 # The commands that take all options of a Struct. An option names any further command itself.
 TAKEN_BY: dict[type[Struct], tuple[str, ...]] = {
@@ -13,6 +20,7 @@ TAKEN_BY: dict[type[Struct], tuple[str, ...]] = {
     WatchSettings: ("watch",),
     UngateSettings: ("ungate",),
     FleetSettings: ("cluster",),
+    GatingSettings: ("watch", "cluster"),
     Settings: ("validate", "capture", "watch", "slurm"),
 }
 RUN = declared(Settings)

@@ -6,9 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.inputs.kinds import BUG_REPORT
-from gpuvalidate.inputs.replay import Replay
-from gpuvalidate.report.inventory import ONLY_SOME_LISTED
+from gpuvalidate.inputs.kind import Replay
 from gpuvalidate.run.demands import STRICT
 from gpuvalidate.run.plan import Plan
 
@@ -18,13 +16,13 @@ def replaying(plan: Plan, replay: Replay) -> Plan:
     settings = plan.settings
     unanswered = _unanswered(replay)
     settled = [option for option in (STRICT, *_inherited(settings, replay)) if option not in unanswered]
-    only_some = any(notice.startswith(ONLY_SOME_LISTED) for notice in replay.notices)
+    excerpt = replay.excerpt
     return replace(
         plan,
         settings=replace(settings, flags=(*settings.flags, *unanswered)),
         replayed_facts=replay.facts,
         settled=tuple(settled),
-        lists_only_some_gpus=only_some and replay.source != BUG_REPORT,  # which also lists the bus
+        lists_only_some_gpus=bool(excerpt and excerpt.only_some_gpus and not excerpt.lists_the_bus),
     )
 
 

@@ -241,4 +241,4 @@ def test_nvlink_status(second, links):
     output = f"{smi_text(2)}\n/usr/bin/nvidia-smi nvlink --status\n\n{status}{second}"
     gpus = fact({SMI: output}, "printed_survey")["gpus"]
     assert [gpu["nvlinks"] for gpu in gpus] == [[True, True], links]
-    assert "nvlinks" not in gpus[1]["unrecorded"]
+    assert "nvlinks" in gpus[1]["asked"]

@@ -24,4 +24,5 @@ KIND = Kind(
     recognize=lambda given: not given.is_one_json_value and REPORT_START.search(given.data),
     open=_open,
     order=20,  # a job's log may also hold nvidia-smi's output, but our report shows more
+    offered=False,
 )
