@@ -24,7 +24,9 @@ from gpuvalidate.writers.progress import Progress
 from gpuvalidate.writers.signature import Signature
 
 log = logging.getLogger(__name__)
-SIGNATURE = Signature("a capture", ('{ "capture": 9, "options": {',), packed=True)
+SIGNATURE = Signature(
+    "a capture", ('{ "capture": 9, "revision": 9, "options": {', '{ "capture": 9, "options": {'), packed=True
+)
 
 
 class NotCaptured(Exception):

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from gpuvalidate.inputs import opening
 from gpuvalidate.inputs.hosts import first_complaint
-from gpuvalidate.inputs.kind import Replay as Replay
-from gpuvalidate.inputs.kind import Shows
+from gpuvalidate.inputs.kind import Replay, Shows
 
 HOST_FAILED = "The file also says that the command failed on a host"
 WRITER_SECONDS = 2

@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Mapping
 from typing import NamedTuple, TextIO
 
-from gpuvalidate.api.findings import NO_GPU
 from gpuvalidate.report.model import CheckResult, Finding, Report, overall
 from gpuvalidate.text import counted, printable, some_of
 from gpuvalidate.writers import measurements
@@ -23,7 +22,6 @@ VERDICTS = {"pass": ("PASS", GREEN), "fail": ("FAIL", RED), "undecided": ("UNDEC
 MOST_EVIDENCE = 6
 INDENT = " " * 6
 LOG_WIDTH = 120  # of a table that is not written to a terminal
-NOT_IN_THE_FILE = "does not hold"  # in the reason of a check whose facts a replayed file lacks
 
 
 class Style(NamedTuple):
@@ -61,7 +59,7 @@ PLAIN = Style()
 
 
 def render(report: Report, style: Style = PLAIN) -> str:
-    if [cause.code for cause in report.causes] == [NO_GPU] and not report.is_from_nvidia_tools:
+    if [cause.kind for cause in report.causes] == ["no-gpu"] and not report.is_from_nvidia_tools:
         return f"{style.paint('FAIL', RED)}  {printable(report.headline)}\n"
     label, code = VERDICTS[report.verdict]
     return paragraphs(
@@ -161,7 +159,7 @@ def _checks_on_gpus(results: list[CheckResult]) -> str:
 
 
 def _is_not_in_the_file(result: CheckResult) -> bool:
-    return result.unchecked and NOT_IN_THE_FILE in result.reason
+    return result.skip_kind == "not-recorded"
 
 
 def _asides(report: Report) -> list[tuple[str, str]]:

@@ -16,20 +16,20 @@ from tests.support.command import run_main
 from tests.support.nvidia_files import SOUND, SOUND_XML, bug_report, smi_text
 from tests.support.reports import report_of
 
-NEW_KIND = '''"""What acme-gpus prints: a title, and the loaded module's version."""
+NEW_KIND = '''"""What acme-gpus prints: a title, and the driver's version."""
 
 from gpuvalidate.inputs.kind import Kind, Replay, Shows
 from gpuvalidate.inputs.recording import Recording
 from gpuvalidate.node.access.facts import Malformed
-from gpuvalidate.node.kernel.loaded import LoadedModule, loaded_module
+from gpuvalidate.node.probes.nvml import Nvml, printed_survey
 
 
 def _open(given):
-    title, _, version = given.text.strip().partition("\\n")
+    version = given.text.partition("\\n")[2].strip()
     if not version:
         raise Malformed("it names no version")
     recording = Recording()
-    recording.add(loaded_module, value=LoadedModule(version, "open", title))
+    recording.add(printed_survey, value=Nvml(driver_version=version, from_file=True))
     yield Replay(facts=recording.facts, source="acme-gpus")
 
 
@@ -73,14 +73,10 @@ def test_a_new_kind_is_one_file(new_kind, tmp_path):
     assert "the output of acme-gpus" in run_main("--replay", "other").log
 
 
-def as_bytes(content):
-    return content.encode() if isinstance(content, str) else content
-
-
 FILES = {
     "the output of nvidia-smi -q": SOUND,
     "the output of nvidia-smi -q -x": SOUND_XML,
-    "nvidia-bug-report.log[.gz]": bug_report(),
+    "nvidia-bug-report.log[.gz]": bug_report().decode("latin-1"),
     "a JSON report": REPORT,
     "a fleet's JSON report": writers.render("fleet_json", summarize([report_of("a", "broken")])),
     "a log with JSON reports": f"job 7 starts\n{REPORT}{REPORT}",
@@ -103,10 +99,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, kind, form):
         given = opening.read(str(tmp_path / "file"), Shows.ANYTHING)
         return opening.seems_to_be(given), [content for _, content in opening.open_all(given)]
 
-    clean = as_bytes(FILES[kind])
-    name, contents = opened(clean)
+    clean = FILES[kind]
+    name, contents = opened(clean.encode())
     assert (name, bool(contents)) == (kind, True)
-    assert opened(SAVED[form](clean.decode())) == (name, contents)
+    assert opened(SAVED[form](clean)) == (name, contents)
 
 
 def test_a_report_that_quotes_another_kinds_mark_is_still_a_report(tmp_path):
