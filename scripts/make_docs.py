@@ -144,6 +144,7 @@ def validators_page(validators: list) -> Blocks:
     rows = [(f"[{each.name}](checks/{each.name}.md)", escaped(each.description)) for each in validators]
     rows.append(("[cluster](checks/cluster.md)", escaped(fleet_codes.__doc__)))
     yield grid(["Validator", "What it covers"], rows)
+    yield "[Proof](../explanation/proof.md) says what an optional check is, and when a skip reopens a node."
     yield f"A code's action is its usual fix in one word, for automation: {listed(get_args(findings.Action))}."
 
 
@@ -158,22 +159,23 @@ def validator_page(validator) -> Blocks:
     for check in validator.checks:
         yield f"### Check {check.id}"
         yield prose(check.description)
-        yield " ".join(check_traits(check.options))
+        if traits := "; ".join(check_traits(check.options)):
+            yield f"*({traits})*"
 
 
 def check_traits(options: checks.CheckOptions) -> Iterator[str]:
     if options.scope:
-        yield f"Only in {options.scope} scope."
+        yield f"{options.scope} scope"
     if options.workload:
-        yield "It has the marker `workload`."
+        yield "marker `workload`"
     if not options.required:
-        yield "It is optional."
+        yield "optional"
     if options.skip_heals:
-        yield "It is skipped only if what it judges is gone, which reopens a node that it closed."
+        yield "its skip reopens a node"
     if not options.for_slurm:
-        yield "Slurm's scripts leave it out."
+        yield "not in Slurm's scripts"
     if options.expectations:
-        yield f"It enforces {listed(f'--{name}' for name in options.expectations)}."
+        yield f"enforces {listed(f'--{name}' for name in options.expectations)}"
 
 
 def cluster_page() -> Blocks:
