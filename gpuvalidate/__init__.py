@@ -20,9 +20,9 @@ from gpuvalidate.api.findings import (
     Missing,
     NotApplicable,
     Note,
+    PassedThrough,
     gpu_subject,
 )
-from gpuvalidate.api.findings import PassedThrough as PassedThrough
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.root import Root
@@ -46,6 +46,7 @@ __all__ = [
     "Missing",
     "NotApplicable",
     "Note",
+    "PassedThrough",
     "Root",
     "Settings",
     "Unreadable",

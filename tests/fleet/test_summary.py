@@ -2,14 +2,17 @@
 
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 
 from gpuvalidate import writers
 from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.fleet.summary import summarize
-from gpuvalidate.report.model import Finding, Report
+from gpuvalidate.report.model import CheckResult, Finding, Report
 from gpuvalidate.writers import fleet_terminal
+from gpuvalidate.writers.json import report_from
 from tests.fleet.test_merge import merged, save
+from tests.support.gpu_reports import without_new_keys
 from tests.support.measured import nodes
 from tests.support.reports import report_of
 
@@ -67,7 +70,9 @@ def test_a_node_that_gave_no_report_ran_no_kernel():
 def test_the_last_releases_reports_count_devices(tested, busy, ran):
     report = report_of("a")
     report.inventory["workload"] = {"tested": tested, "busy": busy}
-    assert kernels_on(report) == (ran, 8)
+    report.checks.append(CheckResult("cuda.kernel", "cuda", "passed"))
+    old = without_new_keys(msgspec.to_builtins(report))
+    assert kernels_on(report_from(old, "a.json")) == (ran, 8)
 
 
 def test_a_real_run_counts_its_kernels(node, validate, tmp_path):
