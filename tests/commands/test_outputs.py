@@ -56,8 +56,9 @@ def own_outputs():
             yield OF_A_FLEET[option.field], writers.render(writer, fleet).encode()
     yield OF_A_NODE["json"], (STORED / "format-1/report.json").read_bytes()
     yield OF_A_FLEET["json"], (STORED / "release-0.1.0/fleet.json").read_bytes()
-    for file in set(STORED.glob("*/*.json.gz")) - set(STORED.glob("outputs/*")):
-        yield CAPTURE, file.read_bytes()
+    for file in STORED.glob("*/*.json.gz"):
+        if "capture" in json.loads(gzip.decompress(file.read_bytes())):
+            yield CAPTURE, file.read_bytes()
     for file in (STORED / "outputs").iterdir():
         kinds = {"node": OF_A_NODE, "fleet": OF_A_FLEET}[file.name.split(".")[1]]
         yield kinds[file.name.split(".")[2]], gzip.decompress(file.read_bytes())

@@ -127,11 +127,8 @@ def _is_lasting(writer: str) -> bool:
 def _parse_what_is_known(arguments: list[str]) -> tuple[argparse.Namespace, Arguments]:
     """Return the flags that name files, however wrong the rest is, and the other words, which may name inputs."""
     parser = Parser("gpuvalidate", "", add_help=False)
-    for flag in {
-        "--config",
-        "--node-name",
-        *(option.flag for option in table.ALL if option.writer or option.reads_file),
-    }:
+    of_files = {option.flag for option in table.ALL if option.writer or option.reads_file}
+    for flag in ("--config", "--node-name", *of_files):
         parser.add_argument(flag, nargs="?")
     flags, others = parser.parse_known_args(arguments)
     if "--anonymize" in others:

@@ -1,1 +1,0 @@
-ONLY_SOME_LISTED = "nvidia-smi lists only"
