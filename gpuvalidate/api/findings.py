@@ -50,9 +50,6 @@ SOME_GPU = "gpu ?"
 THIS_NODE = "<this node>"
 """In a fix, it stands for the node's name. People paste kubectl's commands on another machine than the node."""
 
-NO_GPU = "driver.no-gpu"
-"""The one cause that leaves nothing else worth saying."""
-
 
 def gpu_subject(address: str) -> str:
     """The subject for the GPU at this PCI address, written as sysfs writes it."""

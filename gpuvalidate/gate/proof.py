@@ -56,7 +56,7 @@ def is_waived(check_id: str, report: Report) -> bool:
 def _checks_are_waived(flaw: Flaw, report: Report) -> bool:
     """Whether the config skips each check of the flaw, or the check that it repeats."""
     pairs = zip_longest(flaw.checks, flaw.repeats, fillvalue="")
-    return all(is_waived(check, report) or is_waived(original, report) for check, original in pairs)
+    return all(is_waived(check, report) or is_waived(original or check, report) for check, original in pairs)
 
 
 def tried_the_kernel(report: Report) -> bool:
