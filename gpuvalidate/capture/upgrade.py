@@ -4,6 +4,7 @@ The names here are those that old files hold. They stay as they are when a field
 """
 
 import contextlib
+import signal
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,7 +45,8 @@ def upgraded_facts(facts: Entries, version: str, scope: str) -> Entries:
     _filter_kernel_log(facts)
     _name_go_panics(facts)
     _name_faulty_files(facts)
-    _note_loads_without_survey(facts)
+    for _, _, entry in _named(facts, "load_result"):
+        _upgrade_load_result(entry.get("value"))
     for name, survey in _surveys(facts):
         _note_what_was_asked(survey, version, is_printed=name == "printed_survey")
     if not any(_named(facts, "idle_use")):
@@ -107,12 +109,20 @@ def _name_faulty_files(facts: Entries) -> None:
                     engine.setdefault("faulty_file", why.rpartition(": ")[0])
 
 
-def _note_loads_without_survey(facts: Entries) -> None:
-    """At first, a load test did not ask NVML again afterwards."""
-    for _, _, entry in _named(facts, "load_result"):
-        result = entry.get("value")
-        if isinstance(result, dict) and "survey" not in result:
-            result["survey_asked"] = False
+def _upgrade_load_result(result: Any) -> None:
+    """At first, a load test did not ask NVML again afterwards. And only a failure's text named a signal."""
+    if isinstance(result, dict) and "survey" not in result:
+        result["survey_asked"] = False
+    signals = {f"killed by {each.name}": each.value for each in signal.Signals}
+    pending = [result]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            if number := signals.get(str(value.get("detail"))):
+                value["signal"] = number
+            pending += value.values()
 
 
 def _note_what_was_asked(survey: dict[str, Any], version: str, is_printed: bool) -> None:

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
-from gpuvalidate.fleet.expectations import require_a_look
 from gpuvalidate.inventory import Inventory
-from gpuvalidate.report.model import CheckResult, Report
+from gpuvalidate.report.model import CheckResult, Report, require_a_look
 from gpuvalidate.run.selection import names_of, without_case
 
 STRICT = "strict"

@@ -13,7 +13,7 @@ from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA, NVML
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.probes.cuda import Cuda
-from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, identified, printed_survey, survey_from_file
+from gpuvalidate.node.probes.nvml import Gpu, Nvml, chosen, identified, printed_survey
 from gpuvalidate.node.probes.nvml_caller import is_forbidden
 from gpuvalidate.node.probes.probe import WHEN_KEPT_OUT
 from gpuvalidate.node.probes.surroundings import confidential_without_daemon
@@ -44,7 +44,7 @@ def nvml_answer(
     node: Root, settings: Settings, probed_driver: Driver | None, module: Lazy[LoadedModule | None]
 ) -> Nvml:
     """What NVML said, even if that is a failure."""
-    if printed := survey_from_file(node):
+    if printed := printed_survey(node):
         return completed_survey(node, settings, printed, has_module=True)
     assert probed_driver
     return completed_survey(node, settings, _survey(node, settings, probed_driver), has_module=bool(module()))

@@ -79,6 +79,13 @@ def test_the_strongest_rule_of_the_first_release_is_still_found():
     assert strongest_rule(node, "nvidia", modprobe=False) is None
 
 
+def test_a_stored_load_test_is_given_the_signal_that_killed_it():
+    key = '["load_result", "", {}]'
+    failure = {"call": "cuLaunchKernel", "detail": "killed by SIGKILL"}
+    result = upgraded_facts({key: {"value": {"devices": [{"failure": failure}]}}}, "0.1.0", "node")[key]["value"]
+    assert (result["devices"][0]["failure"]["signal"], result["survey_asked"]) == (9, False)
+
+
 @pytest.mark.parametrize("value", [None, 7, "text", [7], {"gpus": 7, "survey": 7}, {"gpus": [7, {"instances": [7]}]}])
 def test_damaged_facts_get_through_for_the_replay_to_refuse(value):
     names = ("nvml_survey", "load_result", "kernel_messages", "blacklisting", "banner", "docker_engine")

@@ -29,9 +29,10 @@ _to_parent: TextIO | None = None  # in a child
 class NoAnswer(Exception):
     """The child hung or died. The message says which: "no answer in 2 s" or "killed by SIGSEGV"."""
 
-    def __init__(self, message: str, hung: bool) -> None:
+    def __init__(self, message: str, hung: bool, killed_by: int | None = None) -> None:
         super().__init__(message)
         self.hung = hung
+        self.killed_by = killed_by  # a signal's number
 
 
 class Child:
@@ -84,7 +85,7 @@ class Child:
         if not self._complete:
             raise NoAnswer(f"no answer in {self._seconds:g} s", hung=True)
         if not self._answer:
-            raise NoAnswer(describe_exit(self._status), hung=False)
+            raise NoAnswer(describe_exit(self._status), hung=False, killed_by=_signal_in(self._status))
         if "error" in self._answer:
             raise Unreadable(self._answer["error"])
         return msgspec.convert(self._answer["value"], kind, str_keys=True)
@@ -181,6 +182,13 @@ def reap(pid: int, seconds: float = GRACE_SECONDS) -> int | None:
         pause = min(pause * 1.5, 0.02)
         time.sleep(pause)
     return ended[1]
+
+
+def _signal_in(status: int | None) -> int | None:
+    """Return the signal that killed a child, from what `reap` gave."""
+    if status is not None and os.WIFSIGNALED(status):
+        return os.WTERMSIG(status)
+    return None
 
 
 def describe_exit(status: int | None) -> str:

@@ -12,6 +12,7 @@ class Failure(Struct, frozen=True):
     hung: bool = False
     # The device files that the probe could not use, each with an errno's name. EPERM comes from a device cgroup.
     refused: dict[str, str] = {}
+    signal: int | None = None  # the one that killed the child
 
     def __str__(self) -> str:
         if self.code is None:

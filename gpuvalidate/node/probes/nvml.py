@@ -149,7 +149,6 @@ class Nvml(Answer, frozen=True, kw_only=True, omit_defaults=True):
     start_seconds: Varying[int | None] = None  # how long nvmlInit took, rounded down
     confidential: bool | None = None  # Confidential Computing is on
     confidential_ready: bool | None = None  # and the GPUs have been set to accept work
-    from_file: bool = False  # nvidia-smi printed this, so nothing else of the node need be known
     attached: int | None = None  # how many GPUs that nvidia-smi counted; with -i it lists fewer
     hidden: list[str] = []  # addresses of the GPUs that the cgroup of our Slurm job keeps from us
 
@@ -168,11 +167,6 @@ class Nvml(Answer, frozen=True, kw_only=True, omit_defaults=True):
         return (self.attached or 0) > len(self.gpus)
 
     @property
-    def from_first_release(self) -> bool:
-        """Whether gpuvalidate 0.1 captured this. It asked NVML less, and did not time it."""
-        return not self.from_file and self.start_seconds is None
-
-    @property
     def working(self) -> list[Gpu]:
         """The GPUs that answered."""
         return [gpu for gpu in self.gpus if not gpu.failure]
@@ -183,14 +177,6 @@ class Nvml(Answer, frozen=True, kw_only=True, omit_defaults=True):
 def printed_survey(node: Root) -> Nvml | None:
     """The survey as nvidia-smi printed it. Only the replay of such a file has one."""
     return None
-
-
-def survey_from_file(node: Root) -> Nvml | None:
-    """`printed_survey`, or None in a live run and in the replay of a capture."""
-    if not node.facts.replaying:
-        return None
-    survey = printed_survey(node)
-    return survey and replace(survey, from_file=True)
 
 
 def sysfs_address(address: str) -> str:

@@ -130,7 +130,7 @@ class Probe:
             self._await_child()
             return self.child.result(kind)
         except NoAnswer as silence:
-            failure = Failure(self.current_call, None, str(silence), silence.hung)
+            failure = Failure(self.current_call, None, str(silence), silence.hung, signal=silence.killed_by)
             return replace(self.child.so_far(kind), failure=failure)
 
     def calling(self, call: str, limit: float = math.inf) -> None:
