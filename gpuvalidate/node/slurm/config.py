@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 
-from gpuvalidate import hostlists
+from gpuvalidate.hostlists import expand
 from gpuvalidate.node.access.facts import Facts, Malformed
 from gpuvalidate.node.access.root import Root
 
@@ -58,7 +58,7 @@ def find_config(node: Root) -> SlurmConfig | None:
 def expanded(names: str) -> list[str]:
     """Return a, gpu08 and gpu09 for `a,gpu[08-09]`."""
     try:
-        found = list(itertools.islice(hostlists.expand(names), MOST_NAMES + 1))
+        found = list(itertools.islice(expand(names), MOST_NAMES + 1))
     except ValueError as error:
         raise Malformed(f"a list in Slurm's config has {error}") from None
     if len(found) > MOST_NAMES:
