@@ -29,7 +29,7 @@ def _open(given):
     if not version:
         raise Malformed("it names no version")
     recording = Recording()
-    recording.add(printed_survey, value=Nvml(driver_version=version, from_file=True))
+    recording.add(printed_survey, value=Nvml(driver_version=version))
     yield Replay(facts=recording.facts, source="acme-gpus")
 
 
