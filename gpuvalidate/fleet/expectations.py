@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 from gpuvalidate.fleet.codes import OTHER_DRIVER, OTHER_GPU_COUNT, finding
 from gpuvalidate.node.system.machine import version_key
-from gpuvalidate.report.model import Report
-from gpuvalidate.report.model import require_a_look as require_a_look
+from gpuvalidate.report.model import Report, require_a_look
 from gpuvalidate.text import counted
 
 
