@@ -1,4 +1,4 @@
-"""The arguments of checks and fixtures. Each names a fixture, and its annotation says whether it is optional.
+"""The arguments of built-in checks and fixtures. Each names a fixture, and its annotation says if it is optional.
 
 | Annotation         | The function gets                                                          |
 | `Nvml`             | the value. It does not run without one                                     |
@@ -13,12 +13,11 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Any, NamedTuple, TypeVar, cast
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from gpuvalidate.node.access.optional import if_known, if_recorded
 
 Value = TypeVar("Value")
-Function = TypeVar("Function", bound=Callable[..., Any])
 LAZY = "lazy"
 
 IfRecorded = Annotated[Value | None, if_recorded]
@@ -32,7 +31,7 @@ class _Fixture(NamedTuple):
     reads: Sequence[str]
 
 
-_FIXTURES: dict[str, _Fixture] = {}  # by name; pytest does not see their optional arguments until they are asked for
+_FIXTURES: dict[str, _Fixture] = {}  # by name; pytest does not see their arguments until they are asked for
 
 
 def fixture(*, probes: bool = False, reads: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
@@ -45,14 +44,14 @@ def fixture(*, probes: bool = False, reads: Sequence[str] = ()) -> Callable[[Cal
 
     def mark(function: Callable[..., Any]) -> Any:
         _FIXTURES[function.__name__] = _Fixture(arguments_of(function), probes, reads)
-        return pytest.fixture(scope="session")(with_optional_arguments(function))
+        return pytest.fixture(scope="session", name=own_name(function.__name__))(call_with_fixtures(function))
 
     return mark
 
 
 def arguments_of(function: Callable[..., Any]) -> list[str]:
     """Return the names of the fixtures that a check or a fixture takes, the optional ones too."""
-    return list(inspect.signature(getattr(function, "as_written", function)).parameters)
+    return list(inspect.signature(function).parameters)
 
 
 def may_probe(names: Iterable[str]) -> bool:
@@ -66,25 +65,30 @@ def options_read_by(names: Iterable[str]) -> list[str]:
     return [option for name in names if name in _FIXTURES for option in _FIXTURES[name].reads]
 
 
-def with_optional_arguments(function: Function) -> Function:
-    """Return the function as pytest must see it: with `request` in place of its optional arguments."""
-    try:
-        optional = {name: kind for name, kind in inspect.get_annotations(function).items() if _mark_of(kind)}
-    except NameError:  # from Python 3.14 on, a site's annotation may name what was never imported
-        return function
-    if not optional:
-        return function
+def fixture_names() -> list[str]:
+    """Return the names of gpuvalidate's fixtures."""
+    return ["node", "settings", *_FIXTURES]
 
-    @functools.wraps(function)
-    def call(request: Any, **plain: Any) -> Any:
-        given = {name: _argument(request, name, kind) for name, kind in optional.items()}
-        return function(**plain, **given)
 
-    names = ["request", *(name for name in arguments_of(function) if name not in optional)]
-    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
-    vars(call).update(__signature__=inspect.Signature(parameters), as_written=function)
-    del call.__wrapped__  # or pytest would unwrap it
-    return cast(Function, call)
+def own_name(name: str) -> str:
+    """Return the name under which pytest knows a fixture of ours.
+
+    In pytest the nearest fixture of a name wins, even as the argument of another fixture. Under plain names, a site's
+    `driver` would reach our `nvml_gpus`.
+    """
+    return f"gpuvalidate.{name}"
+
+
+def call_with_fixtures(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Return a built-in check or fixture as pytest must see it: it asks pytest's `request` for each argument."""
+
+    def call(request: Any) -> Any:
+        annotations = inspect.get_annotations(function)
+        kinds = {name: annotations.get(name) for name in arguments_of(function)}
+        plain_first = sorted(kinds, key=lambda name: bool(_mark_of(kinds[name])))
+        return function(**{name: _argument(request, name, kinds[name]) for name in plain_first})
+
+    return call
 
 
 def _argument(request: Any, name: str, kind: Any) -> Any:
@@ -94,8 +98,8 @@ def _argument(request: Any, name: str, kind: Any) -> Any:
         _, result_kind = typing.get_args(kind.__origin__)
         return functools.partial(_argument, request, name, result_kind)
     if mark:
-        return mark(otherwise=None)(request.getfixturevalue)(name)
-    return request.getfixturevalue(name)
+        return mark(otherwise=None)(request.getfixturevalue)(own_name(name))
+    return request.getfixturevalue(own_name(name))
 
 
 def _mark_of(kind: Any) -> Any:

@@ -5,6 +5,7 @@ Every xdist worker starts here too, whether the session is a team's or gpuvalida
 
 import json
 import shlex
+import sys
 
 import msgspec
 import pytest
@@ -30,11 +31,12 @@ def pytest_configure(config: pytest.Config) -> None:
     if sent := getattr(config, "workerinput", {}).get(PROPERTY):
         plan = msgspec.convert(json.loads(sent), Plan)
         logs.configure(plan.settings.log_level, plan.settings.log_format)
-        catalog = Catalog(plan.settings, plan.broken)
+        catalog = Catalog(plan.settings, plan.broken, for_a_run=True)
+        sys.dont_write_bytecode = True  # not beside a site's files
     elif (arguments := config.getoption("--gpuvalidate")) is not None:
         try:
             plan = _plan_for_a_team(shlex.split(arguments))
-            catalog = Catalog(plan.settings)
+            catalog = Catalog(plan.settings, for_a_run=True)
             catalog.verify(plan.settings)
             plan = catalog.with_implied_skips(plan)
             _verify_answers(plan, catalog)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from gpuvalidate.api.findings import Capability, Findings
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.arguments import with_optional_arguments
 from gpuvalidate.node.access.root import Root
 
 Scope = Literal["node", "container"]
@@ -79,7 +78,6 @@ def check(
     """
 
     def mark(function: CheckFunction) -> CheckFunction:
-        function = with_optional_arguments(function)
         vars(function)["check_options"] = CheckOptions(
             needs=needs,
             breaks=breaks,

@@ -5,7 +5,6 @@ import functools
 import logging
 from collections.abc import Callable
 
-import pytest
 from msgspec.structs import replace
 
 from gpuvalidate import Caution, Missing, NotApplicable, Root, Settings, Unreadable, fact
@@ -32,10 +31,9 @@ SHARED_PARTS = ("peer_copies", "all_reduce", "rdma_all_reduce")
 
 
 @fixture()
-def unwanted_parts(request: pytest.FixtureRequest) -> tuple[str, ...]:
+def unwanted_parts(wanted_fixtures: set[str]) -> tuple[str, ...]:
     """The parts of the load test that no selected check asks for."""
-    asked = {name for item in request.session.items for name in getattr(item, "fixturenames", ())}
-    return tuple(part for part in SHARED_PARTS if f"load_with_{part}" not in asked)
+    return tuple(part for part in SHARED_PARTS if f"load_with_{part}" not in wanted_fixtures)
 
 
 @fixture(probes=True)

@@ -14,8 +14,7 @@ SECRET = "hunter2Hunter2"
 
 
 @pytest.fixture
-def bare(node, monkeypatch):
-    monkeypatch.setattr(pytest.mark, "_config", None)
+def bare(node):
     node.write("/etc/hostname", "gpu-7")
     return node
 
@@ -83,12 +82,42 @@ def test_a_sites_asserts_and_exceptions_keep_other_values_out(bare, validate, tm
     site += validator_directory(tmp_path, "bad", checks="int(os.environ['OTHER'])")
     outcome = validate(bare, *site, "--log-level=debug")
     assert (len(outcome.causes), "hunter" in f"{outcome}{outcome.report}") == (10, False), outcome
-    assert outcome.finding("acme.test-count")["evidence"][:2] == ["assert 2 == 3", " +  where 2 = len('ab')"]
+    assert outcome.finding("acme.test-count")["evidence"][0] == "assert 2 == 3"
     assert outcome.finding("acme.test-token")["evidence"][0] == "assert '<site.token>' == 'x'"
     path = capture(bare, tmp_path / "c", *site)
     assert "hunter" not in json.dumps(content(path))
     assert statuses(replay(path, *site)) == statuses(outcome)
     assert statuses(replay(path, *site, "--site=token=another"))["acme.service"] == "skipped"
+
+
+def test_a_failed_assert_shows_nothing_on_the_way_to_its_result(bare, validate, tmp_path):
+    (tmp_path / "netrc").write_text(f"machine bmc\npassword {SECRET}\n")
+    text = f"""
+        run_tests = True
+        def read(): return open("{tmp_path}/netrc").read()
+        def test_where(): assert read().startswith("x")
+        def test_not(): assert not read()
+        def test_compared(): assert len(read().split()) == 3 or read() == ""
+        def test_mixed(): assert len(read()) == 3 or not read(), "95% wrong"
+        @pytest.fixture
+        def checked(): assert "x" in read().split()
+        def test_fixture(checked): pass
+        @check()
+        def wrapped():
+            try: test_not()
+            except AssertionError as error: raise NotApplicable(f"gave up: {{error}}")
+    """
+    site = [*validator_directory(tmp_path, checks=text), "--only=acme,bad"]
+    site += validator_directory(tmp_path, "bad", checks=f"assert open('{tmp_path}/netrc').read() == 'x'")
+    outcome = validate(bare, *site, "--log-level=debug")
+    assert "hunter" not in f"{outcome}{outcome.report}"
+    assert [cause["summary"].partition("failed: ")[2] for cause in outcome.causes] == [
+        'def test_where(): assert read().startswith("x")',
+        "def test_not(): assert not read()",
+        "assert (4 == 3 or <str> == '')",
+        "95% wrong",
+    ]
+    assert outcome.check("acme.test-fixture")["reason"].endswith("AssertionError: assert 'x' in <list>")
 
 
 def test_an_anonymized_capture_quotes_nothing_that_a_sites_code_read(bare, tmp_path):

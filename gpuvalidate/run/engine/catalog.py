@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import unknown
 from gpuvalidate.redaction import error_text, remember_site
-from gpuvalidate.run.engine.loading import Loaded, load
-from gpuvalidate.run.engine.sources import BUILT_IN, sources_of
+from gpuvalidate.run.engine.loading import Loaded, declared, with_its_suite
+from gpuvalidate.run.engine.sources import BUILT_IN, is_built_in, sources_of
 from gpuvalidate.run.plan import Plan
 from gpuvalidate.run.selection import is_stated, skipped, validator_of, validator_selected, without_case
 
@@ -23,27 +23,36 @@ class Catalog:
     """Every validator that loaded, and why the others did not."""
 
     def __init__(
-        self, settings: Settings, broken: dict[str, str] | None = None, announce: Callable[[str], None] = log.debug
+        self,
+        settings: Settings,
+        broken: dict[str, str] | None = None,
+        announce: Callable[[str], None] = log.debug,
+        for_a_run: bool = False,
     ) -> None:
-        """Validators in `broken` are not loaded. `announce` is told of each step before it begins."""
+        """Validators in `broken` are not loaded. `announce` is told of each step before it begins.
+
+        A catalog `for_a_run` lacks the checks and codes of a built-in validator that the settings have no use for.
+        """
         remember_site(settings.site)  # before any of a site's code runs
-        sources = sources_of(settings)
         self.validators: list[Loaded] = []
         self.broken = dict(broken or {})
-        for name, source in sources.items():
-            if name not in self.broken:
-                announce(f"{name}.load")
-                self._load(name, source, settings.check_dirs)
+        for name, source in sources_of(settings).items():
+            if name in self.broken:
+                continue
+            announce(f"{name}.load")
+            try:
+                self.validators.append(_load(name, source, settings, for_a_run))
+            except BaseException as error:  # pytest's skip and fail are not Exceptions
+                log.debug("%s did not load", name, exc_info=True)
+                self.broken[name] = f"the validator did not load: {error_text(error)}"
         self.checks = [check for validator in self.validators for check in validator.checks]
         self.codes = {code.name: code for validator in self.validators for code in validator.codes}
 
-    def _load(self, name: str, source: str, directories: Collection[str]) -> None:
-        """Add one validator, or note in `broken` why it did not load."""
-        try:
-            self.validators.append(load(name, source, directories))
-        except BaseException as error:  # pytest's skip and fail are not Exceptions
-            log.debug("%s did not load", name, exc_info=True)
-            self.broken[name] = f"the validator did not load: {error_text(error)}"
+    @property
+    def markers(self) -> set[str]:
+        """Every marker that is declared, or that a check has."""
+        markers = {"workload", *self._names}.union(*(validator.markers for validator in self.validators))
+        return markers.union(*(check.markers for check in self.checks))
 
     @property
     def site_validators(self) -> list[Loaded]:
@@ -51,15 +60,8 @@ class Catalog:
         return [validator for validator in self.validators if not validator.built_in]
 
     def enabled(self, settings: Settings) -> list[Loaded]:
-        """Return the validators that take part in a run. One with `enabled_by` needs that option, or --only."""
-        named = {validator_of(word) for word in settings.only}
-        return [
-            validator
-            for validator in self.validators
-            if not validator.spec.enabled_by
-            or validator.name in named
-            or is_stated(settings, validator.spec.enabled_by)
-        ]
+        """Return the validators that take part in a run."""
+        return [validator for validator in self.validators if _is_enabled(validator, settings)]
 
     def with_implied_skips(self, plan: Plan) -> Plan:
         """Return the plan, in which --skip also names what repeats a skipped check, and what is not for Slurm."""
@@ -93,7 +95,7 @@ class Catalog:
 
     def verify_markers(self, settings: Settings, collected: Iterable[str]) -> None:
         """Raise UsageError for a marker in -m that is neither declared nor among the collected ones."""
-        valid = {"workload", *self._names, *collected}.union(*(check.markers for check in self.checks))
+        valid = {*self.markers, *collected}
         words = re.findall(r"[^\s()]+", settings.markers)
         self._refuse_unknown("marker", [word for word in words if word not in ("and", "or", "not")], valid)
 
@@ -106,3 +108,21 @@ class Catalog:
         for word in words:
             if word not in valid and validator_of(word) not in self.broken:
                 raise unknown(kind, word, valid)
+
+
+def _load(name: str, source: str, settings: Settings, for_a_run: bool) -> Loaded:
+    if not is_built_in(source):
+        from gpuvalidate.run.engine.site import load_site  # most runs have no site's validator
+
+        return load_site(name, source, settings.check_dirs)
+    validator = declared(name, source)
+    is_named = any(word.startswith(f"{name}.") for word in (*settings.skip, *settings.findings))
+    if for_a_run and not _is_enabled(validator, settings) and not is_named:
+        return validator
+    return with_its_suite(validator, source)
+
+
+def _is_enabled(validator: Loaded, settings: Settings) -> bool:
+    """A validator with `enabled_by` needs that option, or --only."""
+    option = validator.spec.enabled_by
+    return not option or is_stated(settings, option) or validator.name in map(validator_of, settings.only)

@@ -1,4 +1,4 @@
-"""Find the checks and the plain pytest tests in a module."""
+"""A check as the engine knows it, and how to find those that `@check` has marked."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -21,8 +21,7 @@ class Check(Struct, frozen=True):
     built_in: bool = False
     is_test: bool = False
     module: ModuleType | None = None
-    path: tuple[str, ...] = ()  # the names that lead from the module to the function, through any test class
-    own_markers: frozenset[str] = frozenset()
+    path: str = ""  # from the module to the function, such as TestDisk.test_room
 
     @property
     def description(self) -> str:
@@ -34,7 +33,7 @@ class Check(Struct, frozen=True):
         return bool(self.module and self.function.__module__ == self.module.__name__)
 
     @property
-    def given_markers(self) -> set[str]:
+    def markers(self) -> set[str]:
         """The markers that gpuvalidate adds to the function's own."""
         markers = {self.validator, self.validator.replace("-", "_")}
         if self.options.workload:
@@ -42,10 +41,6 @@ class Check(Struct, frozen=True):
         if self.options.repeats:
             markers.add(validator_of(self.options.repeats))
         return markers
-
-    @property
-    def markers(self) -> set[str]:
-        return self.given_markers | self.own_markers
 
     @property
     def scope_reason(self) -> str:
@@ -59,80 +54,16 @@ class Check(Struct, frozen=True):
 def checks_in(module: ModuleType, validator: str, spec: Validator) -> Iterator[Check]:
     """Yield the functions marked with @check that the module defines or imports."""
     for name, function in vars(module).items():
-        if inspect.isfunction(function) and _is_marked(function):
-            options: CheckOptions = vars(function)["check_options"]
-            yield Check(
-                _id(validator, function.__name__),
-                validator,
-                function,
-                options.within(spec),
-                module=module,
-                path=(name,),
-                own_markers=_markers_of([module, function]),
-            )
+        if is_marked(function):
+            options = function.check_options.within(spec)
+            yield Check(check_id(validator, function.__name__), validator, function, options, module=module, path=name)
 
 
-def tests_in(module: ModuleType, validator: str, spec: Validator) -> Iterator[Check]:
-    """Yield the module's plain tests, found by pytest's default names."""
-    return _tests_in([module], (), validator, spec)
+def is_marked(member: object) -> bool:
+    """Return whether this is a function with @check."""
+    return inspect.isfunction(member) and "check_options" in vars(member)
 
 
-def _tests_in(parents: list[Any], path: tuple[str, ...], validator: str, spec: Validator) -> Iterator[Check]:
-    """`parents` is a module and any test classes, from the outside in."""
-    if not getattr(parents[-1], "__test__", True):
-        return
-    for name, member in _members_of(parents[-1]):
-        if inspect.isclass(member) and (name.startswith("Test") or is_unittest(member)):
-            yield from _tests_in([*parents, member], (*path, name), validator, spec)
-        elif name.startswith("test") and _is_test_function(member):
-            yield Check(
-                _id(validator, "-".join([*path, name])),
-                validator,
-                member,
-                CheckOptions().within(spec),
-                is_test=True,
-                module=parents[0],
-                path=(*path, name),
-                own_markers=_markers_of([*parents, member]),
-            )
-
-
-def _is_marked(function: Callable[..., Any]) -> bool:
-    return "check_options" in vars(function)
-
-
-def _members_of(parent: Any) -> list[tuple[str, Any]]:
-    """Return what a class has or inherits, or the functions and classes that a module defines or imports."""
-    if inspect.isclass(parent):
-        return inspect.getmembers(parent)
-    return [
-        (name, member) for name, member in vars(parent).items() if inspect.isfunction(member) or inspect.isclass(member)
-    ]
-
-
-def is_unittest(cls: type) -> bool:
-    """Whether this is a unittest.TestCase, told without importing unittest."""
-    return any(base.__module__ == "unittest.case" for base in cls.__mro__)
-
-
-def _is_test_function(member: Any) -> bool:
-    from _pytest.fixtures import getfixturemarker
-
-    if not (inspect.isfunction(member) or inspect.ismethod(member)) or getfixturemarker(member):
-        return False
-    return not _is_marked(member) and bool(getattr(member, "__test__", True))
-
-
-def _id(validator: str, function_name: str) -> str:
-    return f"{validator}.{function_name.lower().replace('_', '-').strip('-')}"
-
-
-def _markers_of(holders: list[Any]) -> frozenset[str]:
-    """Return the names of the pytest marks on these modules, classes and functions."""
-    names: set[str] = set()
-    for holder in holders:
-        marks = getattr(holder, "pytestmark", [])
-        if not isinstance(marks, list):
-            marks = [marks]
-        names.update(mark.name for mark in marks)
-    return frozenset(names)
+def check_id(validator: str, path: str) -> str:
+    """Return the id of a function, or of a method such as TestDisk.test_room."""
+    return f"{validator}.{path.lower().replace('_', '-').replace('.', '-').strip('-')}"

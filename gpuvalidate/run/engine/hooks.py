@@ -1,4 +1,4 @@
-"""The pytest_* hooks in validators' modules."""
+"""The pytest_* hooks in a site's modules."""
 
 import inspect
 import logging
@@ -27,7 +27,7 @@ def _hooks_in(module: ModuleType, config: pytest.Config) -> dict[str, object]:
     """Return the module's hooks by name, and warn of each that this pytest does not have."""
     hooks: dict[str, object] = {}
     for name, function in vars(module).items():
-        # pytest_generate_tests is called for the validator's own checks alone, by generate_tests().
+        # pytest_generate_tests is called for the validator's own checks alone, in collectors.py.
         if not name.startswith("pytest_") or name == "pytest_generate_tests" or not inspect.isfunction(function):
             continue
         options = getattr(function, "pytest_impl", {})
@@ -36,14 +36,6 @@ def _hooks_in(module: ModuleType, config: pytest.Config) -> dict[str, object]:
         elif not options.get("optionalhook"):
             log.warning("%s: %s is not called: this run of pytest has no such hook", module.__file__, name)
     return hooks
-
-
-def generate_tests(validator: Loaded, metafunc: pytest.Metafunc) -> None:
-    """Let the validator's pytest_generate_tests hooks parametrize one of its checks."""
-    for module in validator.fixture_modules:
-        # pytest itself calls the hook in a test's own module.
-        if hasattr(module, "pytest_generate_tests") and module is not metafunc.module:
-            module.pytest_generate_tests(metafunc)
 
 
 def blame(validators: list[Loaded], error: BaseException) -> dict[str, str]:

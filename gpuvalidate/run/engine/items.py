@@ -1,124 +1,199 @@
-"""One check, or one case of it, as a pytest item."""
+"""Run a check as a pytest item, tell pytest how it ended, and take in what pytest's marks and hooks made of that."""
 
+import functools
 import inspect
 import json
 import logging
 import re
-import time
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pytest
+from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuvalidate.api.findings import Examined, Fault, Findings, Measurement, NotApplicable, Note
-from gpuvalidate.redaction import is_withholding, quoted, without_secrets
+from gpuvalidate.api.findings import WHOLE, Capability, Examined, Fault, Findings, Measurement, NotApplicable, Note
+from gpuvalidate.redaction import comparison, error_text, is_withholding, quoted, without_known_secrets, without_secrets
 from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.engine.discovery import Check
 from gpuvalidate.run.folding import conclude
-from gpuvalidate.run.outcome import not_run, observe
+from gpuvalidate.run.outcome import Outcome, Raised, not_run, observe, undecided
 from gpuvalidate.run.plan import Plan
 
 log = logging.getLogger(__name__)
 PROPERTY = "gpuvalidate"  # its values are JSON text: xdist cannot send a file name that is not UTF-8
 
 
-class CheckItem(pytest.Function):
-    """Runs a check, and leaves its outcome in the user property PROPERTY."""
+class Case(Struct):
+    """A check, or one case of it, on its way through pytest."""
 
     check: Check
-    plan: Plan
-    demands: Demands
-    brought_along = False  # it runs only because it enforces a stated expectation
-    collection_error: BaseException | None = None
-    _error: BaseException | None = None  # what the function or a fixture raised
+    brought_along: bool  # it runs only because it enforces a stated expectation
+    outcome: Outcome | None = None
+    error: BaseException | None = None  # what the function or a fixture raised
+    failed: bool = False  # pytest was told so
+    seconds: float = 0.0
 
-    def setup(self) -> None:
-        """Do nothing. Fixtures are filled in runtest, where what they raise becomes the check's outcome."""
 
-    def reportinfo(self) -> tuple[Path, int, str]:
-        """Give no real line number: pytest would read each function's source for it."""
-        return self.path, 0, self.name
+CASE = pytest.StashKey[Case]()
 
-    def runtest(self) -> None:
-        start = time.perf_counter()
-        if self.check.applies_in(self.plan.settings.scope):
-            outcome = observe(self.check, self._findings)
-        else:
-            outcome = not_run(self.check.id, self.check.scope_reason, "other-scope")
-        outcome.result.seconds = round(time.perf_counter() - start, 4)
-        outcome.brought_along = self.brought_along
-        self.user_properties.append((PROPERTY, json.dumps(msgspec.to_builtins(outcome))))
-        # The supervisor reads the outcome. It needs pytest's own judgement only to apply an xfail mark.
-        for_pytest = not self.plan.supervised or self.get_closest_marker("xfail")
-        if not for_pytest and not log.isEnabledFor(logging.INFO):
+
+class Running:
+    """A pytest plugin for the items that have a CASE. It leaves each outcome in the last report, under PROPERTY."""
+
+    def __init__(self, plan: Plan, demands: Demands) -> None:
+        self.plan, self.demands = plan, demands
+        self._is_ours = False  # the item that is running
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        self._is_ours = CASE in item.stash
+        try:
+            yield
+        except Exception as error:
+            if not self._is_ours:
+                raise
+            self._judge(item, functools.partial(_raise, error))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        if not self._is_ours:
+            return None
+        if not pyfuncitem.stash[CASE].outcome:  # a fixture's warning has ended it otherwise
+            self._judge(pyfuncitem, functools.partial(_call, pyfuncitem))
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_assertrepr_compare(self, config: pytest.Config, op: str, left: Any, right: Any) -> list[str] | None:
+        if not self._is_ours:
+            return None
+        text = comparison(left, op, right)
+        if config.getoption("--assert") == "plain":  # then pytest does not escape it, but the site's code formats it
+            text = text.replace("%", "%%")
+        return [text]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        if not (case := item.stash.get(CASE, None)):
+            return (yield)
+        error = call.excinfo.value if call.excinfo else None
+        if isinstance(error, AssertionError):  # a team's pytest prints it
+            error.args = (quoted(str(error)),)
+        report: pytest.TestReport = yield
+        case.seconds += call.duration
+        if call.when != "teardown":
+            if not report.passed:
+                self._take_report(item, report, error)
+        elif self.plan.supervised:
+            outcome = case.outcome or undecided(case.check.id, "the check gave no answer: a hook kept it from running")
+            if report.failed:
+                _make_undecided(outcome, f"a fixture failed in its teardown: {_what_failed(report, error)}")
+            outcome.result.seconds, outcome.brought_along = round(case.seconds, 4), case.brought_along
+            report.user_properties.append((PROPERTY, json.dumps(msgspec.to_builtins(outcome))))
+        return report
+
+    def _judge(self, item: pytest.Item, run: Callable[[], Findings]) -> None:
+        """Note what `run` finds as the item's outcome. Then fail or skip, as a test would."""
+        case = item.stash[CASE]
+        case.outcome = observe(case.check, lambda: _noting_errors(case, run))
+        report = self._report_of(case.outcome)
+        result = report.checks[0]
+        # Whether a fault is a cause or a symptom is known only after the run.
+        status = "raised a fault" if report.causes else result.status
+        log.info("%s %s%s", result.id, status, result.reason and f": {result.reason}")
+        if not self.plan.supervised:
+            for warning in report.warnings:
+                item.warn(UserWarning(f"{warning.summary} [{warning.code}]. Fix: {warning.fix}"))
+        if result.status == "skipped":
+            raise pytest.skip.Exception(result.reason) from None
+        case.failed = bool(report.causes) or result.status == "error"
+        if not case.failed:
             return
+        if case.error and result.status != "blocked" and (case.check.is_test or item.get_closest_marker("xfail")):
+            raise case.error  # pytest shows its traceback, and xfail(raises=...) looks at its type
+        text = "\n".join(map(_described, report.causes)) or f"Undecided: {result.reason}"
+        raise pytest.fail.Exception(text, pytrace=False) from None
 
-        own_report = Report(node="", verdict="undecided")
-        settings = self.plan.settings
+    def _report_of(self, outcome: Outcome) -> Report:
+        """Return the report of a run that had only this check."""
         # One check cannot speak for the others of a question, but a fact that it lacks is lacking for all.
-        essential = {question.option: list(question.essential) for question in self.demands.questions}
         demands = Demands(expectations=self.demands.expectations, strict=self.demands.strict)
         if outcome.unrecorded:
+            essential = {question.option: list(question.essential) for question in self.demands.questions}
             demands = replace(demands, expectations=essential | demands.expectations)
-        conclude(own_report, [outcome], settings.findings, demands, settings.strict)
-        _log(own_report)
-        if not self.plan.supervised:
-            for warning in own_report.warnings:
-                self.warn(UserWarning(f"{warning.summary} [{warning.code}]. Fix: {warning.fix}"))
-        if for_pytest:
-            self._tell_pytest(own_report)
+        report = Report(node="", verdict="undecided")
+        conclude(report, [outcome], self.plan.settings.findings, demands, self.plan.settings.strict)
+        return report
 
-    def _tell_pytest(self, own_report: Report) -> None:
-        """Fail or skip, as a test would."""
-        result = own_report.checks[0]
-        if result.status == "skipped":
-            pytest.skip(result.reason)
-        if not own_report.causes and result.status != "error":
-            return
-        if self._error and result.status != "blocked" and (self.check.is_test or self.get_closest_marker("xfail")):
-            raise self._error  # pytest shows its traceback, and xfail(raises=...) looks at its type
-        pytest.fail("\n".join(map(_described, own_report.causes)) or f"Undecided: {result.reason}", pytrace=False)
+    def _take_report(self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> None:
+        """Change the outcome where a mark or a hook has skipped or failed the item."""
+        case = item.stash[CASE]
+        check = case.check
+        if not check.applies_in(self.plan.settings.scope):
+            case.outcome = not_run(check.id, check.scope_reason, "other-scope")
+        elif report.skipped and hasattr(report, "wasxfail"):
+            outcome = case.outcome = case.outcome or not_run(check.id, "")
+            outcome.result.skip("not-applicable", without_secrets(f"expected to fail: {report.wasxfail}"))
+            # A fixture's fault is not the failure that the mark expects.
+            outcome.raised = [raised for raised in outcome.raised if raised.blocking or not raised.fails]
+        elif report.skipped:
+            case.outcome = case.outcome or not_run(check.id, without_secrets(str(error or report.longrepr)))
+        elif case.outcome and not error and item.get_closest_marker("xfail"):
+            case.outcome.raised.append(_unexpected_pass(check, str(report.longrepr)))
+        elif not case.failed:
+            case.outcome = case.outcome or not_run(check.id, "")
+            _make_undecided(case.outcome, f"the check gave no answer: {_what_failed(report, error)}")
 
-    def _findings(self) -> Findings:
-        """Set up the fixtures, call the function, and yield what it finds."""
-        if self.collection_error:
-            raise ValueError(f"pytest cannot collect it: {self.collection_error}")
-        try:
-            super().setup()
-            arguments = {name: self.funcargs[name] for name in self._fixtureinfo.argnames}
-            if self.check.is_test:
-                yield from self._run_test(arguments)
-            else:
-                yield from self._run_check(arguments)
-        except pytest.skip.Exception as skipped:
-            raise NotApplicable(skipped.msg) from None
-        except pytest.FixtureLookupError as error:
-            raise LookupError(f"no fixture is named {error.argname!r}") from None
-        except Exception as error:
-            self._error = error
-            raise
 
-    def _run_check(self, arguments: dict[str, Any]) -> Findings:
-        if inspect.iscoroutinefunction(self.obj) or inspect.isasyncgenfunction(self.obj):
+def _make_undecided(outcome: Outcome, reason: str) -> None:
+    outcome.result.status, outcome.result.reason, outcome.result.unchecked = "error", reason, False
+
+
+def _what_failed(report: pytest.TestReport, error: BaseException | None) -> str:
+    return error_text(error) if error else quoted(str(report.longrepr))
+
+
+def _raise(error: Exception) -> Findings:
+    raise error
+
+
+def _noting_errors(case: Case, run: Callable[[], Findings]) -> Findings:
+    """Yield what `run` finds, and put pytest's exceptions in our terms."""
+    try:
+        yield from run()
+    except pytest.skip.Exception as skipped:
+        raise NotApplicable(skipped.msg) from None
+    except pytest.FixtureLookupError as error:
+        raise LookupError(f"no fixture is named {error.argname!r}") from None
+    except Exception as error:
+        case.error = error
+        raise
+
+
+def _call(item: pytest.Function) -> Findings:
+    """Call the item's function with its fixtures, and yield what it finds."""
+    case, function = item.stash[CASE], item.obj
+    wanted = [name for name, each in inspect.signature(function).parameters.items() if each.default is each.empty]
+    arguments = {name: item.funcargs[name] for name in wanted if name in item.funcargs}
+    if not case.check.is_test:
+        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("a check cannot be async; call asyncio.run() in a plain one")
-        yield from _findings_in(self.obj(**arguments))
-
-    def _run_test(self, arguments: dict[str, Any]) -> Findings:
-        try:
-            returned = self.obj(**arguments)
-        except pytest.xfail.Exception:
-            raise
-        except (AssertionError, pytest.fail.Exception) as error:
-            self._error = error
-            yield _fault_of_test(self.check, error)
-            return
-        if returned is not None:  # such as False, or a generator or coroutine whose body never ran
-            raise TypeError(f"a test asserts, but this one returned a {type(returned).__name__}")
+        yield from _findings_in(function(**arguments))
+        return
+    try:
+        returned = function(**arguments)
+    except pytest.xfail.Exception:
+        raise
+    except (AssertionError, pytest.fail.Exception) as error:
+        case.error = error
+        yield _fault_of_test(case.check, error)
+        return
+    if returned is not None:  # such as False, or a generator or coroutine whose body never ran
+        raise TypeError(f"a test asserts, but this one returned a {type(returned).__name__}")
 
 
 def _findings_in(returned: Any) -> Findings:
@@ -133,31 +208,35 @@ def _findings_in(returned: Any) -> Findings:
 
 
 def _fault_of_test(test: Check, error: BaseException) -> Fault:
-    """Return a failed assert as a cause, with its explanation as its evidence."""
+    """Return a failed assert as a cause, with its message, its comparison and its source as the evidence."""
     text = re.sub(r" at 0x[0-9a-f]+>", ">", quoted(str(error)))  # an object's address would differ in each run
-    explanation = [line.rstrip() for line in text.splitlines() if line.strip()] or ["assert failed"]
+    explanation = [line.rstrip() for line in text.splitlines() if line.strip()]
     frames = traceback.extract_tb(error.__traceback__)
     own_frames = [frame for frame in frames if frame.filename == vars(test.module)["__file__"]]
     frame = (own_frames or frames)[-1]
-    place = f"{frame.filename}:{frame.lineno}"
-    source = f"{place}: {without_secrets(frame.line or '')}"
+    place, statement = f"{frame.filename}:{frame.lineno}", without_known_secrets(frame.line or "")
+    source = f"{place}: {statement}"
     if is_withholding():
         place = source = f"{Path(frame.filename).name}:{frame.lineno}"
     return Fault(
-        f"{test.id} failed: {explanation[0]}",
+        f"{test.id} failed: {explanation[0] if explanation else statement}",
         evidence=[*explanation, source],
         fix=f"Give the node what the test asks for at {place}",
     )
 
 
+def _unexpected_pass(check: Check, explanation: str) -> Raised:
+    finding = Finding(
+        code=check.id,
+        validator=check.validator,
+        subject=WHOLE,
+        summary=f"{check.id} passed, but it is marked as certain to fail",
+        evidence=[explanation],
+        fix="Remove the check's xfail mark, or its strict=True",
+    )
+    return Raised(finding, fails=True, needs=Capability.NOTHING, breaks=Capability.NOTHING)
+
+
 def _described(cause: Finding) -> str:
     """Return a cause as the text of a failed pytest test."""
     return "\n  ".join([f"{cause.summary} [{cause.code}]", *cause.evidence, f"Fix: {cause.fix}"])
-
-
-def _log(own_report: Report) -> None:
-    """Log one check's status."""
-    result = own_report.checks[0]
-    # Whether a fault is a cause or a symptom is known only after the run.
-    status = "raised a fault" if own_report.causes else result.status
-    log.info("%s %s%s", result.id, status, result.reason and f": {result.reason}")

@@ -12,41 +12,23 @@ import pytest
 
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import UsageError
-from gpuvalidate.history.past import recall
+from gpuvalidate.history.past import recall, why_none_is_kept
 from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.system.machine import host_name
 from gpuvalidate.redaction import error_text
 from gpuvalidate.run.engine import hooks
 from gpuvalidate.run.engine.catalog import Catalog
+from gpuvalidate.run.engine.isolation import SITE_PLUGINS, isolated_pytest
 from gpuvalidate.run.engine.loading import Loaded
 from gpuvalidate.run.engine.relay import Relay, Send
 from gpuvalidate.run.engine.session import Checks
 from gpuvalidate.run.outcome import undecided
 from gpuvalidate.run.plan import START, Answered, Began, Ended, Plan, Ready, open_node
-from gpuvalidate.run.selection import selected, validator_selected
+from gpuvalidate.run.selection import selected
 from gpuvalidate.run.waiting import read_fingerprints
 
 log = logging.getLogger(__name__)
 
-# pytest's own plugins that cost time, write files or read the surroundings.
-UNUSED_PLUGINS = [
-    "cacheprovider",
-    "doctest",
-    "faulthandler",
-    "junitxml",
-    "legacypath",
-    "pastebin",
-    "setuponly",
-    "setupplan",
-    "stepwise",
-    "subtests",
-    "terminalprogress",
-    "threadexception",
-    "unittest",
-    "unraisableexception",
-]
-# These give fixtures and marks such as monkeypatch and filterwarnings, which only a site's checks use.
-SITE_PLUGINS = ["capture", "logging", "monkeypatch", "recwarn", "warnings"]
 FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
@@ -64,8 +46,9 @@ def _run(plan: Plan, send: Send) -> Ended:
     def announce(step: str) -> None:
         send(Began(step))
 
-    _leave_the_surroundings()
-    catalog = Catalog(plan.settings, plan.broken, announce)
+    os.chdir("/")
+    del sys.argv[1:]  # xdist would send them to its workers, and fail on one that is not UTF-8
+    catalog = Catalog(plan.settings, plan.broken, announce, for_a_run=True)
     catalog.verify(plan.settings)
     plan = catalog.with_implied_skips(plan)
     settings = plan.settings
@@ -75,7 +58,7 @@ def _run(plan: Plan, send: Send) -> Ended:
     node = open_node(settings, plan.replayed_facts, plan.deadline)
     name = host_name(node)  # even when another was given: a capture must know it to anonymize it
     checks = Checks(plan, catalog, node, announce)
-    for_a_site = any(validator_selected(settings, validator.name) for validator in catalog.site_validators)
+    for_a_site = any(checks.is_wanted(check.id) for check in catalog.checks if not check.built_in)
     temporary_directory = _make_temporary_directory() if for_a_site else None
     send(
         Ready(
@@ -85,7 +68,7 @@ def _run(plan: Plan, send: Send) -> Ended:
             repairs=repairs,
             fingerprints=_fingerprints(plan, catalog),
             demands=checks.demands,
-            notices=catalog.notices(settings),
+            notices=catalog.notices(settings) + why_none_is_kept(node, settings),
             temporary_directory=temporary_directory,
             past=recall(node, settings),
         )
@@ -98,25 +81,17 @@ def _run_checks(checks: Checks, send: Send, for_a_site: bool, temporary_director
     plan, settings = checks.plan, checks.plan.settings
     # Workers could not hand over the facts that they read, and a replay has no probe to wait for.
     in_workers = bool(settings.workers) and not plan.record and plan.replayed_facts is None
-    arguments = _arguments(plan) + _plugin_arguments(for_a_site, in_workers, temporary_directory)
+    arguments, unused = _arguments(settings, for_a_site, in_workers, temporary_directory)
+    if for_a_site:
+        sys.dont_write_bytecode = True  # not beside a site's files, which may import more as they run
     if not in_workers:
-        return _run_pytest(arguments, checks, send)
-    if checks.catalog.site_validators:
-        # Only the workers would collect, but a site's cases and markers must be known here too.
-        ended = _run_pytest([*arguments, "--collect-only"], checks, send)
-        if ended.problem or ended.broken:
-            return ended
+        return _run_pytest(arguments, unused, checks, send)
+    # Only the workers would collect, but the items, cases and markers must be known here too.
+    ended = _run_pytest([*arguments, "--collect-only"], unused, checks, send)
+    if ended.problem or ended.broken:
+        return ended
     workers = ["-pgpuvalidate.pytest_plugin", f"-n{settings.workers}", "--dist=loadgroup"]
-    return _run_pytest(arguments + workers, checks, send)
-
-
-def _leave_the_surroundings() -> None:
-    """Let no directory, variable or stray plugin of the caller's change the run."""
-    os.chdir("/")
-    del sys.argv[1:]  # xdist would send them to its workers, and fail on one that is not UTF-8
-    for name in [name for name in os.environ if name.startswith("PYTEST_")]:
-        del os.environ[name]
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    return _run_pytest(arguments + workers, unused, checks, send)
 
 
 def _repair(plan: Plan, catalog: Catalog, send: Send) -> list[str]:
@@ -166,43 +141,36 @@ def _make_temporary_directory() -> str | None:
         return None
 
 
-def _arguments(plan: Plan) -> list[str]:
-    # pytest wants a directory to collect from. This one holds no Python, and the checks come from our plugin.
-    empty = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "demo")
-    arguments = [empty, f"--rootdir={empty}", f"--confcutdir={empty}", "-c", os.devnull, "--noconftest"]
-    if plan.settings.markers:
-        arguments.append(f"-m={plan.settings.markers}")
-    if plan.settings.keywords:
-        arguments.append(f"-k={plan.settings.keywords}")
-    return arguments
-
-
-def _plugin_arguments(for_a_site: bool, in_workers: bool, temporary_directory: str | None) -> list[str]:
-    """Return the arguments that load only those of pytest's plugins that this run needs."""
-    arguments, unused = [], list(UNUSED_PLUGINS)
+def _arguments(
+    settings: Settings, for_a_site: bool, in_workers: bool, temporary_directory: str | None
+) -> tuple[list[str], set[str]]:
+    """Return pytest's arguments, and those of its plugins that this run does not need."""
+    selection = {"-m": settings.markers, "-k": settings.keywords}
+    arguments = [f"{flag}={expression}" for flag, expression in selection.items() if expression]
     if for_a_site:
-        arguments.append("--capture=no")
+        # With less verbosity pytest cuts values short, and a part of a secret would not be recognized.
+        arguments += ["--capture=no", "-overbosity_assertions=2"]
+        unused = set()
     else:
         arguments.append("--assert=plain")
-        unused += SITE_PLUGINS
+        unused = set(SITE_PLUGINS)
     if temporary_directory:
         arguments.append(f"--basetemp={temporary_directory}/pytest")
     else:
-        unused.append("tmpdir")
+        unused.add("tmpdir")
     if in_workers:
         arguments.append("-pxdist.plugin")
-    if in_workers or for_a_site:  # xdist needs the terminal plugin, and so do the explanations of asserts
-        arguments += ["--tb=no", "-qq", "--color=no", "-overbosity_assertions=0"]
-    else:
-        unused.append("terminal")
-    return arguments + [f"-pno:{name}" for name in unused]
+        unused.discard("terminal")
+    if "terminal" not in unused:
+        arguments += ["--tb=no", "-qq", "--color=no"]
+    return arguments, unused
 
 
-def _run_pytest(arguments: list[str], checks: Checks, send: Send) -> Ended:
+def _run_pytest(arguments: list[str], unused: set[str], checks: Checks, send: Send) -> Ended:
     relay = Relay(checks, send)
     try:
         with contextlib.redirect_stderr(io.StringIO()) as complaint:
-            status = pytest.main(arguments, plugins=[checks, relay])
+            status = isolated_pytest(arguments, [checks, relay], without=unused)
     except Exception as error:  # from a hook at the end of the session
         return _stopped_by(error, checks.catalog)
     if status == pytest.ExitCode.USAGE_ERROR:

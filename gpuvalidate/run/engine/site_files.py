@@ -1,28 +1,61 @@
 """Find the files of a site's validator that no import has reached, and tell without running them which hold checks."""
 
 import ast
+import fnmatch
 import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-
-from gpuvalidate.run.engine.importing import is_test_file
+from types import ModuleType
+from typing import NamedTuple
 
 CONFTEST = "conftest.py"
+TEST_FILES = ("test_*.py", "*_test.py")  # as in pytest
 OPT_IN = "run_tests"  # a module that sets this to True has its tests run beside the validator's checks
 FOREIGN_NAMES = {".git", "lost+found", "site-packages", "dist-packages"}
 FOREIGN_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
+class File(NamedTuple):
+    directory: Path  # of the package that holds it
+    path: Path
+
+
+def stray_files(
+    package: ModuleType, imported: list[ModuleType], others: Collection[str], notices: list[str]
+) -> tuple[list[File], list[File]]:
+    """Return the package's other files that hold checks, after their conftest.py, and those that may hold tests."""
+    known = [vars(module).get("__file__") or "" for module in imported]
+    with_checks, tests = [], []
+    for directory in map(Path, vars(package).get("__path__", ())):
+        for path in python_files(directory, [*others, *known]):
+            parts = path.relative_to(directory).parts
+            if any(part.startswith(".") for part in parts):  # such as an editor's copy
+                if declares_checks(path):
+                    notices.append(f"{os.path.join(*parts)} is hidden, so its checks were not run")
+            elif declares_checks(path):
+                with_checks.append(File(directory, path))
+            elif parts == ("__init__.py",) and b"def " in path.read_bytes():
+                notices.append("__init__.py is not run. Move its functions to another file")
+            elif belongs_to_tests(path) or (len(parts) == 1 and defines_tests(path)):
+                tests.append(File(directory, path))
+    above_checks = {parent / CONFTEST for file in with_checks for parent in file.path.parents}
+    conftests = [test for test in tests if test.path in above_checks]
+    return conftests + with_checks, [test for test in tests if test not in conftests]
+
+
 def python_files(directory: Path, left_out: Collection[str]) -> Iterator[Path]:
-    """Yield the Python files at any depth, but not those of an environment or of the `left_out` directories."""
+    """Yield the Python files at any depth, each once, but not those of an environment or in `left_out`."""
     seen = {os.path.realpath(path) for path in (str(directory), *left_out)}
 
     def walk(folder: Path) -> Iterator[Path]:
         for path in sorted(folder.iterdir()):
+            if os.path.realpath(path) in seen:
+                continue
             if path.suffix == ".py" and path.is_file():
+                seen.add(os.path.realpath(path))
                 yield path
-            elif path.is_dir() and not _is_foreign(path) and os.path.realpath(path) not in seen:
+            elif path.is_dir() and not _is_foreign(path):
                 seen.add(os.path.realpath(path))
                 yield from walk(path)
 
@@ -34,6 +67,10 @@ def _is_foreign(directory: Path) -> bool:
     if directory.name.startswith("..") or directory.name in FOREIGN_NAMES:
         return True
     return any((directory / mark).exists() for mark in FOREIGN_MARKS)
+
+
+def is_test_file(path: str) -> bool:
+    return any(fnmatch.fnmatch(os.path.basename(path), pattern) for pattern in TEST_FILES)
 
 
 def belongs_to_tests(path: Path) -> bool:

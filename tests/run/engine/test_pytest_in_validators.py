@@ -1,18 +1,14 @@
 """What a pytest user expects works in a site's validator: alone, in xdist workers and in a team's own pytest."""
 
-import inspect
 import os
 import subprocess
 import sys
 
 import pytest
-from _pytest.fixtures import getfixturemarker
 from junitparser import JUnitXml
 
-from gpuvalidate import Settings
-from gpuvalidate.run.engine.catalog import Catalog
 from tests.support.captures import capture, replay
-from tests.support.command import run_main
+from tests.support.command import run_installed, run_main
 from tests.support.sites import statuses, validator_directory
 
 FINE = "@check()\ndef fine():\n    yield Note('fine')\n"
@@ -21,7 +17,7 @@ STRICT = {"PYTHONWARNINGS": "error"}
 FEATURES = """
 run_tests = True
 
-@pytest.mark.skipif(True)
+@pytest.mark.skipif(True, reason="always")
 @check()
 def skipped():
     yield Fault("ran", [], "")
@@ -108,12 +104,6 @@ STATUSES = {
     "acme.testdisk-test-room[1]": "failed",
     "acme.by-hook": "skipped",
 }
-
-
-@pytest.fixture(autouse=True)
-def _any_marker(monkeypatch):
-    """A run forked from this process would inherit our own --strict-markers."""
-    monkeypatch.setattr(pytest.mark, "_config", None)
 
 
 @pytest.fixture
@@ -214,11 +204,14 @@ def test_a_test_that_gives_no_verdict_is_undecided_and_the_others_run(bare, vali
         import unittest
         class Disks(unittest.TestCase):
             def test_room(self): pass
+        class TestWithConstructor:
+            def __init__(self, size): pass
+            def test_room(self): pass
         def test_fail(): pytest.fail("no")
     """
     found = statuses(validate(bare, *validator_directory(tmp_path, checks=text), "--only=acme"))
     assert (found.pop("acme.test-crash[false]"), found.pop("acme.test-fail")) == ("passed", "failed")
-    assert list(found.values()) == ["error"] * 6
+    assert list(found.values()) == ["error"] * 7
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -397,14 +390,6 @@ def test_a_site_gets_the_gpus_although_its_fixtures_have_the_names_of_ours(node,
     assert statuses(outcome) == {"acme.test-gpus[theirs]": "passed"}, outcome
 
 
-def test_no_built_in_fixture_yields():
-    """They are called as plain functions for a site's checks."""
-    modules = [module for validator in Catalog(Settings()).validators for module in validator.fixture_modules]
-    fixtures = [value for module in modules for value in vars(module).values() if getfixturemarker(value)]
-    assert fixtures
-    assert [fixture for fixture in fixtures if inspect.isgeneratorfunction(inspect.unwrap(fixture))] == []
-
-
 def test_a_test_of_the_gpus_is_blocked_by_our_cause_even_if_it_is_expected_to_fail(node, validate, tmp_path):
     text = "def test_one(nvml_gpus): pass\n@pytest.mark.xfail(strict=True)\ndef test_two(nvml_gpus): pass\n"
     outcome = validate(node.installed(), *validator_directory(tmp_path, checks=text), "--only=acme")
@@ -418,3 +403,44 @@ def test_a_teams_fixtures_do_not_replace_ours(node, tmp_path):
     (team / "test_own.py").write_text(f"import pytest\nfrom gpuvalidate import Gpu\n{test}")
     text = team_pytest(team, ["--host-root", node.healthy(gpus=1).root, "--only=driver.nvml"])
     assert "2 passed" in text, text
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_nothing_is_written_beside_a_sites_files_and_none_around_them_is_read(bare, validate, tmp_path, workers):
+    directory = validator_directory(tmp_path, checks="def test_late():\n    from .lib import late\n    assert late\n")
+    (tmp_path / "acme/lib").mkdir()
+    (tmp_path / "acme/lib/late.py").touch()
+    (tmp_path / "acme/pytest.ini").write_text("[pytest]\npython_functions = other")
+    (tmp_path / "conftest.py").write_text("raise SystemExit(9)")
+    before = set((tmp_path / "acme").rglob("*"))
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTEST_PLUGINS": "no_such_plugin"}
+    outcome = validate(bare, *directory, "--only=acme", f"-n{workers}", installed=True, env=environment, cwd=tmp_path)
+    assert statuses(outcome) == {"acme.test-late": "passed"}, outcome
+    assert "acme.test-late" in run_installed("list", *directory, env=environment, cwd=tmp_path).text
+    assert set((tmp_path / "acme").rglob("*")) == before
+
+
+def test_a_fixtures_warning_ends_the_check_that_owns_it(bare, validate, tmp_path):
+    text = """
+        @pytest.fixture
+        def disk(): raise Missing(Caution("no disk", [], "", Code("acme.no-disk", "")))
+        @check(owns=["acme.no-disk"])
+        def owner(disk): yield Fault("ran", [], "")
+        @check()
+        def user(disk): yield Fault("ran", [], "")
+    """
+    outcome = validate(bare, *validator_directory(tmp_path, checks=text), "--only=acme")
+    assert statuses(outcome) == {"acme.owner": "warned", "acme.user": "skipped"}, outcome
+
+
+def test_a_test_that_a_teams_ini_file_hides_is_not_dropped(bare, tmp_path):
+    options = ["--host-root", bare.root, "--only=acme", *validator_directory(tmp_path, checks="def test_a(): pass")]
+    text = team_pytest(tmp_path / "team", options, "-opython_functions=other")
+    assert "1 failed" in text and "pytest cannot collect it" in text, text
+
+
+@pytest.mark.parametrize(("more", "imported"), [([], False), (["--skip=load.nccl"], True)])
+def test_a_run_imports_the_load_test_only_if_it_has_use_for_it(bare, validate, tmp_path, more, imported):
+    text = f"import sys\ndef test_it(): assert ('gpuvalidate.suites.load' in sys.modules) is {imported}"
+    outcome = validate(bare, *validator_directory(tmp_path, checks=text), "--only=acme", *more, installed=True)
+    assert outcome.status == 0, outcome

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuvalidate.run.engine.loading import load
+from gpuvalidate.run.engine.site import load_site
 from tests.support.sites import IMPORTS, statuses, validator_directory
 
 FINE = "@check()\ndef fine():\n    yield Note()\n"
@@ -13,9 +13,8 @@ NEVER = "raise SystemExit('this file must not run')\n"
 
 
 @pytest.fixture
-def run(node, validate, tmp_path, monkeypatch):
+def run(node, validate, tmp_path):
     """Validates with a passing check and these further files."""
-    monkeypatch.setattr(pytest.mark, "_config", None)
     node.write("/etc/hostname", "gpu-7")
 
     def with_files(files, *arguments):
@@ -78,7 +77,7 @@ def test_a_package_that_an_entry_point_names_has_the_checks_of_its_files(tmp_pat
     for name, text in {"__init__": IMPORTS + FINE, "more": BAD, "script": NEVER}.items():
         (package / f"{name}.py").write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    assert [check.id for check in load("acme", package.name).checks] == ["acme.fine", "acme.bad"]
+    assert [check.id for check in load_site("acme", package.name).checks] == ["acme.fine", "acme.bad"]
 
 
 def test_helpers_environments_and_unit_tests_do_not_run(run, tmp_path):

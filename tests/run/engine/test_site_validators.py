@@ -24,12 +24,6 @@ OURS = "driver.module-loaded"
 FINE = "@check()\ndef fine():\n    yield Note('fine')\n"
 
 
-@pytest.fixture(autouse=True)
-def _any_marker(monkeypatch):
-    """A run forked from this process would inherit our own --strict-markers."""
-    monkeypatch.setattr(pytest.mark, "_config", None)
-
-
 @pytest.fixture(scope="module")
 def installed_example(tmp_path_factory):
     if not all(map(importlib.util.find_spec, ("pip", "setuptools"))):
