@@ -90,7 +90,7 @@ def nvml_after_load(
     if not load.nvml:
         raise NotApplicable("there is no NVML to ask")
     if not (survey := load.result.survey):
-        if node.facts.replaying:
+        if not load.result.survey_asked:
             raise NotRecorded("the capture does not hold the GPUs' health after the load")
         raise Unreadable("NVML could not be asked after the load, as when --timeout leaves no time for it")
     survey = completed_survey(node, settings, _with_dropped_gpus(survey, load.nvml), has_module=bool(module))
