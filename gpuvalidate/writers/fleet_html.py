@@ -143,7 +143,7 @@ def _findings(report: Report) -> list[Markup]:
 
 def _coverage(report: Report) -> list[Markup]:
     """How many checks ran, if some could not look."""
-    if report.is_from_nvidia_tools:
+    if report.excerpt:
         return [tag("small", f"{report.coverage} checks, from {report.source}")]
     if report.not_checked:
         return [tag("small", f"{report.coverage} checks")]

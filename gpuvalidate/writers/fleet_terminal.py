@@ -32,7 +32,7 @@ def render(fleet: Fleet, style: Style = PLAIN) -> str:
 
 def _rows(nodes: list[Report]) -> list[Row]:
     """A row for each node or, in a large fleet, for each set of like nodes."""
-    with_coverage = any(report.is_from_nvidia_tools or report.not_checked for report in nodes)
+    with_coverage = any(report.excerpt or report.not_checked for report in nodes)
     rows = [(report.node, _cells(report, with_coverage)) for report in nodes]
     if len(rows) <= MOST_ROWS:
         return [{"NODE": name, **cells} for name, cells in rows]
@@ -47,7 +47,7 @@ def _cells(report: Report, with_coverage: bool) -> Row:
     cells |= {key.upper(): str(getattr(report.seen, key) or "-") for key in SKEW_KEYS}
     if with_coverage:
         cells["CHECKS"] = report.coverage
-        if report.is_from_nvidia_tools:
+        if report.excerpt:
             cells["CHECKS"] += f", from {report.source}"
     cells["CAUSES"] = ", ".join(dict.fromkeys(cause.code for cause in report.causes))
     return cells

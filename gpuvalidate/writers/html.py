@@ -42,7 +42,7 @@ def _name(report: Report) -> str:
 
 def _timing(report: Report) -> str:
     """Return how long the run took or, for a replay, what was replayed."""
-    if report.is_from_nvidia_tools:
+    if report.excerpt:
         return f"replayed from {report.source}"
     if report.replayed:
         return "replayed from a capture"
@@ -52,7 +52,7 @@ def _timing(report: Report) -> str:
 def _introduction(report: Report) -> list[Markup]:
     """Return the paragraphs under the title: the headline of a pass, and the notices."""
     sentences = report.remarks
-    if report.verdict == "pass" and not report.is_from_nvidia_tools:
+    if report.verdict == "pass" and not report.excerpt:
         sentences = [report.headline, *sentences]
     return [tag("p", sentence) for sentence in sentences]
 

@@ -59,7 +59,7 @@ PLAIN = Style()
 
 
 def render(report: Report, style: Style = PLAIN) -> str:
-    if [cause.kind for cause in report.causes] == ["no-gpu"] and not report.is_from_nvidia_tools:
+    if [cause.kind for cause in report.causes] == ["no-gpu"] and not report.excerpt:
         return f"{style.paint('FAIL', RED)}  {printable(report.headline)}\n"
     label, code = VERDICTS[report.verdict]
     return paragraphs(
@@ -196,7 +196,7 @@ def _closing(report: Report) -> str:
         counts.append(counted(len(report.causes), "cause"))
     if report.warnings:
         counts.append(counted(len(report.warnings), "warning"))
-    if report.is_from_nvidia_tools:
+    if report.excerpt:
         counts.append(f"{report.coverage} checks replayed from {report.source}")
     elif report.replayed:
         counts.append(f"{counted(report.ran, 'check')} replayed")
