@@ -30,6 +30,7 @@ from gpuvalidate.node.driver import installation
 from gpuvalidate.node.engines import containerd_config
 from gpuvalidate.node.kernel import dkms, log, module_files
 from gpuvalidate.node.linking import elf, glibc, ldcache, loader, search
+from gpuvalidate.node.probes import probe
 from gpuvalidate.options import config, machine, table
 from gpuvalidate.report.model import Report
 from gpuvalidate.run import attempt
@@ -389,6 +390,7 @@ def limits_page() -> Blocks:
         ["What", "Limit", "Then"],
         [
             ("A call to the driver", "`--probe-timeout`", "The hang is a finding"),
+            ("All calls of one probe", f"{probe.SLOW_CALLS} times `--probe-timeout`", "The same"),
             ("A program, or one read", "`--probe-timeout`", "The checks that need it are undecided"),
             (
                 "Loading a validator, or a check that is no `workload`",
