@@ -95,7 +95,7 @@ BAD_FILES = {
     "oversized": (lambda data: data + bytes(LIMIT), "more than 16 MiB"),
     "gzip bomb": (lambda data: gzip.compress(b" " * (1 << 20)) * 4096, "more than 16 MiB"),
     "nested": (lambda data: b"[" * 100_000, "nested too deeply"),
-    "a report": (lambda data: b'{"schema": 1}', "is not a capture"),
+    "a report": (lambda data: b'{"schema": 1}', "seems to be a JSON report, which this command cannot use"),
     "newer": (changing(capture=2, facts="of another shape"), "format 2, newer than"),
     "facts": (changing(facts=[]), "damaged capture"),
     "label": (changing(facts={"[1]": {}}), "damaged capture"),
