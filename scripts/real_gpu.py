@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Try this source tree on a machine that has a GPU, and leave all the results in one directory.
 
-It needs no network if the wheels were fetched first: see docs/contribute/develop.md. It exits 0 if every step went well.
+It needs no network if the wheels were fetched first: see docs/contribute/develop.md.
+It exits 0 if every step went well.
 """
 
 import argparse
