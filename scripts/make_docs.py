@@ -50,7 +50,7 @@ def pages() -> dict[str, str]:
     """Return the text of each generated file, by its path beneath docs/reference/."""
     catalog = Catalog(Settings())
     validators = [validator for validator in catalog.validators if validator.name in BUILT_IN]
-    schema = report_schema()
+    schema = json.loads(json.dumps(report_schema()), object_hook=in_one_form)
     blocks = {
         "options.md": options_page(),
         "checks.md": validators_page(validators),
@@ -192,6 +192,15 @@ def code_sections(codes: Iterable[Code]) -> Blocks:
 
 
 # The JSON report
+
+
+def in_one_form(schema: dict) -> dict:
+    """Return a part of the schema without what differs between releases of msgspec."""
+    if "anyOf" in schema:
+        schema["anyOf"].sort(key=lambda choice: choice == {"type": "null"})
+    if isinstance(schema.get("description"), str):
+        schema["description"] = " ".join(schema["description"].split())
+    return schema
 
 
 def report_page(schema: dict) -> Blocks:
