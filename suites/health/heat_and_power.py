@@ -6,6 +6,7 @@ import pynvml
 from msgspec.structs import replace
 
 from gpuvalidate import Caution, Code, Findings, NotApplicable, check
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.probes.nvml import Gpu
 
 from .answers import examined_gpus, label_and_subject
@@ -35,6 +36,8 @@ POWER_LIMIT = Code(
 def idle_heat(nvml_gpus: list[Gpu]) -> Findings:
     """No idle GPU is hot."""
     idle = list(filter(_is_idle, nvml_gpus))
+    if not idle and any("utilization" in gpu.unrecorded for gpu in nvml_gpus):
+        raise NotRecorded("the file does not hold the GPUs' utilization")
     if not idle:
         raise NotApplicable("no GPU is known to be idle")
     for gpu in idle:

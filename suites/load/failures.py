@@ -1,5 +1,7 @@
 """What it means that a part of the load test did not come to its end."""
 
+import signal
+
 from gpuvalidate import GPU, SOME_GPU, Code, Fault
 from gpuvalidate.advice.return_codes import CUDA_ADVICE, EVERYTHING, REPORT_IT, RESET_ALL, Advice, reset
 from gpuvalidate.load.results import HANG_SECONDS, AllReduce, Part
@@ -46,7 +48,7 @@ NCCL_CUDA_ERROR = 1
 TOGETHER_FIX = (
     f"Over PCIe, an IOMMU that translates or ACS can cause this: turn them off. Otherwise: {RESET_ALL}. {REPORT_IT}"
 )
-KILLED_FROM_OUTSIDE = ("killed by SIGKILL", "killed by SIGINT", "killed by SIGTERM", "killed by SIGHUP")
+KILLED_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def fault_of(part: Part, device: Device | None) -> Fault | None:
@@ -84,7 +86,7 @@ def why_undecided(part: Part, device: Device | None) -> str:
         return f"the load test could not judge {where}: {part.unreadable}"
     if part.cut_short:
         return f"the time ran out on {where} ({part.cut_short}): give --load-test a longer duration"
-    if part.failure and part.failure.detail == "killed by SIGKILL":
+    if part.failure and part.failure.signal == signal.SIGKILL:
         return f"the load test was killed on {where}, as when its memory limit is too low: {part.failure}"
     if part.failure and part.failure.call == NCCL_CLOSING:
         return f"NCCL did its work, but does not close: {part.failure}"
@@ -110,7 +112,7 @@ def is_network_trouble(part: AllReduce) -> bool:
 
 
 def _is_no_fault(part: Part, failure: Failure) -> bool:
-    if nccl_did_not_start(part) or failure.call in ("dlopen", NCCL_CLOSING) or failure.detail in KILLED_FROM_OUTSIDE:
+    if nccl_did_not_start(part) or failure.call in ("dlopen", NCCL_CLOSING) or failure.signal in KILLED_FROM_OUTSIDE:
         return True
     return _is_cuda(failure) and failure.code in (*KEPT_OUT, *REFUSED)
 

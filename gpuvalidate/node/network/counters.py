@@ -6,6 +6,7 @@ from gpuvalidate.node.access.facts import fact
 from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.network.adapters import ADAPTERS, interfaces_of
+from gpuvalidate.varying import Varying
 
 # By their directory, which is given from the adapter's.
 COUNTERS = {
@@ -32,7 +33,7 @@ _known_names = if_known(otherwise=[])(Root.names)
 
 
 @fact
-def port_counters(root: Root, adapter: str, port: int) -> dict[str, int]:
+def port_counters(root: Root, adapter: str, port: int) -> Varying[dict[str, int]]:
     """Return those of the counters that this port has, by name."""
     paths: dict[str, str] = {}
     for pattern, names in COUNTERS.items():
