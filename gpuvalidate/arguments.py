@@ -15,13 +15,15 @@ import typing
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, NamedTuple, TypeVar
 
-from gpuvalidate.node.access.optional import if_known, if_recorded
+from gpuvalidate.api.findings import Missing, NotApplicable
+from gpuvalidate.node.access.facts import NotRecorded, Unreadable
+from gpuvalidate.node.access.optional import Fallback, if_recorded
 
 Value = TypeVar("Value")
 LAZY = "lazy"
 
 IfRecorded = Annotated[Value | None, if_recorded]
-IfKnown = Annotated[Value | None, if_known]
+IfKnown = Annotated[Value | None, Fallback(NotRecorded, Unreadable, NotApplicable, Missing)]
 Lazy = Annotated[Callable[[], Value], LAZY]
 
 
@@ -103,6 +105,6 @@ def _argument(request: Any, name: str, kind: Any) -> Any:
 
 
 def _mark_of(kind: Any) -> Any:
-    """Return what makes this annotation optional: LAZY, `if_recorded` or `if_known`. None for a plain one."""
+    """Return what makes this annotation optional: LAZY or a Fallback. None for a plain one."""
     marks = getattr(kind, "__metadata__", ())
-    return next((mark for mark in marks if mark in (LAZY, if_recorded, if_known)), None)
+    return next((mark for mark in marks if mark is LAZY or isinstance(mark, Fallback)), None)

@@ -2,12 +2,10 @@
 
 import pytest
 
-from gpuvalidate import Fault, Missing, NotApplicable, Unreadable
+from gpuvalidate import Unreadable
 from gpuvalidate.node.access.facts import Facts, NotRecorded
 from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.root import Root
-
-NO_ANSWERS = [Unreadable("denied"), NotApplicable("Jetson"), Missing(Fault("no module", [], "load it"))]
 
 
 def fail(error):
@@ -23,11 +21,10 @@ def test_a_fact_that_the_file_lacks_gives_the_fallback(optional):
         node.value("/lacking")
 
 
-@pytest.mark.parametrize("error", NO_ANSWERS)
-def test_only_a_hint_goes_on_where_the_node_gave_no_answer(error):
-    assert if_known(otherwise=[])(fail)(error) == []
-    with pytest.raises(type(error)):
-        if_recorded(otherwise=[])(fail)(error)
+def test_only_a_hint_goes_on_where_the_node_is_unreadable():
+    assert if_known(otherwise=[])(fail)(Unreadable("denied")) == []
+    with pytest.raises(Unreadable):
+        if_recorded(otherwise=[])(fail)(Unreadable("denied"))
 
 
 def test_a_bug_is_never_hidden():

@@ -8,7 +8,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
-from gpuvalidate.api.findings import Missing, NotApplicable
 from gpuvalidate.node.access.facts import NotRecorded, Unreadable
 
 Arguments = ParamSpec("Arguments")
@@ -50,5 +49,5 @@ class Fallback:
 if_recorded = Fallback(NotRecorded)
 """For what a replayed file may lack. Where the node itself is unreadable, the check is still undecided."""
 
-if_known = Fallback(NotRecorded, Unreadable, NotApplicable, Missing)
-"""For what only refines a finding or its fix. Whatever keeps it from an answer, the check goes on."""
+if_known = Fallback(NotRecorded, Unreadable)
+"""For what only refines a finding or its fix. The check goes on even where the node is unreadable."""

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 FILE_LIMIT = 4 << 20
 MOST_NAMES = 200_000
 VALUE_LIMIT = 1 << 20
+PROC_TABLE_LIMIT = 64 << 20  # for the maps or the mounts of one process
 SMALLEST_READ, LARGEST_READ = 1 << 14, 1 << 20
 Kind = Literal["file", "directory", "character device", "socket", "special file"]
 KINDS: dict[int, Kind] = {

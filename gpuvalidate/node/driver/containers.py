@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.node.access.facts import Unreadable, fact
-from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.access.root import PROC_TABLE_LIMIT, Root
 from gpuvalidate.node.driver.layout import PROGRAM_FOLDERS, Driver
 from gpuvalidate.node.driver.libraries import Libraries, driver_file
 from gpuvalidate.node.system.machine import variable
@@ -99,8 +99,8 @@ class Leftovers(Struct, frozen=True):
 @fact
 def held_driver_files(root: Root, pid: int) -> Leftovers:
     """The driver files that this process maps, and those of its mounts whose source is gone."""
-    maps = root.text(f"/proc/{pid}/maps", 64 << 20)
-    mounts = root.text(f"/proc/{pid}/mountinfo", 64 << 20)
+    maps = root.text(f"/proc/{pid}/maps", PROC_TABLE_LIMIT)
+    mounts = root.text(f"/proc/{pid}/mountinfo", PROC_TABLE_LIMIT)
     if maps is None or mounts is None:
         raise Unreadable(f"process {pid} is gone")
     return Leftovers(mapped=_mapped_driver_files(maps), mounted=_deleted_driver_mounts(mounts))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.optional import if_recorded
-from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.access.root import PROC_TABLE_LIMIT, Root
 from gpuvalidate.node.driver.libraries import CORE, Libraries
 from gpuvalidate.node.kubernetes.operator_paths import DRIVER_CONTAINER, DRIVER_CONTAINER_READY
 from gpuvalidate.node.system.processes import processes
@@ -111,7 +111,7 @@ def _mount_is_stale(node: Root) -> bool:
 @fact
 def is_mount_point(node: Root, path: str) -> bool:
     """Whether the node's first process sees a mount at this path."""
-    table = node.text("/proc/1/mountinfo", 64 << 20)
+    table = node.text("/proc/1/mountinfo", PROC_TABLE_LIMIT)
     if not table:
         raise Unreadable("/proc/1/mountinfo is missing or empty")
     return any(line.split()[4:5] == [path] for line in table.splitlines())
