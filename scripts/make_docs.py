@@ -348,6 +348,7 @@ def limits_page() -> Blocks:
             "The kernel log": size(log.LIMIT),
             "`libc.so.6` or `ld.so`": size(glibc.LIBRARY_LIMIT),
             "dpkg's `status`": size(installation.DPKG_STATUS_LIMIT),
+            "A process's `maps` or `mountinfo`": size(root.PROC_TABLE_LIMIT),
             "Names in a directory, or paths that match a wildcard": root.MOST_NAMES,
             "Links in one path": resolver.MOST_LINKS,
             "Entries in one library search path, or in `LD_PRELOAD`": search.MOST_ENTRIES,
