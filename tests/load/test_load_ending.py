@@ -1,5 +1,6 @@
 """However the load test ends, it keeps what it has found. Starts and closes use none of its time."""
 
+import faulthandler
 import os
 import signal
 import time
@@ -7,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuvalidate.load import clock, guard, rounds, witness
+from gpuvalidate.load import clock, context, guard, rounds, witness
 from gpuvalidate.node.access import child
 from tests.support.daemons import eventually
 from tests.support.kubelet import CHECKPOINT, POD, give_to_pod, run_pod
@@ -166,3 +167,16 @@ def test_a_new_slurm_job_stops_it_once_it_shows_a_gpu_under_test(node, tmp_path,
     node.healthy(model=P4).cuda(load_marker=loaded, under_load="sleep 100")
     assert load_test(node, "--gpus", "0").status == status
     assert (node / "/proc/4000").exists()
+
+
+@pytest.mark.parametrize(("number", "codes"), [(signal.SIGKILL, []), (signal.SIGSEGV, ["load.failed"])])
+def test_a_crash_is_a_fault_but_a_kill_from_outside_is_not(node, monkeypatch, number, codes):
+    def die(*_):
+        faulthandler.disable()
+        os.kill(os.getpid(), number)  # the probe's own process
+
+    monkeypatch.setattr(context.Context, "__init__", die)
+    outcome = load_test(node.healthy(gpus=1, model=P4))
+    assert outcome.codes == codes, outcome
+    if not codes:
+        assert_undecided(outcome, "load.run", "its memory limit is too low")
