@@ -8,6 +8,7 @@ import pytest
 # pytest's own plugins that cost time, write files or read the surroundings.
 UNUSED_PLUGINS = [
     "cacheprovider",
+    "debugging",
     "doctest",
     "faulthandler",
     "junitxml",

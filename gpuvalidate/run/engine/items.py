@@ -169,6 +169,8 @@ def _noting_errors(case: Case, run: Callable[[], Findings]) -> Findings:
         raise NotApplicable(skipped.msg) from None
     except pytest.FixtureLookupError as error:
         raise LookupError(f"no fixture is named {error.argname!r}") from None
+    except pytest.exit.Exception:
+        raise  # not noted, so that it does not reach pytest and end the other checks
     except Exception as error:
         case.error = error
         raise

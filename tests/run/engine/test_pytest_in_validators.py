@@ -196,6 +196,9 @@ def test_a_test_that_gives_no_verdict_is_undecided_and_the_others_run(bare, vali
     text = """
         def test_false(): return False
         def test_error(): 1 / 0
+        def test_exit(): pytest.exit("enough")
+        @pytest.mark.skipif(True)
+        def test_mark_without_a_reason(): pass
         def test_generator(): yield
         @pytest.mark.parametrize("typo", [1])
         def test_uncollectable(): pass
@@ -211,7 +214,7 @@ def test_a_test_that_gives_no_verdict_is_undecided_and_the_others_run(bare, vali
     """
     found = statuses(validate(bare, *validator_directory(tmp_path, checks=text), "--only=acme"))
     assert (found.pop("acme.test-crash[false]"), found.pop("acme.test-fail")) == ("passed", "failed")
-    assert list(found.values()) == ["error"] * 7
+    assert list(found.values()) == ["error"] * 9
 
 
 @pytest.mark.parametrize("workers", [0, 2])
