@@ -20,11 +20,17 @@ from gpuvalidate.node.kernel.loaded import loaded_module
 
 def repair(node: Root, settings: Settings) -> Iterator[str]:
     """Link the device files that exist. Nothing is loaded, and no device file is made."""
-    if settings.fix and not switched_off(node) and (module := loaded_module(node)):
+    if not switched_off(node) and (module := loaded_module(node)):
         devices = device_root(node, find_driver(node, settings.driver_root, module.version))
         yield from make_links(node, linkable_devices(node, devices))
 
 
 validator = Validator(
-    suite="gpuvalidate.suites.devchar", scope="node", watches=(FOLDER,), repair=repair, skip_heals=True, for_slurm=False
+    suite="gpuvalidate.suites.devchar",
+    scope="node",
+    watches=(FOLDER,),
+    repair=repair,
+    repair_under=["fix"],
+    skip_heals=True,
+    for_slurm=False,
 )

@@ -39,4 +39,5 @@ validator = Validator(
         VERSION_FILE,
     ),
     repair=load_missing_modules,
+    repair_under=["load-modules"],
 )

@@ -105,8 +105,9 @@ class Validator(Struct, frozen=True, kw_only=True):
     suite: str | None = None  # the module or package that holds its checks; default: the plugin module
     scope: Scope | None = None
     watches: Sequence[str] = ()  # paths on the node whose change may heal one of its faults
-    # Called before the checks under --fix or --load-modules. It yields a line for each change that it made.
+    # Called before the checks. It yields a line for each change that it made.
     repair: Callable[[Root, Settings], Iterable[str]] | None = None
+    repair_under: Sequence[str] = ("fix", "load-modules")  # the options that switch it on
     # An option, such as "load-test". Without it the validator is left out of runs and reports, unless --only names it.
     enabled_by: str | None = None
     skip_heals: bool = False  # as in `check`, for all of its checks

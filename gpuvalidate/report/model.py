@@ -147,14 +147,9 @@ class Report(Struct, kw_only=True):
             return self.causes[0].summary
         if self.problems:
             return self.problems[0]
-        if self.is_from_nvidia_tools:
+        if self.excerpt:
             return f"No cause shows in {self.source}, which allows only {counted(self.ran, 'check')}"
         return f"This {self.scope} can run GPU work"
-
-    @property
-    def is_from_nvidia_tools(self) -> bool:
-        """Whether it judges a bug report or nvidia-smi's output, which show only a part of a node."""
-        return self.excerpt is not None
 
     @property
     def ran(self) -> int:
@@ -174,7 +169,7 @@ class Report(Struct, kw_only=True):
     @property
     def remarks(self) -> list[str]:
         """The notices, after a sentence on the kind of file if that limits the checks."""
-        if not self.is_from_nvidia_tools:
+        if not self.excerpt:
             return self.notices
         return [f"Judged from {self.source} alone, which allows only {self.coverage} checks", *self.notices]
 

@@ -7,7 +7,6 @@ from gpuvalidate.arguments import arguments_of, options_read_by
 from gpuvalidate.run.demands import STRICT, Demands, Question
 from gpuvalidate.run.engine.catalog import Catalog
 from gpuvalidate.run.engine.discovery import Check
-from gpuvalidate.run.engine.loading import Loaded
 from gpuvalidate.run.plan import Plan
 from gpuvalidate.run.selection import is_stated, skipped, validator_of
 
@@ -103,10 +102,4 @@ def _may_run(settings: Settings, check: Check) -> bool:
 def _is_repair(settings: Settings, catalog: Catalog) -> bool:
     """Whether the run selects only validators that it also repairs with, as `--only devchar --fix` does."""
     named = {validator_of(word) for word in settings.only} or {settings.markers}
-    return named <= {validator.name for validator in catalog.validators if _repairs(settings, validator)}
-
-
-def _repairs(settings: Settings, validator: Loaded) -> bool:
-    """Whether the options switch on this validator's repair."""
-    switched_on = {"devchar": settings.fix, "driver": settings.load_modules}
-    return bool(validator.spec.repair) and switched_on.get(validator.name, settings.fix or settings.load_modules)
+    return named <= {validator.name for validator in catalog.validators if validator.repairs_under(settings)}

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from gpuvalidate.api.checks import Validator
 from gpuvalidate.api.findings import Code
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.run.engine.discovery import Check, checks_in
 from gpuvalidate.run.engine.importing import import_tree
+from gpuvalidate.run.selection import is_stated
 
 
 class Loaded(Struct, frozen=True, kw_only=True):
@@ -26,6 +28,10 @@ class Loaded(Struct, frozen=True, kw_only=True):
     codes: list[Code] = []
     markers: set[str] = set()  # the pytest marks that a site has put on its checks
     notices: list[str] = []
+
+    def repairs_under(self, settings: Settings) -> bool:
+        """Whether it has a repair, and an option switches that on."""
+        return bool(self.spec.repair) and any(is_stated(settings, option) for option in self.spec.repair_under)
 
 
 def declared(name: str, source: str) -> Loaded:

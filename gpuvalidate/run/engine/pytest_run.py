@@ -97,13 +97,13 @@ def _run_checks(checks: Checks, send: Send, for_a_site: bool, temporary_director
 def _repair(plan: Plan, catalog: Catalog, send: Send) -> list[str]:
     """Run the selected validators' repairs, and return a line for each change."""
     settings = plan.settings
-    if not (settings.fix or settings.load_modules) or settings.scope != "node":
+    if settings.scope != "node":
         return []
     changes: list[str] = []
     for validator in catalog.enabled(settings):
         step = f"{validator.name}.repair"
         is_selected = any(selected(settings, check.id) for check in validator.checks)
-        if validator.spec.repair and is_selected and step not in plan.done:
+        if validator.repairs_under(settings) and is_selected and step not in plan.done:
             send(Began(step))
             changes += _changes_by(validator, settings, send)
     return changes
