@@ -20,6 +20,7 @@ from gpuvalidate.api.findings import (
     Missing,
     NotApplicable,
     Note,
+    NotTried,
     PassedThrough,
     gpu_subject,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "Measurement",
     "Missing",
     "NotApplicable",
+    "NotTried",
     "Note",
     "PassedThrough",
     "Root",

@@ -69,30 +69,18 @@ def check(
     expectations: options that it enforces, such as "expect-gpus". When one is given, the check runs even if --only,
         -m or -k leave it out, and the run is undecided unless it gives an answer.
     reads: options that add to what it judges, such as "pid". The run is undecided if no such check can answer one.
-    skip_heals: it raises NotApplicable only if what it judges is gone, so that skip reopens a node which it closed.
+    skip_heals: NotApplicable from it or its fixtures means that what it judges is gone, so that skip reopens a node
+        which it closed. NotTried and pytest's own skips never do.
     for_slurm: if False, Slurm's hooks leave it out unless --only names it.
     repeats: the id of a check that it runs again. Whatever leaves out or waives that check does so for this one.
     gives_way_to: the id of a check that can judge the same thing. If this one is skipped, that one's pass counts.
     gpu_use: "cuda" if it starts CUDA, which is on the GPUs of --gpus only. "load" if it judges the load test, which
         also leaves out busy GPUs. Its pass then proves nothing of a GPU that was left out.
     """
+    options = CheckOptions(**locals())
 
     def mark(function: CheckFunction) -> CheckFunction:
-        vars(function)["check_options"] = CheckOptions(
-            needs=needs,
-            breaks=breaks,
-            scope=scope,
-            workload=workload,
-            required=required,
-            owns=owns,
-            expectations=expectations,
-            reads=reads,
-            skip_heals=skip_heals,
-            for_slurm=for_slurm,
-            repeats=repeats,
-            gives_way_to=gives_way_to,
-            gpu_use=gpu_use,
-        )
+        vars(function)["check_options"] = options
         MARKED.append(function)
         return function
 

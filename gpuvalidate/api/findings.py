@@ -117,6 +117,10 @@ class PassedThrough(NotApplicable):
     """The GPUs are for virtual machines. Such a node needs no driver, so this skip heals any fault but a GPU's own."""
 
 
+class NotTried(NotApplicable):
+    """What the check judges may still be there. This skip heals nothing, even under `skip_heals`."""
+
+
 class Missing(Exception):
     """Raised by a fixture whose fact is absent because of a fault. That fault is reported once."""
 

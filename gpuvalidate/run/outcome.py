@@ -18,6 +18,7 @@ from gpuvalidate.api.findings import (
     Missing,
     NotApplicable,
     Note,
+    NotTried,
     PassedThrough,
 )
 from gpuvalidate.history.past import Remember
@@ -102,7 +103,7 @@ def observe(check: Check, run: Callable[[], Findings]) -> Outcome:
 def _kind_of_skip(check: Check, reason: NotApplicable) -> SkipKind:
     if isinstance(reason, PassedThrough):
         return "passed-through"
-    if check.options.skip_heals:
+    if check.options.skip_heals and not isinstance(reason, NotTried):
         return "gone"
     return "not-applicable"
 
