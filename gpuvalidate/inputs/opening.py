@@ -69,8 +69,10 @@ def open_one(given: Input, wanted: Shows, within: Sequence[Kind] = ()) -> tuple[
         case []:
             raise UsageError(f"{given.name} is {kind.name}, but shows no node")
         case several:
-            names = some_of([getattr(part, "host", "") or "one without a name" for part in several])
-            raise UsageError(f"{given.name} holds the output of several hosts ({names}); give it to gpuvalidate merge")
+            what = f"{len(several)} reports"
+            if hosts := [part.host for part in several if isinstance(part, Input) and part.host]:
+                what = f"the output of several hosts ({some_of(hosts)})"
+            raise UsageError(f"{given.name} holds {what}; give it to gpuvalidate merge")
 
 
 def _kinds(wanted: Shows) -> list[Kind]:

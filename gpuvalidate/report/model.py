@@ -13,6 +13,7 @@ from gpuvalidate.text import counted
 SCHEMA = 1
 REVISION = 2
 CAPTURE = "capture"  # the Report.source of a replayed capture
+WRONG_TYPE = (msgspec.ValidationError, UnicodeError)  # msgspec raises the second for text that is not UTF-8
 Verdict = Literal["pass", "fail", "undecided"]
 Status = Literal["passed", "warned", "failed", "blocked", "skipped", "error"]
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "undecided": 3}
@@ -119,7 +120,7 @@ class Report(Struct, kw_only=True):
         """Our own keys of the inventory. One to which a site's check gave another type counts as absent."""
         try:
             return msgspec.convert(self.inventory, Inventory)
-        except msgspec.ValidationError:
+        except WRONG_TYPE:
             return msgspec.convert(dict(filter(_has_our_type, self.inventory.items())), Inventory)
 
     def add_to_inventory(self, part: Inventory) -> None:
@@ -190,7 +191,7 @@ class Report(Struct, kw_only=True):
 def _has_our_type(entry: tuple[str, Any]) -> bool:
     try:
         msgspec.convert(dict([entry]), Inventory)
-    except msgspec.ValidationError:
+    except WRONG_TYPE:
         return False
     return True
 

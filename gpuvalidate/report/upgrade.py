@@ -78,19 +78,16 @@ FILE_PROBLEMS = (
 SELECTED_NODE = re.compile(r"(?<=spec\.nodeName=)[\w.-]*\w")
 
 
-def upgraded(content: Any) -> Any:
-    """Return a report's JSON with today's keys. A current or a damaged report comes back as it is."""
-    if not isinstance(content, dict) or "revision" in content:
-        return content
-    try:
-        report = msgspec.convert(content, Report)
+def upgraded(content: Any) -> Report:
+    """Return the report in this loaded JSON, with today's keys. Raises WRONG_TYPE for a damaged one."""
+    report = msgspec.convert(content, Report)
+    if "revision" not in content:
         _upgrade(report)
-        return msgspec.to_builtins(report)
-    except (msgspec.ValidationError, RecursionError):
-        return content
+    return report
 
 
 def _upgrade(report: Report) -> None:
+    passed = {result.id for result in report.checks if result.status == "passed"}
     for finding in report.causes + report.warnings + report.ignored:
         finding.kind = KINDS.get(finding.code, "")
         if SELECTED_NODE.search(finding.fix):
@@ -100,14 +97,14 @@ def _upgrade(report: Report) -> None:
         if result.validator in ("cuda", "load"):
             result.gpu_use = result.validator
         if result.status == "skipped":
-            result.skip_kind = _skip_kind(result, report)
+            result.skip_kind = _skip_kind(result, passed)
         if result.id == "cuda.kernel" and not result.subjects:
             _name_the_tested_gpus(result, report)
     if report.source not in ("", CAPTURE):
         report.excerpt = _excerpt(report)
 
 
-def _skip_kind(skipped: CheckResult, report: Report) -> SkipKind:
+def _skip_kind(skipped: CheckResult, passed: set[str]) -> SkipKind:
     if skipped.unchecked and "does not hold" in skipped.reason:
         return "not-recorded"
     if skipped.unchecked:
@@ -118,7 +115,6 @@ def _skip_kind(skipped: CheckResult, report: Report) -> SkipKind:
         return SKIP_KINDS[skipped.reason]
     if skipped.id in SKIP_HEALS or skipped.validator in SKIP_HEALS:
         return "gone"
-    passed = [result.id for result in report.checks if result.status == "passed"]
     if skipped.id == "driver.remembered-gpus" and "driver.expected-gpus" in passed:
         return "replaced"
     return "not-applicable"

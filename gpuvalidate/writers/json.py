@@ -10,7 +10,7 @@ import msgspec
 from gpuvalidate.errors import UsageError
 from gpuvalidate.node.access.facts import Malformed
 from gpuvalidate.node.access.formats import parse_json
-from gpuvalidate.report.model import SCHEMA, Report
+from gpuvalidate.report.model import SCHEMA, WRONG_TYPE, Report
 from gpuvalidate.report.upgrade import upgraded
 from gpuvalidate.text import decode
 from gpuvalidate.writers.signature import AFTER_THE_JSON, Signature
@@ -70,8 +70,8 @@ def report_from(content: Any, source: str) -> Report:
     if schema > SCHEMA:
         raise too_new(schema, source)
     try:
-        return msgspec.convert(upgraded(content), Report)
-    except msgspec.ValidationError as error:
+        return upgraded(content)
+    except WRONG_TYPE as error:
         raise UsageError(f"{source} is a damaged report: {error}") from None
 
 

@@ -179,6 +179,12 @@ def test_an_inventory_of_any_shape_is_read(junk, tmp_path):
     assert (outcome.status, [each for each in outcome.report["outliers"] if each["measured"]]) == (0, []), outcome
 
 
+def test_a_power_limit_that_no_float_holds_counts_as_unknown():
+    reports = nodes(6)
+    reports[0].inventory["gpus"][0]["power_limit_watts"] = 10**400
+    assert found(reports) == []
+
+
 def test_reports_with_only_the_contracts_keys_are_compared(tmp_path):
     for number, value in enumerate([54, 54.2, 53.9, 54.1, 45]):
         report = {"schema": 1, "node": f"n{number}", "verdict": "pass", "causes": [], "warnings": [], "checks": []}

@@ -113,6 +113,17 @@ def test_a_report_that_quotes_another_kinds_mark_is_still_a_report(tmp_path):
     assert (outcome.status, "seems to be a JSON report" in outcome.log) == (2, True), outcome
 
 
+def test_merge_says_which_node_of_a_fleet_is_damaged(tmp_path):
+    fleet = writers.render("fleet_json", summarize([report_of("a"), report_of("b")]))
+    (path := tmp_path / "fleet.json").write_text(fleet.replace('"node": "b"', '"node": 7'))
+    assert f"node 2 in {path} is a damaged report" in run_main("merge", path).log
+
+
+def test_diff_says_that_a_log_holds_two_reports(tmp_path):
+    (path := tmp_path / "job.log").write_text(REPORT * 2)
+    assert "job.log holds 2 reports; give it to gpuvalidate merge" in run_main("diff", path, path).log
+
+
 def test_the_report_says_in_types_what_its_file_lacks(tmp_path):
     (tmp_path / "one-of-two").write_text(smi_text(gpus=1, attached=2))
     excerpt = json.loads(run_main("--replay", tmp_path / "one-of-two", "--json", "-").text)["excerpt"]

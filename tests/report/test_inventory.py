@@ -17,7 +17,9 @@ def test_a_key_of_another_type_hides_none_of_the_others():
 
 
 @pytest.mark.parametrize(
-    "keys", [SITES_KEYS, {"gpus": [{"name": "H100", "slot": 3}]}], ids=["other types", "within ours"]
+    "keys",
+    [SITES_KEYS, {"gpus": [{"name": "H100", "slot": 3}]}, {"caf\udce9": 1, "gpus": "caf\udce9"}],
+    ids=["other types", "within ours", "not UTF-8"],
 )
 def test_a_sites_keys_survive_a_run_and_two_merges(node, validate, tmp_path, keys):
     (site := tmp_path / "acme").mkdir()

@@ -6,6 +6,7 @@ import json
 import msgspec
 import pytest
 
+from gpuvalidate.errors import UsageError
 from gpuvalidate.fleet.codes import CODES
 from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.gate.policy import Policy
@@ -41,15 +42,15 @@ def pass_through(node):
 def test_it_gives_the_kinds_that_a_real_run_gives(node, validate, arrange, arguments):
     arrange(node)
     today = validate(node, *arguments).report
-    upgraded = upgrade.upgraded(without_new_keys(today))
-    assert [check["skip_kind"] for check in upgraded["checks"]] == [check["skip_kind"] for check in today["checks"]]
-    assert (upgraded["causes"], upgraded["warnings"]) == (today["causes"], today["warnings"])
+    old, new = upgrade.upgraded(without_new_keys(today)), upgrade.upgraded(today)
+    assert [check.skip_kind for check in old.checks] == [check.skip_kind for check in new.checks]
+    assert (old.causes, old.warnings) == (new.causes, new.warnings)
 
 
 def test_an_old_site_checks_words_do_not_make_its_skip_a_proof():
     old = without_new_keys(msgspec.to_builtins(run_on()))
     old["checks"][0] |= {"id": "acme.bmc", "status": "skipped", "reason": "no BMC tool in virtual machines"}
-    assert upgrade.upgraded(old)["checks"][0]["skip_kind"] == "not-applicable"
+    assert upgrade.upgraded(old).checks[0].skip_kind == "not-applicable"
 
 
 def test_the_last_releases_report_of_another_driver_still_taints_no_node():
@@ -63,6 +64,7 @@ def test_the_first_releases_kernel_counts_for_each_gpu():
     assert kernels_on(report_from(content, "fleet")) == (2, 2)
 
 
-@pytest.mark.parametrize("content", [None, [], {}, {"node": 3}, {"node": "a", "verdict": "pass", "checks": [3]}])
-def test_what_is_no_report_comes_back_as_it_is(content):
-    assert upgrade.upgraded(content) is content
+@pytest.mark.parametrize("damage", [{"node": 3}, {"checks": [3]}, {"verdict": "caf\udce9"}, {"caf\udce9": 1}])
+def test_a_damaged_old_report_is_refused(damage):
+    with pytest.raises(UsageError, match="old is a damaged report"):
+        report_from({"schema": 1, "node": "a", "verdict": "pass"} | damage, "old")

@@ -59,7 +59,7 @@ def run_on(node="gpu-1", gpus=None, wrong=(), ecc=(), busy=(), kernel=True, rele
         node=node, verdict=verdict, causes=causes, checks=[ecc_result, kernel_result], inventory=inventory, **more
     )
     if released:
-        return msgspec.convert(upgraded(without_new_keys(msgspec.to_builtins(report))), Report)
+        return upgraded(without_new_keys(msgspec.to_builtins(report)))
     return report
 
 

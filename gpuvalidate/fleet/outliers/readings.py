@@ -80,7 +80,7 @@ def _kind(gpu: ListedGpu) -> str:
 
 def _peers_under_load(gpu: ListedGpu, count: int) -> str:
     parts = [_kind(gpu), counted(count, "GPU")]
-    if gpu.power_limit_watts:
+    if gpu.power_limit_watts and is_number(gpu.power_limit_watts):
         parts.append(amount(gpu.power_limit_watts, "W"))
     return ", ".join(parts)
 

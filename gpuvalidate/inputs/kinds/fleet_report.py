@@ -10,7 +10,7 @@ from gpuvalidate.errors import UsageError
 from gpuvalidate.fleet.summary import Group
 from gpuvalidate.inputs.kind import Kind, Problem, Shows
 from gpuvalidate.inputs.reading import Input
-from gpuvalidate.report.model import SCHEMA, Report, Verdict
+from gpuvalidate.report.model import SCHEMA, WRONG_TYPE, Report, Verdict
 from gpuvalidate.writers import json
 
 START = re.compile(rb'\{\s*"schema": \d+,\s*"kind": "fleet"')
@@ -40,8 +40,9 @@ def _open(given: Input) -> Iterator[Report | Problem]:
         raise json.too_new(fleet.schema, given.name)
     yield from map(Problem, fleet.problems)
     yield from (Problem(group.summary) for group in fleet.causes if not group.nodes)
-    for node in fleet.nodes:
-        yield json.report_from(_plain(node, given.name), given.name)
+    for number, node in enumerate(fleet.nodes, 1):
+        source = f"node {number} in {given.name}"
+        yield json.report_from(_plain(node, source), source)
 
 
 def _large_fleet(data: bytes) -> _LargeFleet | None:
@@ -57,7 +58,7 @@ def _large_fleet(data: bytes) -> _LargeFleet | None:
 def _small_fleet(given: Input) -> _Fleet:
     try:
         return msgspec.convert(json.load(given.data, given.name), _Fleet)
-    except msgspec.ValidationError as error:
+    except WRONG_TYPE as error:
         raise UsageError(f"{given.name} is a damaged report: {error}") from None
 
 
