@@ -103,7 +103,7 @@ class LoadAccount(Struct, frozen=True, kw_only=True):
 
 
 class Inventory(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What the node has. A key is absent if no check looked. A site's checks may add keys, or replace ours."""
+    """What the node has. A key is absent if no check looked. A site's checks may add keys."""
 
     kernel: str = ""  # the Linux release
     driver: str = ""  # the version of the loaded module

@@ -28,7 +28,9 @@ def report_schema() -> dict[str, Any]:
     definitions["Finding"]["properties"]["kind"]["description"] += _meanings(findings, "Kind")
     definitions["CheckResult"]["properties"]["skip_kind"]["description"] += _meanings(model, "SkipKind")
     definitions["Report"]["properties"]["inventory"] |= inventory
-    definitions["Fleet"]["required"].append("kind")
+    # A struct has defaults for these, but every release has written them.
+    definitions["Report"]["required"] += ["schema", "causes", "warnings", "checks"]
+    definitions["Fleet"]["required"] += ["schema", "kind", "causes", "warnings", "nodes"]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "gpuvalidate report",

@@ -84,3 +84,11 @@ def test_a_wrong_report_does_not_fit(change):
     report = msgspec.to_builtins(report_of("a"))
     assert validator.is_valid(report | {"later": 1, "inventory": {"rack": 7}})
     assert not validator.is_valid(report | change)
+
+
+@pytest.mark.parametrize("key", ["schema", "verdict", "causes", "warnings", "checks", "nodes"])
+def test_a_report_without_a_key_of_the_contract_does_not_fit(key):
+    validator = jsonschema.Draft202012Validator(SCHEMA)
+    for report in msgspec.to_builtins([report_of("a"), summarize([report_of("a")])]):
+        whole = report.pop(key, None) is None
+        assert validator.is_valid(report) == whole
