@@ -345,7 +345,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         report_file("write the causes, short enough for kubectl describe", "termination", "fleet_termination"),
     ] = None
     state_dir: Annotated[
-        str | None, Option("where runs keep their history", "DIR", path, default="nothing is kept", also=("accept",))
+        str | None,
+        Option(
+            "where runs keep their history", "DIR", path, default="nothing is kept", heading="history", also=("accept",)
+        ),
     ] = None
     log_level: Annotated[
         str,
@@ -354,6 +357,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             "LEVEL",
             one_of("debug", "info", "warning", "error", warn="warning"),
             details="debug shows each path that is read and each command that is run.",
+            heading="logs",
             also=("merge", "cluster", "ungate"),
         ),
     ] = "warning"
