@@ -13,11 +13,7 @@ from typing import Any
 # A shorter value would be found inside ordinary words and numbers.
 SHORTEST_SETTING, SHORTEST_WORD = 4, 8
 PATH = re.compile(r"/[\w./-]*")  # reports are full of paths, and would be of no use without them
-LONGEST_TEXT, MOST_NUMBERS = 80, 16  # of a value in a failed assert
-ASSERT_LINE = re.compile(r"(?m)(?:^|(?<=: ))(assert .*)(\n .*)*")  # with the indented lines of a diff
-WHERE_LINE = re.compile(r"\n \+ +(where|and) .*")
 
-_comparisons: set[str] = set()  # those that are safe to show
 _site: dict[str, str] = {}  # a value, or a word of one -> its key
 _withholding = False
 
@@ -40,41 +36,7 @@ def _values_in(setting: Any) -> list[str]:
     return [str(setting)]
 
 
-def comparison(left: object, operator: str, right: object) -> str:
-    """Return a failed assert's comparison with only single, short values, and without what `in` searched through."""
-    shown_right = f"<{type(right).__name__}>" if operator in ("in", "not in") else _shown(right)
-    text = f"{_shown(left)} {operator} {shown_right}"
-    _comparisons.add(text)
-    return text
-
-
-def _shown(value: object) -> str:
-    """Return a number, some numbers or one short line. Of anything else, only its type."""
-    if isinstance(value, str) and len(value) <= LONGEST_TEXT and value.strip().isprintable():
-        return without_known_secrets(repr(value))
-    items = value if isinstance(value, list | tuple | set) else [value]
-    if len(items) <= MOST_NUMBERS and all(isinstance(item, int | float | None) for item in items):
-        return repr(value)
-    return f"<{type(value).__name__}>"
-
-
 def without_secrets(text: str) -> str:
-    """Return the text without known secrets, and without the values that pytest adds to a failed assert.
-
-    pytest shows every object on the way to the result, such as all of os.environ, and has no option against that.
-    """
-    return without_known_secrets(ASSERT_LINE.sub(_if_only_comparisons, WHERE_LINE.sub("", text)))
-
-
-def _if_only_comparisons(line: re.Match[str]) -> str:
-    """Return pytest's `assert ...` line if all that it shows was made by `comparison`, else nothing."""
-    rest = line[1]
-    for text in sorted(_comparisons, key=len, reverse=True):
-        rest = rest.replace(text, "")
-    return line[1] if re.fullmatch(r"assert (and|or|not|[() ])*", rest) else ""
-
-
-def without_known_secrets(text: str) -> str:
     """Return the text with `<site.KEY>` for the value of a setting, and `$NAME` for that of a variable."""
     stand_ins: dict[str, str] = {}
     for name, value in os.environ.items():

@@ -99,6 +99,14 @@ def test_a_failed_assert_shows_nothing_on_the_way_to_its_result(bare, validate, 
         def test_not(): assert not read()
         def test_compared(): assert len(read().split()) == 3 or read() == ""
         def test_mixed(): assert len(read()) == 3 or not read(), "95% wrong"
+        def test_message(): assert False, {{"password": read()}}
+        def test_argument(): assert read().split()[-1].startswith("x")
+        def test_chained(): assert 1 < len(read()) < 3
+        def test_path(): assert os.path.exists("/no/such")
+        def test_quoted():
+            try: test_not()
+            except AssertionError as error: pytest.fail(f"no: {{error!r}}")
+        def test_own_words(): pytest.fail("BMC: assert event")
         @pytest.fixture
         def checked(): assert "x" in read().split()
         def test_fixture(checked): pass
@@ -107,16 +115,36 @@ def test_a_failed_assert_shows_nothing_on_the_way_to_its_result(bare, validate, 
             try: test_not()
             except AssertionError as error: raise NotApplicable(f"gave up: {{error}}")
     """
-    site = [*validator_directory(tmp_path, checks=text), "--only=acme,bad"]
-    site += validator_directory(tmp_path, "bad", checks=f"assert open('{tmp_path}/netrc').read() == 'x'")
-    outcome = validate(bare, *site, "--log-level=debug")
+    site = [*validator_directory(tmp_path, checks=text), "--only=acme,bad,hook,mend"]
+    failing = f"assert open('{tmp_path}/netrc').read() == 'x'"
+    outside_a_test = f"""
+        def test_it(): pass
+        def pytest_sessionstart(): {failing}
+    """
+    repairing = f"""
+        def test_it(): pass
+        def repair(node, settings): {failing}
+        validator = Validator(repair=repair)
+    """
+    site += validator_directory(tmp_path, "bad", checks=failing)
+    site += validator_directory(tmp_path, "hook", checks=outside_a_test)
+    site += validator_directory(tmp_path, "mend", checks=repairing)
+    outcome = validate(bare, *site, "--fix", "--log-level=debug", installed=True)
+    assert {"bad.load", "hook.load", "mend.repair"} < set(statuses(outcome))
     assert "hunter" not in f"{outcome}{outcome.report}"
     assert [cause["summary"].partition("failed: ")[2] for cause in outcome.causes] == [
-        'def test_where(): assert read().startswith("x")',
-        "def test_not(): assert not read()",
+        "assert False",
+        "assert not <str>",
         "assert (4 == 3 or <str> == '')",
         "95% wrong",
+        "<dict>",
+        "assert False",
+        "assert 36 < 3",
+        "assert False",
+        "no: AssertionError('assert not <str>\\n +  where <str> = read()')",
+        "BMC: assert event",
     ]
+    assert "exists('/no/such')" in outcome.finding("acme.test-path")["evidence"][1]
     assert outcome.check("acme.test-fixture")["reason"].endswith("AssertionError: assert 'x' in <list>")
 
 

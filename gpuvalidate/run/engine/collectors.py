@@ -160,7 +160,7 @@ def site_items(
     """Yield each case of these checks of a site, with its item."""
     suite = _site_suite(session, validator)
     modules = dict.fromkeys(check.module for check in checks)
-    collected = {module: items_in(module, suite) for module in modules if module}
+    collected = {module: _items_in_suite(module, suite) for module in modules if module}
     for check in checks:
         assert check.module
         items = collected[check.module].get(check.path)
@@ -172,7 +172,27 @@ def site_items(
                 taken.add(case.id)
             item.extra_keyword_matches.add(item.name)  # -k also takes the name that plain pytest shows
             item.name = case.id
+            _give_marks_a_reason(item)
             yield case, item
+
+
+def _items_in_suite(module: ModuleType, suite: Suite) -> dict[str, list[pytest.Function]]:
+    own = [name for name, value in vars(module).items() if vars(suite.obj).get(name) is not value]
+    with pytest.MonkeyPatch.context() as patch:
+        # pytest finds fixtures with dir(). It would set one up twice if both the suite and the module offered it.
+        patch.setitem(vars(module), "__dir__", lambda: own)
+        # False has kept the file's tests out of the catalog. It does not hide a @check.
+        patch.setitem(vars(module), "__test__", True)
+        return items_in(module, suite)
+
+
+def _give_marks_a_reason(item: pytest.Item) -> None:
+    """Accept `skipif(True)` and `xfail(True)`, which pytest refuses without a reason."""
+    for node in item.listchain():
+        for index, mark in enumerate(node.own_markers):
+            if mark.name in ("skipif", "xfail") and "reason" not in mark.kwargs:
+                decorator = getattr(pytest.mark, mark.name)
+                node.own_markers[index] = decorator(*mark.args, **mark.kwargs, reason=f"marked {mark.name}").mark
 
 
 def _site_suite(session: pytest.Session, validator: Loaded) -> Suite:

@@ -16,9 +16,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gpuvalidate.api.findings import WHOLE, Capability, Examined, Fault, Findings, Measurement, NotApplicable, Note
-from gpuvalidate.redaction import comparison, error_text, is_withholding, quoted, without_known_secrets, without_secrets
+from gpuvalidate.redaction import error_text, is_withholding, quoted, without_secrets
 from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.run.demands import Demands
+from gpuvalidate.run.engine.asserts import discreet_asserts
 from gpuvalidate.run.engine.discovery import Check
 from gpuvalidate.run.folding import conclude
 from gpuvalidate.run.outcome import Outcome, Raised, not_run, observe, undecided
@@ -35,7 +36,7 @@ class Case(Struct):
     brought_along: bool  # it runs only because it enforces a stated expectation
     outcome: Outcome | None = None
     error: BaseException | None = None  # what the function or a fixture raised
-    failed: bool = False  # pytest was told so
+    failure: str = ""  # what pytest was told, if the check failed
     seconds: float = 0.0
 
 
@@ -47,44 +48,40 @@ class Running:
 
     def __init__(self, plan: Plan, demands: Demands) -> None:
         self.plan, self.demands = plan, demands
-        self._is_ours = False  # the item that is running
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        if CASE not in item.stash or item.stash[CASE].check.built_in:
+            return (yield)
+        with discreet_asserts():
+            return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        self._is_ours = CASE in item.stash
         try:
             yield
         except Exception as error:
-            if not self._is_ours:
+            if CASE not in item.stash:
                 raise
             self._judge(item, functools.partial(_raise, error))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
-        if not self._is_ours:
+        if CASE not in pyfuncitem.stash:
             return None
         if not pyfuncitem.stash[CASE].outcome:  # a fixture's warning has ended it otherwise
             self._judge(pyfuncitem, functools.partial(_call, pyfuncitem))
         return True
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_assertrepr_compare(self, config: pytest.Config, op: str, left: Any, right: Any) -> list[str] | None:
-        if not self._is_ours:
-            return None
-        text = comparison(left, op, right)
-        if config.getoption("--assert") == "plain":  # then pytest does not escape it, but the site's code formats it
-            text = text.replace("%", "%%")
-        return [text]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         if not (case := item.stash.get(CASE, None)):
             return (yield)
         error = call.excinfo.value if call.excinfo else None
-        if isinstance(error, AssertionError):  # a team's pytest prints it
-            error.args = (quoted(str(error)),)
         report: pytest.TestReport = yield
         case.seconds += call.duration
+        if error and report.failed:  # pytest's traceback shows the arguments, and the message uncleaned
+            report.longrepr = case.failure if case.failure and call.when != "teardown" else error_text(error)
         if call.when != "teardown":
             if not report.passed:
                 self._take_report(item, report, error)
@@ -110,13 +107,12 @@ class Running:
                 item.warn(UserWarning(f"{warning.summary} [{warning.code}]. Fix: {warning.fix}"))
         if result.status == "skipped":
             raise pytest.skip.Exception(result.reason) from None
-        case.failed = bool(report.causes) or result.status == "error"
-        if not case.failed:
+        if not report.causes and result.status != "error":
             return
+        case.failure = "\n".join(map(_described, report.causes)) or f"Undecided: {result.reason}"
         if case.error and result.status != "blocked" and (case.check.is_test or item.get_closest_marker("xfail")):
-            raise case.error  # pytest shows its traceback, and xfail(raises=...) looks at its type
-        text = "\n".join(map(_described, report.causes)) or f"Undecided: {result.reason}"
-        raise pytest.fail.Exception(text, pytrace=False) from None
+            raise case.error  # hooks and xfail(raises=...) look at its type
+        raise pytest.fail.Exception(case.failure, pytrace=False) from None
 
     def _report_of(self, outcome: Outcome) -> Report:
         """Return the report of a run that had only this check."""
@@ -144,7 +140,7 @@ class Running:
             case.outcome = case.outcome or not_run(check.id, without_secrets(str(error or report.longrepr)))
         elif case.outcome and not error and item.get_closest_marker("xfail"):
             case.outcome.raised.append(_unexpected_pass(check, str(report.longrepr)))
-        elif not case.failed:
+        elif not case.failure:
             case.outcome = case.outcome or not_run(check.id, "")
             _make_undecided(case.outcome, f"the check gave no answer: {_what_failed(report, error)}")
 
@@ -216,7 +212,7 @@ def _fault_of_test(test: Check, error: BaseException) -> Fault:
     frames = traceback.extract_tb(error.__traceback__)
     own_frames = [frame for frame in frames if frame.filename == vars(test.module)["__file__"]]
     frame = (own_frames or frames)[-1]
-    place, statement = f"{frame.filename}:{frame.lineno}", without_known_secrets(frame.line or "")
+    place, statement = f"{frame.filename}:{frame.lineno}", without_secrets(frame.line or "")
     source = f"{place}: {statement}"
     if is_withholding():
         place = source = f"{Path(frame.filename).name}:{frame.lineno}"

@@ -17,6 +17,7 @@ from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.system.machine import host_name
 from gpuvalidate.redaction import error_text
 from gpuvalidate.run.engine import hooks
+from gpuvalidate.run.engine.asserts import discreet_asserts
 from gpuvalidate.run.engine.catalog import Catalog
 from gpuvalidate.run.engine.isolation import SITE_PLUGINS, isolated_pytest
 from gpuvalidate.run.engine.loading import Loaded
@@ -105,7 +106,8 @@ def _repair(plan: Plan, catalog: Catalog, send: Send) -> list[str]:
         is_selected = any(selected(settings, check.id) for check in validator.checks)
         if validator.repairs_under(settings) and is_selected and step not in plan.done:
             send(Began(step))
-            changes += _changes_by(validator, settings, send)
+            with contextlib.nullcontext() if validator.built_in else discreet_asserts():
+                changes += _changes_by(validator, settings, send)
     return changes
 
 
@@ -148,8 +150,7 @@ def _arguments(
     selection = {"-m": settings.markers, "-k": settings.keywords}
     arguments = [f"{flag}={expression}" for flag, expression in selection.items() if expression]
     if for_a_site:
-        # With less verbosity pytest cuts values short, and a part of a secret would not be recognized.
-        arguments += ["--capture=no", "-overbosity_assertions=2"]
+        arguments.append("--capture=no")
         unused = set()
     else:
         arguments.append("--assert=plain")

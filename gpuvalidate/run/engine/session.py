@@ -1,5 +1,6 @@
 """The pytest plugin that adds a catalog's checks to a session."""
 
+import contextlib
 import json
 import logging
 from collections.abc import Callable, Generator
@@ -15,6 +16,7 @@ from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.run.demands import Demands
 from gpuvalidate.run.engine import hooks
+from gpuvalidate.run.engine.asserts import Comparisons, discreet_asserts
 from gpuvalidate.run.engine.catalog import Catalog
 from gpuvalidate.run.engine.collectors import Collecting, aliases, built_in_items, module_of, site_items
 from gpuvalidate.run.engine.discovery import Check
@@ -45,8 +47,13 @@ class Checks:
         for marker in {"xdist_group", *self.catalog.markers}:
             config.addinivalue_line("markers", f"{marker}: gpuvalidate")
         plugins.register(_fixtures_of_the_run(self.node, settings), "gpuvalidate-run")
+        plugins.register(Comparisons())  # before a site's hooks, so that one of those can answer instead
         if not self.plan.supervised:
             plugins.register(aliases(PUBLIC), "gpuvalidate-public")  # for the team's own tests
+        elif self.catalog.site_validators:  # their hooks may assert too
+            session = contextlib.ExitStack()
+            session.enter_context(discreet_asserts())
+            config.add_cleanup(session.close)
         for validator in self.catalog.enabled(settings):
             if validator.built_in:
                 for module in validator.fixture_modules:

@@ -15,6 +15,7 @@ from types import ModuleType
 import pytest
 
 from gpuvalidate.api.checks import MARKED, CheckOptions, Validator
+from gpuvalidate.run.engine.asserts import discreet_asserts
 from gpuvalidate.run.engine.collectors import Collecting, items_in
 from gpuvalidate.run.engine.discovery import Check, check_id, checks_in, is_marked
 from gpuvalidate.run.engine.importing import add_package, import_file, import_tree, package_of
@@ -45,17 +46,25 @@ class _Loader:
     def __init__(self, name: str, source: str, others: Collection[str]) -> None:
         self.name, self.source, self.others = name, source, others
         self.notices: list[str] = []
+        self.markers: set[str] = set()
         self.result: Loaded | BaseException = RuntimeError("pytest did not start")
 
     def pytest_collection(self, session: pytest.Session) -> bool:
         MARKED.clear()
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", pytest.PytestWarning)  # a site need not declare its marks
+            with discreet_asserts(), warnings.catch_warnings():
+                warnings.simplefilter("ignore", pytest.PytestUnknownMarkWarning)  # a site need not declare its marks
+                warnings.simplefilter("ignore", pytest.PytestCollectionWarning)  # the run collects, and warns
                 self.result = self._assembled(session, *self._import())
         except BaseException as error:  # pytest's skip and fail are not Exceptions
             self.result = error
         return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        """Stop before the cases are made. Their values may come from an iterator, which gives them only once."""
+        self.markers |= {mark.name for mark in metafunc.definition.iter_markers()}
+        pytest.skip("the run makes the cases")  # Collecting puts one item in their place
 
     def _import(self) -> tuple[list[ModuleType], list[ModuleType]]:
         """Return the validator's own modules, and those of the suite that it names."""
@@ -108,7 +117,6 @@ class _Loader:
         if not (marked or tests or spec.suite):
             raise ValueError("; ".join([f"{self.source} holds no function marked with @check, and no test", *notices]))
         unit_tests = [test for test in tests if marked and vars(test.module).get(OPT_IN) is not True]
-        items = [item for by_path in collected.values() for cases in by_path.values() for item in cases]
         return Loaded(
             name=self.name,
             built_in=False,
@@ -118,7 +126,7 @@ class _Loader:
             fixture_modules=_without_test_modules(plugins, tests, marked),
             checks=without_duplicates(marked + [test for test in tests if test not in unit_tests]),
             codes=codes_in(modules),
-            markers={mark.name for item in items for mark in item.iter_markers()},
+            markers=self.markers,
             notices=[f"{self.name}: {notice}" for notice in notices + _unit_test_notices(unit_tests)],
         )
 

@@ -17,12 +17,12 @@ STRICT = {"PYTHONWARNINGS": "error"}
 FEATURES = """
 run_tests = True
 
-@pytest.mark.skipif(True, reason="always")
+@pytest.mark.skipif(True)
 @check()
 def skipped():
     yield Fault("ran", [], "")
 
-@pytest.mark.skipif(False, reason="never")
+@pytest.mark.skipif(False)
 @check()
 def not_skipped():
     yield Note()
@@ -32,7 +32,7 @@ def not_skipped():
 def known_fault():
     yield Fault("known", [], "")
 
-@pytest.mark.xfail(reason="known")
+@pytest.mark.xfail(True)
 @check()
 def healed():
     yield Note()
@@ -197,8 +197,8 @@ def test_a_test_that_gives_no_verdict_is_undecided_and_the_others_run(bare, vali
         def test_false(): return False
         def test_error(): 1 / 0
         def test_exit(): pytest.exit("enough")
-        @pytest.mark.skipif(True)
-        def test_mark_without_a_reason(): pass
+        @pytest.mark.skipif("1 +")
+        def test_mark_with_a_typo(): pass
         def test_generator(): yield
         @pytest.mark.parametrize("typo", [1])
         def test_uncollectable(): pass
@@ -447,3 +447,62 @@ def test_a_run_imports_the_load_test_only_if_it_has_use_for_it(bare, validate, t
     text = f"import sys\ndef test_it(): assert ('gpuvalidate.suites.load' in sys.modules) is {imported}"
     outcome = validate(bare, *validator_directory(tmp_path, checks=text), "--only=acme", *more, installed=True)
     assert outcome.status == 0, outcome
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_cases_from_an_iterator_all_run(bare, validate, tmp_path, workers):
+    text = "@pytest.mark.parametrize('size', map(int, '10'))\ndef test_disk(size): assert size\n"
+    outcome = validate(bare, *validator_directory(tmp_path, checks=text), "--only=acme", f"-n{workers}")
+    assert statuses(outcome) == {"acme.test-disk[1]": "passed", "acme.test-disk[0]": "failed"}, outcome
+
+
+def test_cases_are_made_once_and_never_for_a_unit_test(bare, validate, tmp_path):
+    hook = f"def pytest_generate_tests(metafunc): open('{tmp_path}/made', 'a').write(metafunc.function.__name__)\n"
+    directory = validator_directory(tmp_path, checks=hook + FINE, test_checks=hook + "def test_unit(): pass")
+    assert (validate(bare, *directory, "--only=acme").status, (tmp_path / "made").read_text()) == (0, "fine")
+
+
+def test_a_session_fixture_beside_a_check_is_set_up_once(bare, validate, tmp_path):
+    lock = f"@pytest.fixture(scope='session')\ndef lock(): os.mkdir('{tmp_path}/lock')\n"
+    own = "@pytest.fixture\ndef own(): return '{0}'\n@check()\ndef {0}(lock, own): assert own == '{0}'\n"
+    directory = validator_directory(
+        tmp_path, a=lock + own.format("a"), b=own.format("b"), c="from .a import lock\n" + own.format("c")
+    )
+    outcome = validate(bare, *directory, "--only=acme")
+    assert statuses(outcome) == dict.fromkeys(["acme.a", "acme.b", "acme.c"], "passed"), outcome
+
+
+def test_an_assert_that_cannot_fail_is_warned_of(bare, validate, tmp_path):
+    directory = validator_directory(tmp_path, checks="def test_it(): assert (False, 'missing')")
+    assert "assertion is always true" in validate(bare, *directory, "--only=acme", installed=True).log
+
+
+def test_a_sites_hook_can_explain_a_comparison(bare, validate, tmp_path):
+    hook = "def pytest_assertrepr_compare(left): return [f'only {left} disks']"
+    directory = validator_directory(tmp_path, conftest=hook, test_disks="def test_it(): assert 1 == 2")
+    assert validate(bare, *directory, "--only=acme").causes[0]["evidence"][0] == "assert only 1 disks"
+
+
+def test_a_teams_pytest_shows_no_secret_of_a_check_and_all_of_its_own_tests(bare, tmp_path):
+    (tmp_path / "password").write_text("hunter2")
+    text = f"""
+        @pytest.fixture
+        def password():
+            with open("{tmp_path}/password") as file:
+                yield file.read()
+            assert False, ["hunter" + "2"]
+        def test_argument(password): assert password.startswith("x")
+        def test_message(settings): assert False, [settings.site["token"], "x" * 300]
+        def test_error(settings): int(settings.site["token"])
+    """
+    options = ["--host-root", bare.root, "--only=acme", "--site=token=hunter3"]
+    (team := tmp_path / "team").mkdir()
+    (team / "test_own.py").write_text("def test_own(): assert ['a'] == ['B'.lower()], {'k'.upper(): 1}")
+    text = team_pytest(team, options + validator_directory(tmp_path, checks=text))
+    assert ("4 failed, 1 error" in text, "hunter" in text) == (True, False), text
+    assert "{'K': 1}" in text and "assert ['a'] == ['b']" in text, text
+
+
+def test_a_file_that_is_hidden_from_pytest_runs_its_checks_and_not_its_tests(bare, validate, tmp_path):
+    directory = validator_directory(tmp_path, checks="__test__ = False\nrun_tests = True\ndef test_it(): pass\n" + FINE)
+    assert statuses(validate(bare, *directory, "--only=acme")) == {"acme.fine": "passed"}
