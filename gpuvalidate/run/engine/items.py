@@ -15,7 +15,7 @@ import pytest
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gpuvalidate.api.findings import WHOLE, Capability, Examined, Fault, Findings, Measurement, NotApplicable, Note
+from gpuvalidate.api.findings import WHOLE, Capability, Examined, Fault, Findings, Measurement, Note, NotTried
 from gpuvalidate.redaction import error_text, is_withholding, quoted, without_secrets
 from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.run.demands import Demands
@@ -162,7 +162,7 @@ def _noting_errors(case: Case, run: Callable[[], Findings]) -> Findings:
     try:
         yield from run()
     except pytest.skip.Exception as skipped:
-        raise NotApplicable(skipped.msg) from None
+        raise NotTried(skipped.msg) from None
     except pytest.FixtureLookupError as error:
         raise LookupError(f"no fixture is named {error.argname!r}") from None
     except pytest.exit.Exception:
