@@ -100,8 +100,8 @@ class FabricState:
 def fabric(
     node: Root,
     settings: Settings,
-    probed_driver: Driver | None,
     nvml: Nvml,
+    driver: IfKnown[Driver],
     cuda_answer: IfKnown[Cuda],
     module: Lazy[LoadedModule | None],
 ) -> Findings:
@@ -113,10 +113,10 @@ def fabric(
     With FABRIC_MODE 1 or 2, a GPU stays outside the fabric until its partition is activated. That is no finding.
     """
     board = problem = None
-    if probed_driver and settings.scope == "node" and (loaded := module()):
+    if driver and settings.scope == "node" and (loaded := module()):
         board = managed_board(node, nvml)
         if board:
-            problem = manager_problem(node, probed_driver, loaded.version, nvml)
+            problem = manager_problem(node, driver, loaded.version, nvml)
     state = FabricState(node, settings, nvml, cuda_answer)
     if problem:
         yield _finding(problem, state, board)

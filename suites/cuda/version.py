@@ -85,8 +85,7 @@ def version(
     nvml_answer: IfKnown[Nvml],
     cuda_answer: IfKnown[Cuda],
     gpus: Lazy[IfRecorded[list[PciDevice]]],
-    driver: Lazy[Driver],
-    probed_driver: Lazy[Driver | None],
+    driver: Lazy[IfRecorded[Driver]],
 ) -> Findings:
     """The driver and each GPU's generation support --cuda-version."""
     if not settings.cuda_version:
@@ -103,11 +102,8 @@ def version(
         if wanted < generation.first_cuda:
             yield _gpu_newer(wanted, model, generation)
 
-    if nvml_answer and nvml_answer.cuda_version and not probed_driver():  # there are no driver files to look at
-        driver_version, supported = nvml_answer.driver_version, nvml_answer.cuda_version
-    else:
-        driver_version = driver().version
-        supported = _supported_release(node, settings, driver(), nvml, cuda_answer)
+    driver_version = _driver_version(driver(), nvml_answer)
+    supported = _supported_release(node, settings, driver_version, nvml_answer, cuda_answer)
     yield Examined()
     if wanted > supported:
         yield _driver_older(wanted, supported, driver_version, models)
@@ -137,11 +133,21 @@ def _models_in_nvml(gpus: list[Gpu]) -> dict[str, Generation | None]:
     return models
 
 
-def _supported_release(node: Root, settings: Settings, driver: Driver, nvml: Nvml | None, cuda: Cuda | None) -> Release:
+def _driver_version(driver: Driver | None, nvml: Nvml | None) -> str | None:
+    if driver:
+        return driver.version
+    if nvml:
+        return nvml.driver_version
+    raise NotRecorded("the file holds neither the driver's libraries nor an answer from NVML")
+
+
+def _supported_release(
+    node: Root, settings: Settings, driver_version: str | None, nvml: Nvml | None, cuda: Cuda | None
+) -> Release:
     """The newest CUDA release that the driver supports."""
-    own = (cuda and cuda.version) or (nvml and nvml.cuda_version) or _release_of(driver.version)
+    own = (cuda and cuda.version) or (nvml and nvml.cuda_version) or _release_of(driver_version)
     if not own:
-        raise Unreadable(f"cannot tell which CUDA version driver {driver.version or ''} supports")
+        raise Unreadable(f"cannot tell which CUDA version driver {driver_version or '(unknown version)'} supports")
     # A container may bring a forward-compatible libcuda of its own.
     theirs = [_release_of(container.version_of(CUDA)) or own for container in other_containers(node, settings)]
     return max(own, min(theirs, default=own))

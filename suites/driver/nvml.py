@@ -46,15 +46,17 @@ COUNTERS = {
     breaks=GPU,
     owns=["driver.nvml-unloadable", "driver.nvml-hang", "driver.nvml-crash", "driver.nvml-error"],
 )
-def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml: Nvml) -> Findings:
+def nvml(node: Root, settings: Settings, nvml: Nvml, driver: IfKnown[Driver]) -> Findings:
     """NVML starts, and every GPU that the module holds answers it."""
     yield Inventory(gpus=[_listed(gpu) for gpu in nvml.working])
-    if not probed_driver:
-        yield from _file_notes(nvml)
+    if not driver:
+        yield from _versions(nvml)
+    if nvml.is_partial:
+        yield Note(f"the file lists {len(nvml.gpus)} of {nvml.attached} GPUs")
     for gpu in nvml.gpus:
         if gpu.is_among(settings.gpus):
             yield Examined(gpu.subject)
-    yield from silent_gpus(node, settings, probed_driver, nvml)
+    yield from silent_gpus(node, settings, driver, nvml)
 
 
 def _listed(gpu: Gpu) -> ListedGpu:
@@ -89,14 +91,12 @@ def _nvlinks_up(gpu: Gpu) -> int | None:
     return sum(gpu.nvlinks)
 
 
-def _file_notes(nvml: Nvml) -> Findings:
-    """What a live run learns from the module and from CUDA, and a replayed file only from nvidia-smi."""
+def _versions(nvml: Nvml) -> Findings:
+    """Yield the versions that other checks give where the driver's files are known."""
     if nvml.driver_version:
         yield Inventory(driver=nvml.driver_version)
     if nvml.cuda_version:
         yield Inventory(cuda="{}.{}".format(*nvml.cuda_version))
-    if nvml.is_partial:
-        yield Note(f"the file lists {len(nvml.gpus)} of {nvml.attached} GPUs")
 
 
 @check(expectations=["gpus"])

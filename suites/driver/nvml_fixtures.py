@@ -1,7 +1,4 @@
-"""The fixtures that give checks NVML's view of the GPUs.
-
-PYTEST_DONT_REWRITE: this module is imported with its suite, before pytest loads it as a plugin.
-"""
+"""The fixtures that give checks NVML's view of the GPUs."""
 
 import contextlib
 
@@ -30,24 +27,13 @@ UNSAFE_TO_PROBE = (
 )
 
 
-@fixture()
-def probed_driver(node: Root, module: Lazy[LoadedModule | None], driver: Lazy[Driver]) -> Driver | None:
-    """The driver, once its module is loaded. None where nvidia-smi's output is replayed, which needs neither."""
-    if printed_survey(node):
-        return None
-    module()  # without it, a probe would try to load it
-    return driver()
-
-
 @fixture(probes=True)
-def nvml_answer(
-    node: Root, settings: Settings, probed_driver: Driver | None, module: Lazy[LoadedModule | None]
-) -> Nvml:
-    """What NVML said, even if that is a failure."""
+def nvml_answer(node: Root, settings: Settings, module: Lazy[LoadedModule | None], driver: Lazy[Driver]) -> Nvml:
+    """What NVML said, even if that is a failure. A replayed file may hold it as nvidia-smi printed it."""
     if printed := printed_survey(node):
         return completed_survey(node, settings, printed, has_module=True)
-    assert probed_driver
-    return completed_survey(node, settings, _survey(node, settings, probed_driver), has_module=bool(module()))
+    has_module = bool(module())  # first: without it, a probe would try to load it
+    return completed_survey(node, settings, _survey(node, settings, driver()), has_module)
 
 
 def completed_survey(node: Root, settings: Settings, survey: Nvml, has_module: bool) -> Nvml:
@@ -73,9 +59,9 @@ def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
 
 
 @fixture()
-def nvml(node: Root, settings: Settings, probed_driver: Driver | None, nvml_answer: Nvml) -> Nvml:
+def nvml(node: Root, settings: Settings, nvml_answer: Nvml, driver: IfKnown[Driver]) -> Nvml:
     """NVML's view of every GPU that we may use. It has started, but a single GPU may have a `failure`."""
-    return usable_survey(node, settings, probed_driver, nvml_answer)
+    return usable_survey(node, settings, driver, nvml_answer)
 
 
 def usable_survey(node: Root, settings: Settings, driver: Driver | None, survey: Nvml) -> Nvml:

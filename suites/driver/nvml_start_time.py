@@ -2,6 +2,7 @@
 
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, Root, check
 from gpuvalidate.advice.packages import RESTART_DRIVER_POD
+from gpuvalidate.arguments import Lazy
 from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.engines.injection import find_injection
@@ -23,9 +24,9 @@ KEEP_GPUS_UP = (
 
 
 @check(scope="node", required=False)
-def start_time(node: Root, probed_driver: Driver | None, nvml: Nvml) -> Findings:
+def start_time(node: Root, nvml: Nvml, driver: Lazy[Driver]) -> Findings:
     """Where containers get their GPUs through the legacy hook, NVML starts within the time that the hook waits."""
-    if nvml.start_seconds is None or not probed_driver:
+    if nvml.start_seconds is None:
         raise NotRecorded("the file does not hold how long NVML took to start")
     engines = []
     if nvml.start_seconds >= HOOK_SECONDS:  # only then, since reading the engines takes time
@@ -42,7 +43,7 @@ def start_time(node: Root, probed_driver: Driver | None, nvml: Nvml) -> Findings
         yield Caution(summary, evidence=evidence, fix=fix, code=TOO_SLOW, action="wait")
         return
     fix = KEEP_GPUS_UP
-    if probed_driver.root.is_nested:  # the driver container starts the daemon itself
+    if driver().root.is_nested:  # the driver container starts the daemon itself
         fix = RESTART_DRIVER_POD
     evidence.append(f"persistence mode is off on {len(cold)} of {len(nvml.gpus)} GPUs")
     yield Fault(summary, evidence=evidence, fix=fix, code=TOO_SLOW, heals=True)

@@ -17,7 +17,7 @@ from gpuvalidate.advice.packages import branch_of
 from gpuvalidate.arguments import IfRecorded, Lazy
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import LoadedModule
-from gpuvalidate.node.probes.nvml import printed_survey
+from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.system.machine import version_key
 
 from .module_fixes import change_driver, generations_on
@@ -32,14 +32,18 @@ UNEXPECTED_DRIVER = Code(
 
 @check(needs=MODULE, expectations=["expect-driver"])
 def expected_driver(
-    node: Root, settings: Settings, module: Lazy[IfRecorded[LoadedModule]], driver: Lazy[IfRecorded[Driver]]
+    node: Root,
+    settings: Settings,
+    module: Lazy[IfRecorded[LoadedModule]],
+    driver: Lazy[IfRecorded[Driver]],
+    nvml_answer: Lazy[IfRecorded[Nvml]],
 ) -> Findings:
     """The running driver is the version or branch that --expect-driver names."""
     expected = settings.expect_driver
     if not expected:
         raise NotApplicable("--expect-driver was not given")
     loaded, libraries = module(), driver()
-    version, source = _running_version(node, loaded, libraries)
+    version, source = _running_version(loaded, libraries, nvml_answer)
     yield Examined()
     if version_key(version)[: len(version_key(expected))] == version_key(expected):
         return
@@ -59,15 +63,14 @@ def expected_driver(
     )
 
 
-def _running_version(node: Root, module: LoadedModule | None, driver: Driver | None) -> tuple[str, str]:
+def _running_version(module: LoadedModule | None, driver: Driver | None, nvml: Lazy[Nvml | None]) -> tuple[str, str]:
     """Return the running driver's version, and the evidence for it."""
     if module:
         return module.version, module.source
     if driver and driver.version:
         return driver.version, f"the libraries are of driver {driver.version}"
-    printed = printed_survey(node)
-    if printed and printed.driver_version:
-        return printed.driver_version, f"nvidia-smi: Driver Version {printed.driver_version}"
+    if not driver and (answer := nvml()) and answer.driver_version:
+        return answer.driver_version, f"nvidia-smi: Driver Version {answer.driver_version}"
     raise Unreadable("neither a module nor a library's name tells the driver's version here")
 
 

@@ -15,7 +15,7 @@ from gpuvalidate.node.kernel.holders import ANY_DEVICE
 from gpuvalidate.node.kernel.loaded import LoadedModule, known_loaded_module
 from gpuvalidate.node.kernel.log import last_match, quoted, readable_log
 from gpuvalidate.node.kernel.module_files import installed_kernels, known_module_on_disk
-from gpuvalidate.node.probes.nvml import printed_survey
+from gpuvalidate.node.probes.answers import Failure
 from gpuvalidate.node.system.machine import known_boot_time, known_kernel_release
 
 from .diagnosis import AffectedLibraries
@@ -101,13 +101,12 @@ def module_versions_on_disk(node: Root, driver: Driver) -> set[str | None]:
     return {file.version for file in files if file}
 
 
-def printed_mismatch(node: Root, module: LoadedModule) -> Fault | None:
-    """Return the fault that nvidia-smi printed in a bug report, with the versions from the kernel log.
+def mismatch_seen_by_nvml(node: Root, module: LoadedModule, failure: Failure | None) -> Fault | None:
+    """Return a fault if NVML failed over the versions. The kernel log tells that of the libraries.
 
     The log alone proves nothing: a container with libraries of its own leaves the same line.
     """
-    printed = printed_survey(node)
-    if not printed or not printed.failure or printed.failure.code != pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
+    if not failure or failure.code != pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
         return None
     summary = f"The driver's libraries are of another version than the loaded module {module.version}"
     log_match = last_match(
@@ -117,7 +116,7 @@ def printed_mismatch(node: Root, module: LoadedModule) -> Fault | None:
         summary = f"Driver {log_match[1]} is installed, but module {module.version} is still loaded"
     return Fault(
         summary,
-        evidence=[module.source, str(printed.failure), *quoted(log_match)],
+        evidence=[module.source, str(failure), *quoted(log_match)],
         fix=f"{DRAIN_AND_REBOOT}. If it comes back, install the libraries' module and {rebuild_initramfs(node)}",
         code=MISMATCH,
         breaks=LIBRARIES,

@@ -16,15 +16,17 @@ from gpuvalidate import (
     check,
 )
 from gpuvalidate.advice.packages import reinstall_driver
-from gpuvalidate.arguments import Lazy
+from gpuvalidate.arguments import IfRecorded, Lazy
+from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.driver.containers import DriverView, held_driver_files
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import COMPUTE, CORE, driver_file
 from gpuvalidate.node.kernel.loaded import LoadedModule
+from gpuvalidate.node.probes.nvml import Nvml
 
 from .diagnosis import AffectedLibraries, LibraryState, libraries_in_state
 from .library_fixes import relink
-from .upgrades import pending_upgrade, printed_mismatch, why_they_differ
+from .upgrades import mismatch_seen_by_nvml, pending_upgrade, why_they_differ
 
 STALE_LINKS = Code(
     "driver.stale-links",
@@ -53,16 +55,22 @@ STALE_PROCESS = Code(
 
 @check(needs=MODULE, reads=["library-path", "container-root", "pid"])
 def version_mismatch(
-    node: Root, module: LoadedModule | None, driver: Lazy[Driver], views: Lazy[list[DriverView]]
+    node: Root,
+    module: LoadedModule | None,
+    driver: Lazy[IfRecorded[Driver]],
+    views: Lazy[list[DriverView]],
+    nvml_answer: Lazy[Nvml],
 ) -> Findings:
     """The loaded kernel module and the libraries come from one driver release."""
     if not module:
         raise NotApplicable("this platform has no nvidia module to compare with")
-    if fault := printed_mismatch(node, module):  # a bug report holds no libraries
-        yield fault
-        return
+    if not (installed := driver()):
+        if fault := mismatch_seen_by_nvml(node, module, nvml_answer().failure):
+            yield fault
+            return
+        raise NotRecorded("the file does not hold the driver's libraries")
     for affected in libraries_in_state(views(), LibraryState.OTHER_VERSION):
-        yield _other_version(node, driver(), module, affected)
+        yield _other_version(node, installed, module, affected)
     for view in views():
         if any(map(view.libraries.version_of, CORE)):
             yield Examined(view.subject)

@@ -1,7 +1,7 @@
 """The other health checks judge the GPUs that answer. This one keeps their passes from standing for the rest."""
 
 from gpuvalidate import Examined, Findings, Missing, Root, Settings, Unreadable, check
-from gpuvalidate.arguments import IfRecorded, Lazy
+from gpuvalidate.arguments import IfKnown, IfRecorded, Lazy
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.kernel.pci import PciDevice
@@ -17,7 +17,7 @@ def answered(
     settings: Settings,
     nvml_answer: IfRecorded[Nvml],
     nvml: Lazy[Nvml],
-    probed_driver: Lazy[Driver | None],
+    driver: Lazy[IfKnown[Driver]],
     module: Lazy[LoadedModule | None],
     gpus: Lazy[list[PciDevice]],
     installed_driver: Lazy[IfRecorded[Driver]],
@@ -29,7 +29,7 @@ def answered(
                 raise Missing(fault)
         raise Unreadable(NO_SMI_ANSWER)
     survey = nvml()
-    require_answers(node, settings, probed_driver(), survey)
+    require_answers(node, settings, driver(), survey)
     for gpu in survey.working:
         if gpu.is_among(settings.gpus):
             yield Examined(gpu.subject)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpuvalidate import Code, Examined, Fault, Findings, NotApplicable, Root, Settings, Unreadable, check
 from gpuvalidate.advice.return_codes import EVERYTHING
-from gpuvalidate.arguments import Lazy
+from gpuvalidate.arguments import IfKnown, Lazy
 from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.probes.nvml import GpuProcess, Nvml
@@ -41,7 +41,7 @@ _recorded_name = if_recorded(otherwise=None)(process_name)
 
 
 @check(needs=EVERYTHING, expectations=["expect-idle"])
-def idle(node: Root, settings: Settings, nvml: Lazy[Nvml], probed_driver: Lazy[Driver | None]) -> Findings:
+def idle(node: Root, settings: Settings, nvml: Lazy[Nvml], driver: Lazy[IfKnown[Driver]]) -> Findings:
     """Under --expect-idle, no process is on the GPUs, apart from MPS, DCGM and the display server.
 
     Nor is most of their memory held without a process.
@@ -63,7 +63,7 @@ def idle(node: Root, settings: Settings, nvml: Lazy[Nvml], probed_driver: Lazy[D
         elif running:
             unplaced.append(device)
         elif device not in uncertain:
-            yield from _held_memory(node, settings, probed_driver(), device)
+            yield from _held_memory(node, settings, driver(), device)
     for subject in dict.fromkeys(device.gpu.subject for device in devices if device not in unknown + unplaced):
         yield Examined(subject)
     if unknown:

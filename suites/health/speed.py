@@ -7,10 +7,9 @@ from typing import NamedTuple
 import pynvml
 
 from gpuvalidate import Caution, Code, Examined, Findings, NotApplicable, Root, Settings, check
-from gpuvalidate.arguments import IfKnown, Lazy
+from gpuvalidate.arguments import IfKnown, IfRecorded
 from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.access.optional import if_recorded
-from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import driver_gpus
 from gpuvalidate.node.kernel.pci import DEVICES, PciDevice
 from gpuvalidate.node.probes.nvml import Gpu, Nvml, gpu_at
@@ -84,20 +83,30 @@ def _slowed_down(gpu: Gpu, events: int, reasons: list[str]) -> Caution:
 
 
 @check(scope="node", required=False)
-def pcie(
-    node: Root, settings: Settings, nvml: IfKnown[Nvml], probed_driver: Lazy[Driver | None], gpus: Lazy[list[PciDevice]]
-) -> Findings:
+def pcie(node: Root, settings: Settings, gpus: IfRecorded[list[PciDevice]], nvml: IfKnown[Nvml]) -> Findings:
     """Each GPU's PCIe link has its full width. An idle link may be narrow to save power, and is not judged."""
-    if nvml and not probed_driver():  # there is no sysfs to look at
-        links = [(gpu, _link_among_peers(gpu, nvml)) for gpu in nvml.working]
-        none_judged: Exception = NotRecorded("the file does not hold how many lanes the GPUs' slots have")
-    else:
-        on_bus = [gpu_at(each.address, nvml, driver_gpus(node)) for each in gpus()]
-        links = [(gpu, _link_in_sysfs(node, gpu)) for gpu in on_bus]
-        none_judged = NotApplicable("no PCIe link can be judged: each is idle, virtual or hidden")
+    links = None
+    if gpus is not None:
+        links = _links_in_sysfs(node, gpus, nvml)
+    none_judged: Exception = NotApplicable("no PCIe link can be judged: each is idle, virtual or hidden")
+    if links is None:
+        links = _links_in_nvml(nvml)
+        none_judged = NotRecorded("the file does not hold how many lanes the GPUs' slots have")
     if not (findings := list(_judge_links(links, settings))):
         raise none_judged
     yield from findings
+
+
+@if_recorded(otherwise=None)
+def _links_in_sysfs(node: Root, on_bus: list[PciDevice], nvml: Nvml | None) -> list[tuple[Gpu, PcieLink | None]]:
+    gpus = [gpu_at(each.address, nvml, driver_gpus(node)) for each in on_bus]
+    return [(gpu, _link_in_sysfs(node, gpu)) for gpu in gpus]
+
+
+def _links_in_nvml(nvml: Nvml | None) -> list[tuple[Gpu, PcieLink | None]]:
+    if not nvml:
+        return []
+    return [(gpu, _link_among_peers(gpu, nvml)) for gpu in nvml.working]
 
 
 def _judge_links(links: list[tuple[Gpu, PcieLink | None]], settings: Settings) -> Findings:
@@ -151,9 +160,9 @@ def _is_at_lowest_speed(node: Root, directory: str) -> bool:
 
 
 def _link_among_peers(gpu: Gpu, nvml: Nvml) -> PcieLink | None:
-    """Return the GPU's link as nvidia-smi printed it.
+    """Return the GPU's link as NVML tells it.
 
-    nvidia-smi does not show the slot. It counts as full width if another of three or more like GPUs has that.
+    NVML does not show the slot. It counts as full width if another of three or more like GPUs has that.
     A desktop board is the exception: it splits its lanes between its slots.
     """
     if not gpu.pcie_width or not gpu.pcie_max_width:
