@@ -1,7 +1,7 @@
 """Whom a scheduler has given a GPU to. They may open it at any moment."""
 
 from gpuvalidate import Gpu, Root, Settings
-from gpuvalidate.node.access.optional import if_known, if_recorded
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.slurm.job import readings
 from gpuvalidate.node.slurm.numbers import module_gpus, slurm_numberings, usual_numberings
@@ -10,7 +10,6 @@ from gpuvalidate.node.usage.allocations import ANY_GPU, gpus_of_pods, gpus_of_sl
 from ..driver.slurm_job import job_gpus, our_job
 
 _known_jobs = if_known(otherwise={})(gpus_of_slurm_jobs)
-_recorded_numberings = if_recorded(otherwise=None)(slurm_numberings)
 
 
 def given_to(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml | None, *, by_name: bool = False) -> str | None:
@@ -44,6 +43,6 @@ def _slurm_job(node: Root, settings: Settings, gpu: Gpu, nvml: Nvml, by_name: bo
 
 def _may_mean(node: Root, number: str, gpu: Gpu, nvml: Nvml) -> bool:
     """Whether one of Slurm's numbers may stand for this GPU. One that we cannot place may stand for any."""
-    numberings = _recorded_numberings(node) or usual_numberings(module_gpus(node))
+    numberings = slurm_numberings(node) or usual_numberings(module_gpus(node))
     found = readings([number], numberings, nvml.gpus)
     return not found or bool(gpu.mig) or any(gpu.address in names for names in found)

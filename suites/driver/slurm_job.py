@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from gpuvalidate import Root, Settings, Unreadable
-from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.kernel.loaded import DriverGpu
 from gpuvalidate.node.probes.nvml import Nvml, identified, unknown_names
 from gpuvalidate.node.probes.nvml_caller import is_forbidden
@@ -45,9 +44,6 @@ def wrongly_refused(node: Root, settings: Settings, refused: dict[str, str]) -> 
     return {path: error for path, error in refused.items() if path not in of_others}
 
 
-_numberings = if_recorded(otherwise=[])(slurm_numberings)
-
-
 def job_gpus(node: Root, settings: Settings, nvml: Nvml) -> JobGpus:
     """Return the GPUs of the job that we run for. There are none outside a job, or if the node lacks them."""
     if not (job := our_job(node, settings)):
@@ -55,7 +51,7 @@ def job_gpus(node: Root, settings: Settings, nvml: Nvml) -> JobGpus:
     held = module_gpus(node)
     if not held:  # as on WSL2
         return agreed([job.gpus])
-    found = readings(job.gpus, _numberings(node) or [as_nvml_counts(held)], nvml.gpus)
+    found = readings(job.gpus, slurm_numberings(node) or [as_nvml_counts(held)], nvml.gpus)
     if nvml.hidden:
         gpus = _within_the_cgroup(job, found, [gpu.address for gpu in held if gpu.address not in nvml.hidden], nvml)
     else:

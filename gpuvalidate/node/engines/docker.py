@@ -29,6 +29,7 @@ from gpuvalidate.node.system.processes import Process, flag_values, last_flag_va
 from gpuvalidate.text import decode
 
 CONFIG, SOCKET = "/etc/docker/daemon.json", "/run/docker.sock"
+SNAP_RUNC = "/snap/docker/current/bin/runc"
 READS_BOM_SINCE, CDI_SINCE, CDI_BY_DEFAULT_SINCE = (23,), (25,), (28, 2)
 TYPES: dict[str, type] = {
     "runtimes": dict,
@@ -41,7 +42,6 @@ TYPES: dict[str, type] = {
 }
 RUNTIME_TYPES: dict[str, type] = {"path": str, "runtimeArgs": list, "runtimeType": str, "options": dict}
 # dockerd refuses a key of the file beside one of these flags. Runtimes may come from both.
-SNAP_RUNC = "/snap/docker/current/bin/runc"
 FLAGS = {
     "default-runtime": ("--default-runtime",),
     "exec-opts": ("--exec-opt",),

@@ -30,6 +30,7 @@ class _Listed(NamedTuple):
     minor: int | None  # None if its file is not NVIDIA's
 
 
+@if_recorded(otherwise=[])
 @fact
 def slurm_numberings(node: Root) -> list[Numbering]:
     """Return each numbering that Slurm may be using. There is just one where its config settles it."""
