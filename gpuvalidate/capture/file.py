@@ -66,10 +66,10 @@ def capture_from(content: Any, source: str) -> Capture | None:
         capture = msgspec.convert(content | {"report": upgraded(content.get("report"))}, Capture)
         for label in capture.facts:
             split_label(label)
+        if capture.revision < REVISION:
+            capture.facts = upgraded_facts(capture.facts, capture.report.version, capture.report.scope)
+            note_unanswered(capture.options, capture.report)
+            capture.revision = REVISION
     except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise UsageError(f"{source} is a damaged capture: {error}") from None
-    if capture.revision < REVISION:
-        capture.facts = upgraded_facts(capture.facts, capture.report.version, capture.report.scope)
-        note_unanswered(capture.options, capture.report)
-        capture.revision = REVISION
     return capture

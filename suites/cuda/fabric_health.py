@@ -10,7 +10,7 @@ from gpuvalidate.advice.return_codes import REPORT_IT
 from gpuvalidate.node.probes.nvml import Gpu, Nvml
 from gpuvalidate.node.probes.surroundings import fabric_is_partitioned
 
-from ..health.answers import examined_gpus, label_and_subject
+from ..health.answers import examined_gpus, label_and_subject, require_asked
 from ..health.nvlink import uses_nvlink
 
 LEFT_OUT = Code(
@@ -77,6 +77,7 @@ def fabric_health(node: Root, nvml_gpus: list[Gpu]) -> Findings:
     GPUs in MIG mode and vGPUs do not use the fabric, and are not judged.
     """
     if not (gpus := [gpu for gpu in nvml_gpus if _has_joined(gpu)]):
+        require_asked(nvml_gpus, "NVLink fabric state", "fabric_state")
         raise NotApplicable("no GPU has joined an NVLink fabric")
     affected: dict[FabricFlaw, list[Gpu]] = defaultdict(list)
     for gpu in gpus:

@@ -24,6 +24,12 @@ def examined_gpus(gpus: list[Gpu], topic: str, *fields: str) -> Iterator[Examine
         yield Note(f"{topic} of {len(told)} of {len(gpus)} GPUs")
 
 
+def require_asked(gpus: list[Gpu], topic: str, field: str) -> None:
+    """Raise NotRecorded if a replayed file lacks this field. Call it before concluding that no GPU is concerned."""
+    if any(field in gpu.unrecorded for gpu in gpus):
+        raise NotRecorded(f"the file does not hold the GPUs' {topic}")
+
+
 def label_and_subject(gpus: list[Gpu]) -> tuple[str, str]:
     """Return how one finding about all of these GPUs names them, such as `3 GPUs`, and its subject."""
     if len(gpus) == 1:
@@ -41,8 +47,7 @@ def _tells(gpu: Gpu, fields: tuple[str, ...]) -> bool:
 def _raise_unless_unsupported(gpu: Gpu, topic: str, fields: tuple[str, ...]) -> None:
     """Raise NotRecorded or Unreadable, unless the GPU simply does not have these fields."""
     for field in fields:
-        if field in gpu.unrecorded:
-            raise NotRecorded(f"the file does not hold the GPUs' {topic}")
+        require_asked([gpu], topic, field)
         if field not in gpu.declined:
             continue
         reason = f"{gpu.label} does not tell its {topic}: {gpu.declined[field]}"

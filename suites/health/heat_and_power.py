@@ -6,10 +6,9 @@ import pynvml
 from msgspec.structs import replace
 
 from gpuvalidate import Caution, Code, Findings, NotApplicable, check
-from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.probes.nvml import Gpu
 
-from .answers import examined_gpus, label_and_subject
+from .answers import examined_gpus, label_and_subject, require_asked
 
 HOT_AT_IDLE = 80
 CLOSE_TO_SLOWDOWN = 10
@@ -36,9 +35,8 @@ POWER_LIMIT = Code(
 def idle_heat(nvml_gpus: list[Gpu]) -> Findings:
     """No idle GPU is hot."""
     idle = list(filter(_is_idle, nvml_gpus))
-    if not idle and any("utilization" in gpu.unrecorded for gpu in nvml_gpus):
-        raise NotRecorded("the file does not hold the GPUs' utilization")
     if not idle:
+        require_asked(nvml_gpus, "utilization", "utilization")
         raise NotApplicable("no GPU is known to be idle")
     for gpu in idle:
         limit = _idle_limit(gpu)

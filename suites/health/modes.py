@@ -7,7 +7,7 @@ import pynvml
 from gpuvalidate import GPU, Caution, Code, Fault, Findings, NotApplicable, check
 from gpuvalidate.node.probes.nvml import Gpu
 
-from .answers import examined_gpus, label_and_subject
+from .answers import examined_gpus, label_and_subject, require_asked
 
 PROHIBITED_MODE = Code(
     "health.prohibited-mode", "The GPU's compute mode lets no program take a context.", action="reconfigure"
@@ -86,6 +86,7 @@ def vgpu_licence(nvml_gpus: list[Gpu]) -> Findings:
     """Each vGPU holds a licence."""
     vgpus = [gpu for gpu in nvml_gpus if gpu.virtualization == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU]
     if not vgpus:
+        require_asked(nvml_gpus, "virtualization mode", "virtualization")
         raise NotApplicable("no vGPU that needs a licence")
     for gpu in vgpus:
         if gpu.licensed is False:

@@ -12,6 +12,8 @@ from gpuvalidate.node.network.device_files import DEVICE_DIRECTORY, rdma_device_
 from gpuvalidate.node.network.roles import adapters_in_use, job_adapters
 from gpuvalidate.node.probes.nvml import Nvml
 
+from ..health.answers import require_asked
+
 NO_ADAPTER = "no RDMA adapter on this node"
 FIRST_WITH_A_FABRIC = (9, 0)  # Hopper
 
@@ -83,4 +85,7 @@ def nvml_domain_gpus(node: Root, nvml: Lazy[IfKnown[Nvml]]) -> list[Gpu]:
         return []
     if not (survey := nvml()):
         raise NotApplicable("NVML does not tell whether NVLink spans nodes")
-    return [gpu for gpu in survey.working if gpu.fabric_cluster and not gpu.fabric_status]
+    members = [gpu for gpu in survey.working if gpu.fabric_cluster and not gpu.fabric_status]
+    if not members:
+        require_asked(survey.working, "NVLink domain", "fabric_cluster")
+    return members

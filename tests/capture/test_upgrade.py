@@ -15,6 +15,7 @@ from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.module_rules import strongest_rule
 from gpuvalidate.node.probes.nvml import Nvml
 from tests.support.captures import capture, content, replay, save
+from tests.support.machine import H100
 from tests.support.nvidia_files import SOUND
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -92,3 +93,30 @@ def test_damaged_facts_get_through_for_the_replay_to_refuse(value):
     for entry in (value, {"value": value}):
         facts = {json.dumps([name, ""]): entry for name in names}
         assert facts.keys() <= upgraded_facts(facts, "0.1.0", "node").keys()
+
+
+@pytest.mark.parametrize("was_asked", [True, False])
+@pytest.mark.parametrize(
+    ("check", "field"),
+    [
+        ("health.vgpu-licence", "virtualization"),
+        ("cuda.fabric-health", "fabric_state"),
+        ("network.imex", "fabric_cluster"),
+    ],
+)
+def test_a_field_that_was_not_asked_does_not_show_that_a_check_does_not_apply(node, tmp_path, check, field, was_asked):
+    stored = content(capture(node.healthy(model=H100, gpus=1), tmp_path / "c", "-m", "not workload"))
+    (gpu,) = survey_in(stored["facts"])["gpus"]
+    gpu.pop(field, None)
+    if not was_asked:
+        gpu["asked"].remove(field)
+    result = replay(save(tmp_path / "c", stored)).check(check)
+    assert (result["status"], result["unchecked"]) == ("skipped", not was_asked)
+
+
+def test_a_capture_that_cannot_be_upgraded_is_called_damaged(tmp_path):
+    stored = content(STORED / "release-0.1.0/capture.json.gz")
+    stored["facts"]['["kernel_messages", ""]'] = {"value": [{"seconds": "\ud800", "text": ""}]}
+    outcome = replay(save(tmp_path / "c", stored))
+    assert outcome.status == 2, outcome
+    assert "is a damaged capture" in outcome.log
