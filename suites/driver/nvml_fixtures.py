@@ -4,7 +4,7 @@ import contextlib
 
 from msgspec.structs import replace
 
-from gpuvalidate import Missing, NotApplicable, Root, Settings, Unreadable
+from gpuvalidate import Missing, NotApplicable, NotTried, Root, Settings, Unreadable
 from gpuvalidate.arguments import IfKnown, Lazy, fixture
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA, NVML
@@ -49,9 +49,9 @@ def completed_survey(node: Root, settings: Settings, survey: Nvml, has_module: b
 def _survey(node: Root, settings: Settings, driver: Driver) -> Nvml:
     """Probe NVML. Raises where that does not apply, or is not safe."""
     if platform(node) == "tegra":
-        raise NotApplicable("Jetson has no full NVML")
+        raise NotTried("Jetson has no full NVML")
     if settings.scope == "container" and not driver.find(NVML) and driver.path(CUDA):
-        raise NotApplicable("this container was given libcuda without NVML")
+        raise NotTried("this container was given libcuda without NVML")
     library = safe_library(NVML_API, node, settings, driver)
     if settings.scope == "node" and confidential_without_daemon(node):
         raise Unreadable(UNSAFE_TO_PROBE)
@@ -86,7 +86,7 @@ def gpus_asked(nvml_answer: IfKnown[Nvml]) -> bool:
 def nvml_gpus(settings: Settings, nvml: Nvml) -> list[Gpu]:
     """The GPUs that answer NVML, and that --gpus selects."""
     if not (gpus := [gpu for gpu in chosen(nvml.gpus, settings.gpus) if not gpu.failure]):
-        raise NotApplicable("no GPU answers")
+        raise NotTried("no GPU answers")
     return gpus
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from gpuvalidate import Caution, Fault, NotApplicable, Root, Unreadable
+from gpuvalidate import Caution, Fault, NotApplicable, NotTried, Root, Unreadable
 from gpuvalidate.node.access.optional import if_known, if_recorded
 from gpuvalidate.node.access.programs import ProgramBroken, banner, which
 from gpuvalidate.node.engines.engine import Engine
@@ -36,7 +36,7 @@ def config_in_use(injection: Injection, *modes: str) -> ToolkitConfig:
     if not config:
         raise NotApplicable("the NVIDIA Container Toolkit is not installed")
     if config.error:
-        raise NotApplicable("the toolkit's config does not parse")
+        raise NotTried("the toolkit's config does not parse")
     if injection.using(*modes):
         return config
     require_readable(injection.serving)
