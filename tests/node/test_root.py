@@ -9,7 +9,7 @@ import pytest
 
 from gpuvalidate import Root, Unreadable
 from gpuvalidate.node.access.facts import Facts
-from gpuvalidate.node.access.programs import ProgramBroken, ProgramFailed, banner, run
+from gpuvalidate.node.access.programs import GoPanic, ProgramBroken, ProgramFailed, banner, run
 
 
 @pytest.fixture
@@ -71,7 +71,8 @@ def test_a_program_that_hangs_gives_no_answer(node, root):
     [
         ({"mode": 0o777}, Unreadable, "another user can change it"),
         ({"banner": ""}, Unreadable, "prints nothing"),
-        ({"status": 2}, ProgramFailed, "ended with exit status 2"),
+        ({"status": 1}, ProgramFailed, "ended with exit status 1"),
+        ({"status": 2}, GoPanic, "ended with exit status 2"),
         ({"status": "crash"}, ProgramBroken, "crashed: killed by SIG"),
     ],
 )
