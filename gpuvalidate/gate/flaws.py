@@ -147,8 +147,7 @@ def _witnesses(report: Report, cause: Finding) -> tuple[str, ...]:
     involved = [result for result in report.checks if cause.code in result.codes]
     if failed := tuple(result.id for result in involved if result.status == "failed"):
         return failed
-    # A fixture raised it. Its warning skips its checks, and they stay so when a fleet's --strict makes it a cause.
-    return tuple(result.id for result in involved if result.status in ("blocked", "skipped"))
+    return tuple(result.id for result in involved if result.status == "blocked")  # a fixture raised it
 
 
 def _subjects(report: Report, cause: Finding, checks: tuple[str, ...]) -> list[str]:

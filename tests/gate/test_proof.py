@@ -2,7 +2,6 @@ import msgspec
 import pytest
 
 from gpuvalidate import Examined, NotApplicable, Settings, inventory
-from gpuvalidate.fleet.expectations import hold_strictly
 from gpuvalidate.gate.flaws import Flaw, flaws_in, upgraded
 from gpuvalidate.gate.proof import flaws_after, is_healed, tried_the_kernel
 from gpuvalidate.node.access.facts import NotChecked
@@ -29,6 +28,10 @@ def reopens(closing, *later):
     for report in later:
         flaws = flaws_after(msgspec.json.decode(msgspec.json.encode(flaws), type=list[Flaw]), report, now=2)
     return not flaws
+
+
+def heals(check, later):
+    return is_healed(Flaw(code="x.broken", subject="node", checks=(check,)), later)
 
 
 def failed(check, code, status="failed", **finding):
@@ -224,6 +227,55 @@ def test_a_sites_skip_counts_by_its_declaration_whatever_it_says(node, report, t
     assert reopens(closing, later) == skip_heals
 
 
+SKIPPING_SITE = """
+import pytest
+from gpuvalidate import NotApplicable, check
+
+@pytest.fixture
+def bmc():
+    raise NotApplicable("there is no BMC")
+
+@pytest.fixture
+def tool():
+    pytest.skip("no ipmitool")
+
+@check(skip_heals=True)
+def gone(bmc): ...
+
+@check(skip_heals=True)
+def lacks_a_tool(tool): ...
+
+@check(skip_heals=True)
+def lacks_a_library():
+    pytest.importorskip("no_such_library")
+
+@check(skip_heals=True)
+def expected_to_fail():
+    pytest.xfail("known")
+
+@check(skip_heals=True)
+def has_no_answer(nvml_gpus): ...
+"""
+
+
+def test_a_check_that_was_not_tried_heals_nothing_even_if_its_skip_does(node, report, tmp_path):
+    (site := tmp_path / "acme").mkdir()
+    (site / "checks.py").write_text(SKIPPING_SITE)
+    node.healthy(gpus=1).nvml(lost={0: True})
+    later = report("--check-dirs", site, "--only=acme")
+    skips = [result.id for result in later.checks if result.validator == "acme" and result.status == "skipped"]
+    assert len(skips) == 5
+    assert [check for check in skips if heals(check, later)] == ["acme.gone"]
+
+
+def test_a_toolkit_config_that_does_not_parse_heals_nothing_that_was_wrong_in_it(node, report):
+    node.healthy().write("/etc/nvidia-container-runtime/config.toml", "[broken")
+    later = report("--only=toolkit")
+    blind = [result.id for result in later.checks if result.reason == "the toolkit's config does not parse"]
+    assert blind
+    assert not any(heals(check, later) for check in blind)
+
+
 @pytest.mark.parametrize(
     ("code", "waiver", "proven"),
     [
@@ -313,11 +365,10 @@ def test_an_all_reduce_without_one_gpu_does_not_clear_wrong_sums(node, report):
     assert not reopens(closing, report(*ONLY_LOAD))
 
 
-def test_a_fixtures_warning_that_the_fleet_made_a_cause_needs_proof(node, report):
+def test_a_fixtures_warning_that_strict_made_a_cause_needs_proof(node, report):
     node.installed().start(uvm=False)
     node.program("/usr/bin/nvidia-modprobe", mode=0o4755)
-    closing = report("--only=cuda")
-    hold_strictly(closing)
+    closing = report("--only=cuda", "--strict")
     assert not reopens(closing, report("--only=cuda"))
     assert not reopens(closing, report("--only=driver.module-loaded"))
     node.start()
