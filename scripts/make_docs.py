@@ -1,12 +1,16 @@
 """Write the pages of docs/reference/ that come from the source: python scripts/make_docs.py"""
 
+import contextlib
 import inspect
+import io
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import get_args
+from unittest import mock
 
 import msgspec
 import yaml
@@ -102,7 +106,7 @@ def grid(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 def options_page() -> Blocks:
     yield "# Commands and options"
-    yield "Each option is also [a variable and a key of the file in `--config`](config.md)."
+    yield "Each option is also [a variable and a config key](config.md). `--config FILE` names that file."
     yield "## gpuvalidate"
     yield "Check this node or container."
     plain = table.of("validate")
@@ -110,13 +114,23 @@ def options_page() -> Blocks:
     for command, summary in cli.COMMANDS.items():
         yield f"## gpuvalidate {command}"
         yield escaped(sentence(summary))
+        yield "\n".join(arguments_of(command))
         options = table.of(command)
         shared = [name for name, option in options.items() if plain.get(name) is option]
         if len(shared) == len(plain):
-            yield "It takes every option of a plain run."
+            yield "It takes the options of a plain run."
         elif shared:
             yield f"It takes these options of a plain run: {listed(f'--{name}' for name in shared)}."
         yield from option_groups(option for name, option in options.items() if name not in shared)
+
+
+def arguments_of(command: str) -> Iterator[str]:
+    """Yield a list item for each positional argument in the command's --help."""
+    with mock.patch.dict(os.environ, COLUMNS="1000"), contextlib.redirect_stdout(io.StringIO()) as output:
+        cli.main([command, "--help"])
+    section = output.getvalue().partition("positional arguments:\n")[2].partition("\n\n")[0]
+    for name, meaning in re.findall(r"(?m)^  (\S+)((?:.|\n   )*)", section):
+        yield f"- `{name}`: {escaped(meaning)}."
 
 
 def option_groups(options: Iterable[Option]) -> Blocks:
@@ -401,7 +415,11 @@ def limits_page() -> Blocks:
         [
             ("A call to the driver", "`--probe-timeout`", "The hang is a finding"),
             ("All calls of one probe", f"{probe.SLOW_CALLS} times `--probe-timeout`", "The same"),
-            ("A program, or one read", "`--probe-timeout`", "The checks that need it are undecided"),
+            (
+                "A program, or one read",
+                "`--probe-timeout`",
+                "Its checks are undecided. Under `-n`, a read has only its check's limit",
+            ),
             (
                 "Loading a validator, or a check that is no `workload`",
                 f"{attempt.PROBES_IN_A_STEP} times `--probe-timeout`, plus {attempt.STEP_SECONDS} s",
