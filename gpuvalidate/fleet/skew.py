@@ -17,15 +17,17 @@ class Skew(Struct):
 
 
 def find_skew(nodes: list[Report]) -> list[Skew]:
-    return list(filter(None, (_skew(nodes, key) for key in SKEW_KEYS)))
-
-
-def _skew(nodes: list[Report], key: str) -> Skew | None:
-    """How the nodes differ in one version of their inventories. None if they agree."""
-    versions: dict[str, list[str]] = {}
+    by_key: dict[str, dict[str, list[str]]] = {key: {} for key in SKEW_KEYS}
     for report in nodes:
-        if version := getattr(report.seen, key):
-            versions.setdefault(version, []).append(report.node)
+        seen = report.seen
+        for key, versions in by_key.items():
+            if version := getattr(seen, key):
+                versions.setdefault(version, []).append(report.node)
+    return list(filter(None, (_skew(key, versions) for key, versions in by_key.items())))
+
+
+def _skew(key: str, versions: dict[str, list[str]]) -> Skew | None:
+    """How the nodes differ in one version of their inventories. None if they agree."""
     if len(versions) < 2:
         return None
     versions = dict(sorted(versions.items(), key=lambda item: -len(item[1])))

@@ -3,6 +3,7 @@
 from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.fleet.skew import SKEW_KEYS, Skew
 from gpuvalidate.fleet.summary import Fleet, Group, verdict_word
+from gpuvalidate.inventory import Inventory
 from gpuvalidate.report.model import Report
 from gpuvalidate.report.wording import figure
 from gpuvalidate.text import counted, printable, some_of
@@ -43,8 +44,9 @@ def _rows(nodes: list[Report]) -> list[Row]:
 
 
 def _cells(report: Report, with_coverage: bool) -> Row:
-    cells = {"VERDICT": verdict_word(report), "GPUS": _gpu_count(report), "TESTED": _kernels(report)}
-    cells |= {key.upper(): str(getattr(report.seen, key) or "-") for key in SKEW_KEYS}
+    seen = report.seen
+    cells = {"VERDICT": verdict_word(report), "GPUS": _gpu_count(seen), "TESTED": _kernels(report)}
+    cells |= {key.upper(): str(getattr(seen, key) or "-") for key in SKEW_KEYS}
     if with_coverage:
         cells["CHECKS"] = report.coverage
         if report.excerpt:
@@ -53,8 +55,7 @@ def _cells(report: Report, with_coverage: bool) -> Row:
     return cells
 
 
-def _gpu_count(report: Report) -> str:
-    seen = report.seen
+def _gpu_count(seen: Inventory) -> str:
     if seen.gpu_count is not None:
         return str(seen.gpu_count)
     if seen.gpus is not None:  # nvidia-smi's output does not show the PCI bus

@@ -26,7 +26,7 @@ def examined_gpus(gpus: list[Gpu], topic: str, *fields: str) -> Iterator[Examine
 
 def require_asked(gpus: list[Gpu], topic: str, field: str) -> None:
     """Raise NotRecorded if a replayed file lacks this field. Call it before concluding that no GPU is concerned."""
-    if any(field in gpu.unrecorded for gpu in gpus):
+    if any(field not in gpu.asked for gpu in gpus):
         raise NotRecorded(f"the file does not hold the GPUs' {topic}")
 
 

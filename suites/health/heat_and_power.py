@@ -54,7 +54,7 @@ def idle_heat(nvml_gpus: list[Gpu]) -> Findings:
 
 def _is_idle(gpu: Gpu) -> bool:
     """Whether the GPU is known to have no load and no compute process."""
-    if "utilization" in gpu.unrecorded:
+    if "utilization" not in gpu.asked:
         return False
     return not gpu.utilization and all(instance.processes == 0 for instance in gpu.instances)
 

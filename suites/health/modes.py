@@ -78,7 +78,7 @@ def mig(nvml_gpus: list[Gpu]) -> Findings:
 
 def _has_no_instance(gpu: Gpu) -> bool:
     """Whether the GPU is known to have no MIG instance. A refused query, or a file that lacks it, proves nothing."""
-    return not gpu.instances and "instances" not in [*gpu.declined, *gpu.unrecorded]
+    return not gpu.instances and "instances" in gpu.asked and "instances" not in gpu.declined
 
 
 @check(required=False)

@@ -63,7 +63,7 @@ def uses_nvlink(gpu: Gpu) -> bool:
 
 def _with_unlisted_links(gpu: Gpu, nvml: Nvml) -> Gpu:
     """Count as down the links that only its peers list. NVML may call a link that never came up "not supported"."""
-    if "nvlinks" in gpu.unrecorded:
+    if "nvlinks" not in gpu.asked:
         return gpu
     listed = max((len(peer.nvlinks) for peer in nvml.working if peer.name == gpu.name), default=0)
     return replace(gpu, nvlinks=gpu.nvlinks + [False] * (listed - len(gpu.nvlinks)))
