@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpuvalidate.inputs.bug_report.facts import record_bug_report
-from gpuvalidate.inputs.bug_report.sections import Sections
+from gpuvalidate.inputs.bug_report.sections import START, Sections
 from gpuvalidate.inputs.kind import Kind, Replay, Shows
 from gpuvalidate.inputs.nvidia import replay_with
 from gpuvalidate.inputs.reading import LOG_LIMIT, Input
@@ -21,7 +21,7 @@ def _open(given: Input) -> Iterator[Replay]:
 KIND = Kind(
     name="nvidia-bug-report.log[.gz]",
     shows=Shows.FACTS,
-    marks=(b"Start of NVIDIA bug report log file",),
+    marks=(START,),
     open=_open,
     order=45,  # it quotes what other kinds are known by
     limit=LOG_LIMIT,

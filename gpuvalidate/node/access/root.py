@@ -168,6 +168,11 @@ class Root:
         """Return `value`, for what only refines a finding."""
         return self.value(path)
 
+    @if_known(otherwise=[])
+    def known_names(self, folder: str, pattern: str = "*") -> list[str]:
+        """Return `names`, for what only refines a finding."""
+        return self.names(folder, pattern)
+
     @if_known(otherwise=False)
     def known_to_exist(self, path: str) -> bool:
         """Return whether the path exists. False too where we may not look, or a replayed file does not say."""

@@ -3,7 +3,6 @@
 import re
 
 from gpuvalidate.node.access.facts import fact
-from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.network.adapters import ADAPTERS, interfaces_of
 from gpuvalidate.varying import Varying
@@ -29,8 +28,6 @@ COUNTERS = {
     "hw_counters": ("no_completion_cmds",),
 }
 
-_known_names = if_known(otherwise=[])(Root.names)
-
 
 @fact
 def port_counters(root: Root, adapter: str, port: int) -> Varying[dict[str, int]]:
@@ -38,7 +35,7 @@ def port_counters(root: Root, adapter: str, port: int) -> Varying[dict[str, int]
     paths: dict[str, str] = {}
     for pattern, names in COUNTERS.items():
         directory = f"{ADAPTERS}/{adapter}/{pattern.format(port=port)}"
-        present = _known_names(root, directory)
+        present = root.known_names(directory)
         paths |= {name: f"{directory}/{name}" for name in names if name in present}
     if root.value(f"{ADAPTERS}/{adapter}/ports/{port}/link_layer") != "InfiniBand":
         for interface in list(interfaces_of(root, adapter).values())[:1]:

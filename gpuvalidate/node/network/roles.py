@@ -11,7 +11,6 @@ from gpuvalidate.node.network.cards import slot_of
 
 DEFAULT_ROUTE = re.compile(r"^(\S+)\s+0{8}(?:\s+\S+){5}\s+0{8}\s", re.MULTILINE)  # destination and mask
 
-_known_names = if_known(otherwise=[])(Root.names)
 _known_text = if_known(otherwise=None)(Root.text)
 
 
@@ -98,7 +97,7 @@ def default_route_interfaces(root: Root) -> list[str]:
     routes = _known_text(root, "/proc/1/net/route") or _known_text(root, "/proc/net/route") or ""
     interfaces = DEFAULT_ROUTE.findall(routes)[:1]  # the kernel lists the preferred one first
     for interface in interfaces:
-        links = _known_names(root, f"/sys/class/net/{interface}", "lower_*")
+        links = root.known_names(f"/sys/class/net/{interface}", "lower_*")
         lower = [link.removeprefix("lower_") for link in links]
         interfaces.extend(name for name in lower if name not in interfaces)
     return interfaces
