@@ -11,6 +11,8 @@ from gpuvalidate.varying import Varying
 KERNEL = "cuda.kernel"
 WRONG_RESULT = "cuda.wrong-result"
 KERNEL_FAILED = "cuda.kernel-failed"
+# The validator that judges an application, and not the node. Its account is Inventory.applications.
+APP = "app"
 
 
 class ListedGpu(Struct, frozen=True, kw_only=True):
@@ -129,6 +131,8 @@ class Inventory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     workload_uuids: list[str] | None = None  # the GPUs and MIG instances on which the kernel ran to its end
     load_test: LoadAccount | None = None  # present if the load test ran
     load_conditions: Varying[dict[str, Any] | None] = None  # each GPU's readings before, during and after the load
+
+    applications: dict[str, dict[str, str]] = {}  # each Python environment that was judged: its GPU packages' versions
 
     selected_gpus: list[str] = []  # the run's --gpus
     slurm_job_gpus: list[str] = []  # the GPUs that may be the Slurm job's, as --gpus names them

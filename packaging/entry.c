@@ -1,7 +1,8 @@
 /* The entry point of the image and the bundle, installed as bin/gpuvalidate and bin/nvidia-validator.
  *
  * It is linked statically, because the LD_LIBRARY_PATH that we are asked to judge may crash any dynamic program.
- * Each LD_X becomes GPUVALIDATE_SAVED_LD_X, and then the bundled Python starts with none of the caller's settings.
+ * Each LD_X becomes GPUVALIDATE_SAVED_LD_X, and each PYTHONX likewise. So the bundled Python starts with none of the
+ * caller's settings, and can still judge them.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -42,14 +43,17 @@ static char *bundle_root(void) {
     return root;
 }
 
+static int steers_python(const char *entry) { return starts_with(entry, "LD_") || starts_with(entry, "PYTHON"); }
+
 static void isolate_environment(void) {
     char **given = environ;
     environ = NULL;
     for (char **entry = given; *entry; entry++)
-        if (!starts_with(*entry, "LD_") && !starts_with(*entry, "PYTHON") && strchr(*entry, '=')) putenv(*entry);
+        if (!steers_python(*entry) && strchr(*entry, '=')) putenv(*entry);
     /* Last, so that a live value replaces one that an outer run saved. */
     for (char **entry = given; *entry; entry++)
-        if (starts_with(*entry, "LD_") && strchr(*entry, '=')) putenv(join(SAVED, *entry));
+        if (steers_python(*entry) && strchr(*entry, '=')) putenv(join(SAVED, *entry));
+    putenv(SAVED "=1"); /* the PYTHON variables below are ours, not the caller's */
     /* Python's flags do not reach the interpreters that it starts, such as xdist workers. These do. */
     putenv("PYTHONNOUSERSITE=1");
     putenv("PYTHONSAFEPATH=1");

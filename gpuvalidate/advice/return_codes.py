@@ -12,6 +12,7 @@ from gpuvalidate.node.logs.sources import FABRIC_MANAGER, GRID, MPS, Service
 EVERYTHING = MODULE | LIBRARIES | DEVICES | GPU
 # All that a fault of wrong data needs. No hang or health finding may hide it, since a reset clears those.
 RIGHT_DATA = Capability.RIGHT_DATA
+PACKAGE = Capability.PACKAGE
 REPORT_IT = "If it comes back, run nvidia-bug-report.sh and send the result to the machine's vendor"
 REBOOT = f"{DRAIN_AND_REBOOT}. {REPORT_IT}"
 POWER_CYCLE = f"Drain the node and power-cycle it. {REPORT_IT}"

@@ -19,6 +19,7 @@ class Capability(Flag):
     GPU = auto()  # the GPU itself answers and takes work
     RUNTIME = auto()  # the container engine can start a container with a GPU
     RIGHT_DATA = auto()  # the GPU keeps and moves data unchanged; only the load test's own faults use it
+    PACKAGE = auto()  # an application's package loads and fits the GPUs; only the app validator uses it
 
 
 MODULE, LIBRARIES, DEVICES = Capability.MODULE, Capability.LIBRARIES, Capability.DEVICES
@@ -39,6 +40,7 @@ Kind = Literal[
     "hardware",  # worn hardware can cause it, though it may name no device: the history counts how often it returns
     "setting",  # somebody chose it: that it returns after a reset says nothing of the hardware
     "unexplained",  # it only quotes a log: a finding that accounts for those lines ends it, and --strict leaves it be
+    "application",  # it lies in an application, or in how its container was started: it never closes a node
 ]
 """What sort of trouble a finding is, where the gate, the history, Slurm or the drop-in treats that sort specially."""
 

@@ -144,22 +144,36 @@ class Settings(Struct, frozen=True, kw_only=True):
             "the LD_LIBRARY_PATH that programs get in a container",
             "VALUE",
             text,
-            details="It applies to each --container-root or, without one, to our own container.",
+            details="It applies to each --container-root or, without one, to our own container and to --python.",
             kept=True,
         ),
     ] = None
     pid: Annotated[
         tuple[int, ...],
         Option(
-            "also judge this running process's view of the driver",
+            "also judge this running process",
             "PID",
             several(count),
             details="It checks the process's root, its LD_LIBRARY_PATH and LD_PRELOAD, and whether it still holds"
-            " libraries that an upgrade has replaced. Give the PID as the node sees it. Nothing in its root"
-            " is run.",
+            " libraries that an upgrade has replaced, its Python packages and how it was started. Give the PID as"
+            " the node sees it. Nothing in its root is run.",
             kept=True,
         ),
     ] = ()
+    python: Annotated[
+        str | None,
+        Option(
+            "judge this Python environment, and have its frameworks compute: an interpreter or a directory",
+            "PATH",
+            values.program,
+            details="It is looked for in each --container-root and --pid, then on the node, then where gpuvalidate"
+            " runs. A bare name is looked up on PATH. With --replay or `merge` it is read on this machine, and nothing"
+            " is run. A path in an unpacked image is read with that image's libraries.",
+            default="the container's, or the activated one",
+            also=("merge",),
+            kept=True,
+        ),
+    ] = None
     replay: Annotated[
         str | None,
         Option(

@@ -157,6 +157,13 @@ def path(value: Any) -> str:
     return os.path.abspath(text(value))
 
 
+def program(value: Any) -> str:
+    """A path, or a bare name that no file here has."""
+    if "/" in text(value) or os.path.lexists(path(value)):
+        return path(value)
+    return text(value)
+
+
 def node_path(value: Any) -> str:
     """An absolute path as the node sees it."""
     if not _path_text(value).startswith("/"):

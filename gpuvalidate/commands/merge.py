@@ -3,6 +3,7 @@
 import collections
 
 from gpuvalidate.api.settings import Settings
+from gpuvalidate.commands.shared.fleet_application import FleetApplication
 from gpuvalidate.commands.shared.fleet_report import report_on_fleet
 from gpuvalidate.commands.shared.merge_paths import OWN_OUTPUT, MergePaths
 from gpuvalidate.commands.shared.node_reports import read_baseline, reports_in
@@ -42,7 +43,10 @@ def _merge(sources: Sources) -> Fleet:
     problems = paths.problems
     if not paths.files and not problems:
         problems.append("No report was found")
+    application = settings.python and FleetApplication(settings.python)
     found = [(path, report) for path in paths.files for report in reports_in(path, problems, settings.since)]
+    if application:
+        found = [(path, application.added_to(report)) for path, report in found]
     # A node that reported twice does not stand in for one that is missing.
     distinct = len({_identity(report) for _, report in found})
     _tell_namesakes_apart(found)

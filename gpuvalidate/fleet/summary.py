@@ -220,6 +220,8 @@ def _grouped(nodes: list[Report], findings_of: Callable[[Report], list[Finding]]
     general_fixes = {}
     for node, each in found:
         key = each.code, PARTICULARS.sub("", each.summary)
+        if each.kind == "application":  # the build to install depends on the node's GPUs and driver
+            key = each.code, f"{each.summary} {each.fix}"
         if key not in groups:
             groups[key] = Group(each.code, each.summary, list(each.evidence), each.fix, [node], each.action)
             general_fixes[key] = each.general_fix or each.fix

@@ -85,15 +85,9 @@ CUDA_VERSION_ON_THE_NODE = Command(
 )
 
 # The application's own stack
-BUILD = Command(
-    "python -c 'import torch; print(torch.__version__, torch.version.cuda, torch.cuda.get_arch_list(),"
-    " torch.cuda.get_device_capability())'",
-    "With the program's own Python, the command prints PyTorch's CUDA and architectures, then the GPU's."
-    " Put another build into that same interpreter: pip --python PATH install PACKAGE",
-)
-PACKAGES = Command(
-    "python -m pip list | grep -iE 'nvidia|cuda|torch|jax|tensorflow|cupy|triton|vllm'",
-    "With the program's own Python, the command lists its CUDA packages, which must be for one CUDA version",
+APPLICATION = Command(
+    "gpuvalidate --python PATH",
+    "PATH is the program's own Python, or its environment. Run the command where the program ran",
 )
 CUDA_VERSION = Command(
     "gpuvalidate --cuda-version X.Y",

@@ -1,11 +1,14 @@
 """Hold the options against this machine: are we in a container, and do the named directories exist?"""
 
+import contextlib
 import os
 from collections.abc import Mapping
 
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import UsageError
 from gpuvalidate.node.access.child import Child, NoAnswer
+from gpuvalidate.node.access.facts import Facts, Unreadable
+from gpuvalidate.node.access.root import Root
 
 MOST_WORKERS = 32
 DIRECTORY_SECONDS = 5
@@ -52,6 +55,24 @@ def _verify_node(settings: Settings) -> None:
     for pid in settings.pid:
         if _is_missing(f"{proc}/{pid}"):
             raise UsageError(f"--pid: the node has no process {pid}")
+    if "python" in settings.flags:  # a config may serve nodes that lack it, and their other checks must still run
+        _verify_python(settings)
+
+
+def _verify_python(settings: Settings) -> None:
+    from gpuvalidate.node.apps.model import Request
+    from gpuvalidate.node.apps.places import NoSuchPython, named_place
+
+    def complaint() -> str:
+        try:
+            named_place(Root(settings.host_root, Facts(), mounts=settings.mounts), Request.of(settings))
+        except NoSuchPython as error:
+            return str(error)
+        return ""
+
+    with contextlib.suppress(NoAnswer, Unreadable):  # the app validator will report that
+        if text := Child(complaint, DIRECTORY_SECONDS).result(str):
+            raise UsageError(text)
 
 
 def _verify_directory(flag: str, directory: str) -> None:

@@ -140,6 +140,15 @@ class Report(Struct, kw_only=True):
     def add_to_inventory(self, part: Inventory) -> None:
         self.inventory |= msgspec.to_builtins(part)
 
+    def settle(self) -> None:
+        """Set the verdict of a report in which a check ran, after its causes or problems have changed."""
+        if self.causes:
+            self.verdict = "fail"
+        elif self.problems:
+            self.verdict = "undecided"
+        else:
+            self.verdict = "pass"
+
     @property
     def gpu_count(self) -> int | None:
         """How many GPUs the driver lists, or else the PCI bus. None if the report does not show them all."""
@@ -208,6 +217,11 @@ def _has_our_type(entry: tuple[str, Any]) -> bool:
     except WRONG_TYPE:
         return False
     return True
+
+
+def no_answer(option: str, reason: str = "") -> str:
+    """Return the entry in Report.problems for an option that no check answered."""
+    return f"--{option} got no answer: {reason}"
 
 
 def require_a_look(results: Iterable[CheckResult]) -> list[CheckResult]:

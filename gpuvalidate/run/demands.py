@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 
 from gpuvalidate.inventory import Inventory
-from gpuvalidate.report.model import CheckResult, Report, require_a_look
+from gpuvalidate.report.model import CheckResult, Report, no_answer, require_a_look
 from gpuvalidate.run.selection import names_of, without_case
 
 STRICT = "strict"
@@ -47,7 +47,7 @@ class Demands(Struct, frozen=True, kw_only=True):
         unanswered = []
         for question in self.questions:
             if reason := _why_unanswered(question, results, unrecorded):
-                report.problems.append(f"--{question.option} got no answer: {reason}")
+                report.problems.append(no_answer(question.option, reason))
                 unanswered.append(question.option)
         if self.strict and require_a_look(result for result in results if result.id not in unrecorded):
             unanswered.append(STRICT)

@@ -66,7 +66,7 @@ def _is_held_to(settings: Settings, catalog: Catalog, option: str, checks: list[
 
 def _in_scope(settings: Settings, option: str, checks: list[Check]) -> list[Check]:
     """Return those of an option's checks that can act on it in this scope."""
-    if option == LIBRARY_PATH and settings.scope == "node" and not settings.container_root:
+    if option == LIBRARY_PATH and settings.scope == "node" and not settings.container_root and not settings.python:
         return []
     return [check for check in checks if check.applies_in(settings.scope)]
 
@@ -74,7 +74,7 @@ def _in_scope(settings: Settings, option: str, checks: list[Check]) -> list[Chec
 def _question(settings: Settings, option: str, checks: list[Check]) -> Question:
     checks = _in_scope(settings, option, checks)
     if not checks and option == LIBRARY_PATH:
-        return Question(option, hindrance="in node scope it needs --container-root")
+        return Question(option, hindrance="in node scope it needs --container-root or --python")
     if not checks:
         return Question(option, hindrance=f"it does not apply in {settings.scope} scope")
     # Any one kernel will do for --require-workload.

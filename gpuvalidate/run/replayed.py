@@ -1,12 +1,14 @@
 """What a run is asked when it judges a file."""
 
 import json
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.inputs.kind import Replay
+from gpuvalidate.run.application import application_facts, label_of_application
 from gpuvalidate.run.demands import STRICT
 from gpuvalidate.run.plan import Plan
 
@@ -20,10 +22,19 @@ def replaying(plan: Plan, replay: Replay) -> Plan:
     return replace(
         plan,
         settings=replace(settings, flags=(*settings.flags, *unanswered)),
-        replayed_facts=replay.facts,
+        replayed_facts=_facts(settings, replay),
         settled=tuple(settled),
         lists_only_some_gpus=bool(excerpt and excerpt.only_some_gpus and not excerpt.lists_the_bus),
     )
+
+
+def _facts(settings: Settings, replay: Replay) -> dict[str, Any]:
+    """Return the file's facts, with those of a --python on this machine. A capture's own is never read here."""
+    if not settings.python or "python" in _inherited(settings, replay):
+        return replay.facts
+    if not replay.capture and label_of_application(settings) in replay.facts:  # `merge` has read it once for all
+        return replay.facts
+    return replay.facts | application_facts(settings)
 
 
 def _unanswered(replay: Replay) -> list[str]:

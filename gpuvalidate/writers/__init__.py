@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, TextIO
 from gpuvalidate.api.option import Option, declared
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.report.model import Report
+from gpuvalidate.report.node_only import node_only
 from gpuvalidate.writers.files import write_output, write_stream
 from gpuvalidate.writers.signature import Signature
 
@@ -63,6 +64,8 @@ def write_files(report: "Report | Fleet", settings: Settings) -> bool:
 def publish(report: "Report | Fleet", settings: Settings) -> int:
     """Write the report everywhere it was asked for, and return the exit status."""
     written = write_files(report, settings)
+    if settings.format == "npd" and isinstance(report, Report):  # its conditions get nodes drained
+        report = node_only(report)
     writer = writer_for_stdout(settings, for_fleet=not isinstance(report, Report))
     if writer:
         written &= all(write_stream(sys.stdout, piece) for piece in _pieces(writer, report))

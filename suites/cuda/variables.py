@@ -30,6 +30,7 @@ HIDDEN = Code(
     rule="It fails when CUDA_VISIBLE_DEVICES hides every GPU in our own container or in a --pid. It warns when the"
     " variable hides only some GPUs that it names, or is only set in the shell that validates a node. It also fails"
     " when NVIDIA_VISIBLE_DEVICES of a --pid asks for no GPU of the node, and that container has none.",
+    kind="application",
 )
 RENUMBER = "unset CUDA_VISIBLE_DEVICES, or count from 0: a container or job numbers only its own GPUs"
 ASKS_FOR_NONE = ("", "void", "none")

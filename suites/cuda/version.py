@@ -17,6 +17,7 @@ from gpuvalidate import (
 from gpuvalidate.arguments import IfKnown, IfRecorded, Lazy
 from gpuvalidate.node.access.facts import NotRecorded
 from gpuvalidate.node.driver.containers import other_containers
+from gpuvalidate.node.driver.cuda_releases import MINOR_COMPATIBLE_SINCE, Release, dotted, first_branch_with, release_of
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.driver.libraries import CUDA
 from gpuvalidate.node.kernel.generations import Generation, generation_of, generation_with
@@ -24,18 +25,6 @@ from gpuvalidate.node.kernel.pci import PciDevice
 from gpuvalidate.node.probes.cuda import Cuda
 from gpuvalidate.node.probes.nvml import Nvml
 from gpuvalidate.node.system.machine import version_key
-
-# The driver branch that came with each CUDA release.
-BRANCHES = {
-    (10, 0): 410, (10, 1): 418, (10, 2): 440,
-    (11, 0): 450, (11, 1): 455, (11, 2): 460, (11, 3): 465, (11, 4): 470, (11, 5): 495, (11, 6): 510, (11, 7): 515,
-    (11, 8): 520,
-    (12, 0): 525, (12, 1): 530, (12, 2): 535, (12, 3): 545, (12, 4): 550, (12, 5): 555, (12, 6): 560, (12, 8): 570,
-    (12, 9): 575,
-    (13, 0): 580, (13, 1): 590, (13, 2): 595,
-}  # fmt: skip
-MINOR_COMPATIBLE_SINCE = 11
-Release = tuple[int, int]
 
 TOO_OLD = Code(
     "cuda.driver-too-old",
@@ -63,18 +52,6 @@ GPU_NEWER = Code(
     action="reconfigure",
     rule="It only warns.",
 )
-
-
-def _dotted(release: tuple[int, ...]) -> str:
-    """Return `12.4` for (12, 4)."""
-    return ".".join(map(str, release))
-
-
-def _release_of(driver_version: str | None) -> Release | None:
-    """The CUDA release that came with this driver. None for a branch that the table does not reach."""
-    branch = version_key(driver_version or "0")[0]
-    releases = [release for release, since in BRANCHES.items() if since <= branch <= max(BRANCHES.values())]
-    return max(releases, default=None)
 
 
 @check(needs=LIBRARIES, expectations=["cuda-version"], reads=["library-path", "container-root", "pid"])
@@ -145,18 +122,18 @@ def _supported_release(
     node: Root, settings: Settings, driver_version: str | None, nvml: Nvml | None, cuda: Cuda | None
 ) -> Release:
     """The newest CUDA release that the driver supports."""
-    own = (cuda and cuda.version) or (nvml and nvml.cuda_version) or _release_of(driver_version)
+    own = (cuda and cuda.version) or (nvml and nvml.cuda_version) or release_of(driver_version)
     if not own:
         raise Unreadable(f"cannot tell which CUDA version driver {driver_version or '(unknown version)'} supports")
     # A container may bring a forward-compatible libcuda of its own.
-    theirs = [_release_of(container.version_of(CUDA)) or own for container in other_containers(node, settings)]
+    theirs = [release_of(container.version_of(CUDA)) or own for container in other_containers(node, settings)]
     return max(own, min(theirs, default=own))
 
 
 def _gpu_dropped(wanted: Release, model: str, generation: Generation) -> Fault:
     """Return the fault of a GPU that is too old for the wanted CUDA release."""
     return Fault(
-        f"CUDA {_dotted(wanted)} does not support the {model}",
+        f"CUDA {dotted(wanted)} does not support the {model}",
         evidence=[f"{model} is a {generation.name} GPU, supported up to CUDA {generation.last_cuda}.x"],
         fix=f"Use a CUDA {generation.last_cuda} build of the workload on this node",
         code=GPU_DROPPED,
@@ -165,9 +142,9 @@ def _gpu_dropped(wanted: Release, model: str, generation: Generation) -> Fault:
 
 def _gpu_newer(wanted: Release, model: str, generation: Generation) -> Caution:
     """Return the warning for a GPU that is newer than the wanted CUDA release."""
-    first = _dotted(generation.first_cuda)
+    first = dotted(generation.first_cuda)
     return Caution(
-        f"CUDA {_dotted(wanted)} has no native code for the {model}",
+        f"CUDA {dotted(wanted)} has no native code for the {model}",
         evidence=[f"{model} is a {generation.name} GPU, supported from CUDA {first}"],
         fix=f"Use a build of the workload for CUDA {first} or later",
         code=GPU_NEWER,
@@ -178,15 +155,15 @@ def _driver_older(
     wanted: Release, supported: Release, driver_version: str | None, models: dict[str, Generation]
 ) -> Fault:
     """Return the finding for a driver that is older than the wanted release. Within one major version it warns."""
-    asked = f"CUDA {_dotted(wanted)}"
-    evidence = [f"driver {driver_version or 'here'} supports CUDA {_dotted(supported)}"]
-    first_with_it = next((branch for release, branch in BRANCHES.items() if release >= wanted), None)
+    asked = f"CUDA {dotted(wanted)}"
+    evidence = [f"driver {driver_version or 'here'} supports CUDA {dotted(supported)}"]
+    first_with_it = first_branch_with(wanted)
     last_for_the_gpus = min((each.last_branch for each in models.values() if each.last_branch), default=None)
     needed = f"a branch that supports {asked}"
     if first_with_it:
         needed = f"branch {first_with_it} or later"
 
-    rebuild = f"a CUDA {_dotted(supported)} build of the workload"
+    rebuild = f"a CUDA {dotted(supported)} build of the workload"
     if not last_for_the_gpus:
         fix = f"Drain the node and upgrade its driver to {needed}, or use {rebuild}"
     elif first_with_it and first_with_it <= last_for_the_gpus:

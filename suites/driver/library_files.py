@@ -5,7 +5,7 @@ import shlex
 
 from msgspec.structs import replace
 
-from gpuvalidate import Caution, Code, Examined, Fault, Findings, Note, Root, Unreadable, check
+from gpuvalidate import Caution, Code, Examined, Fault, Findings, Note, Root, Settings, Unreadable, check
 from gpuvalidate.advice.library_action import library_action
 from gpuvalidate.advice.packages import reinstall_driver
 from gpuvalidate.inventory import Inventory
@@ -17,8 +17,9 @@ from gpuvalidate.node.engines.toolkit import wrapper_script
 from gpuvalidate.node.kernel.devices import device_files
 from gpuvalidate.node.system.machine import platform
 
+from ..app.no_gpu import without_a_gpu
 from .diagnosis import AffectedLibraries, LibraryState, damage, diagnose, examined_roots, libraries_in_state
-from .library_fixes import ldconfig, restore_files
+from .library_fixes import ldconfig, leave_out_of_the_image, restore_files
 
 MISSING = Code(
     "driver.library-missing",
@@ -28,8 +29,8 @@ MISSING = Code(
 )
 NO_DRIVER_IN_ROOT = Code(
     "driver.root-without-driver",
-    "A --container-root or --pid holds neither driver libraries nor device files. That is normal for an unpacked"
-    " image, which gets them as it starts, so it only warns.",
+    "A --container-root holds neither driver libraries nor device files. That is normal for an unpacked image, which"
+    " gets them as it starts, so it only warns. For a --pid, it is the cause app.no-gpu.",
     action="none",
 )
 DAMAGED = Code(
@@ -77,13 +78,13 @@ ONE_DRIVER_PER_JAIL = (
 
 
 @check(owns=["driver.not-installed", "driver.not-injected"])
-def libraries(node: Root, driver: Driver, views: list[DriverView]) -> Findings:
+def libraries(node: Root, settings: Settings, driver: Driver, views: list[DriverView]) -> Findings:
     """The driver is installed, or injected, with all that CUDA and NVML need."""
     yield Note(_location(driver))
     yield Inventory(driver_root=driver.root.name or "/", driver_libraries=driver.version)
     for affected in libraries_in_state(views, LibraryState.MISSING):
         if not _absent_by_design(node, affected):
-            yield _missing_libraries(affected)
+            yield _missing_libraries(node, settings, affected)
     for view in views:
         yield Examined(view.subject)
 
@@ -108,7 +109,7 @@ def _absent_by_design(node: Root, affected: AffectedLibraries) -> bool:
     return names == [CUDA] and any(file.stem == "libnvidia-vgpu" for file in affected.view.libraries.files)
 
 
-def _missing_libraries(affected: AffectedLibraries) -> Fault:
+def _missing_libraries(node: Root, settings: Settings, affected: AffectedLibraries) -> Fault:
     """Return the finding for missing libraries. It only warns where a container can do without them."""
     view = affected.view
     names = [library.soname for library in affected.libraries]
@@ -120,6 +121,8 @@ def _missing_libraries(affected: AffectedLibraries) -> Fault:
     if view.kind == "other container" and set(CORE) <= set(names) and not device_files(view.root):
         if not view.root.names("/usr") and not view.root.names("/lib"):
             raise Unreadable(f"{view.root.name} has nothing in /usr or /lib: is that root mounted?")
+        if view.pid:
+            return without_a_gpu(node, settings, view.pid)
         fix = "Nothing, if this is an image. Otherwise mount the node's driver and devices into it"
         return affected.finding(
             f"No driver libraries {view.place}", evidence=evidence, fix=fix, code=NO_DRIVER_IN_ROOT, warn=True
@@ -241,4 +244,6 @@ def _empty_library_wins(affected: AffectedLibraries) -> Fault:
     folder = posixpath.dirname(view.libraries.real_path(affected.found[0].path))
     stale = f"{shlex.quote(view.root.show(folder))}/lib*.so.{first.version}"
     fix = f"{ONE_DRIVER_PER_JAIL}. Once no node runs {first.version}: rm {stale} && {ldconfig(view)}"
+    if view.is_running:  # on the other nodes those files are mounts, and here the root may be gone with the process
+        fix = f"{ONE_DRIVER_PER_JAIL}. {leave_out_of_the_image(f'{shlex.quote(folder)}/lib*.so.{first.version}')}"
     return replace(affected.finding(summary, evidence=evidence, fix=fix, code=EMPTY_WINS), action="reconfigure")

@@ -65,11 +65,28 @@ def restore_files(view: DriverView) -> str:
 
 def by_hand(view: DriverView, command: str) -> str:
     """The command as a fix for this root: with how to make it last or, where it cannot be typed, another way."""
+    if view.is_running:
+        return f"Have the image's entry point run this, and recreate the container: {_from_inside(view, command)}"
     if view.kind != "node":
         return f"{command}. Do the same in the image, or each time the driver is mounted there"
     if not view.root.is_nested and known_distribution(view.root).id in NOT_CHANGED_BY_HAND:
         return reinstall_driver(view.root, view.version)
     return command
+
+
+def _from_inside(view: DriverView, command: str) -> str:
+    """Return a command for a process's root as that process would write it."""
+    if not view.root.is_nested:
+        return command
+    return command.replace(f" -r {view.root.name}", "").replace(view.root.name, "")
+
+
+def leave_out_of_the_image(paths: str) -> str:
+    """Return the fix for a container's wrong driver files. Any of them may be a mount, which rm cannot remove."""
+    return (
+        f"Take {paths} out of the image, and out of any volume that mounts it, then recreate the container."
+        " The driver's files must come from the node alone"
+    )
 
 
 def put_on_the_path(view: DriverView, folder: str) -> str:
@@ -101,9 +118,14 @@ def _hide_folder(view: DriverView, folder: str, files: list[Found]) -> str:
     real_path, quoted = view.libraries.real_path, shlex.quote(folder)
     if files[0].via == "LD_LIBRARY_PATH":
         return f"Remove {quoted} from LD_LIBRARY_PATH, in the profile, job script or image that sets it"
-    if real_path(folder) in map(real_path, view.libraries.loader.folders()):
+    is_searched_anyway = real_path(folder) in map(real_path, view.libraries.loader.folders())
+    if is_searched_anyway and view.kind != "node":
+        return leave_out_of_the_image(shlex.quote(real_path(files[0].path)))
+    if is_searched_anyway:
         hidden = [library for library in diagnose(view) if library.found in files]
         return by_hand(view, f"{_remove(view, real_path(folder), files)} && {relink(view, hidden, real_path(folder))}")
+    if view.is_running:
+        return f"Remove {quoted} from {_from_inside(view, _config_files(view, folder))} in the image, and rebuild it"
     return by_hand(view, f"Remove {quoted} from {_config_files(view, folder)}, then run {ldconfig(view)}")
 
 

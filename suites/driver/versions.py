@@ -25,7 +25,7 @@ from gpuvalidate.node.kernel.loaded import LoadedModule
 from gpuvalidate.node.probes.nvml import Nvml
 
 from .diagnosis import AffectedLibraries, LibraryState, libraries_in_state
-from .library_fixes import relink
+from .library_fixes import leave_out_of_the_image, relink
 from .upgrades import mismatch_seen_by_nvml, pending_upgrade, why_they_differ
 
 STALE_LINKS = Code(
@@ -111,10 +111,13 @@ def _stale_link(affected: AffectedLibraries) -> Fault:
     if first.right:
         evidence.append(f"{view.root.show(first.right.path)} is there too")
     stale_files = f"{shlex.quote(view.root.show(first.folder))}/lib*.so.{first.version}"
+    fix = f"rm {stale_files} && {relink(view, affected.libraries)}"
+    if view.kind != "node":
+        fix = leave_out_of_the_image(f"{shlex.quote(first.folder)}/lib*.so.{first.version}")
     return affected.finding(
         f"{first.soname} {view.place} is a stale link to driver {first.version}, but {view.version} is loaded",
         evidence=evidence,
-        fix=f"rm {stale_files} && {relink(view, affected.libraries)}",
+        fix=fix,
         code=STALE_LINKS,
     )
 

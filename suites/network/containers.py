@@ -22,8 +22,8 @@ SMALL_SHM = Code(
     "network.small-shm",
     f"A container has less than {ENOUGH_SHM // 10**9} GB in /dev/shm, which NCCL may run out of.",
     action="recreate-container",
-    rule="It warns if the container was given adapters. It also warns if it has several GPUs and the process of --pid"
-    " has loaded libnccl, since GPUs without peer access talk through /dev/shm.",
+    rule="It warns if the container was given adapters. app.shared-memory also raises it, for NCCL on several GPUs.",
+    kind="application",
 )
 
 
@@ -96,18 +96,23 @@ def _unusable(container: Container, flaws: list[str], none_left: bool) -> Fault:
 
 
 @check(required=False)
-def container_shm(node: Root, nccl_containers: list[Container]) -> Findings:
-    """A container that was given adapters, or runs NCCL, has the 1 GB of /dev/shm that NCCL advises."""
-    for container in nccl_containers:
-        if not container.process:
-            continue
-        size = shared_memory_size(node, container.process)
-        yield Examined(container.subject)
-        if size and size < ENOUGH_SHM:
-            yield Caution(
-                f"/dev/shm {container.place} holds only {size_in_words(size)}",
-                evidence=[f"its mount has size={size >> 10}k", "NCCL may stop with 'failed to extend /dev/shm/nccl-'"],
-                fix="Recreate the container with --shm-size=1g, or in a pod mount an emptyDir of medium Memory there",
-                code=SMALL_SHM,
-                subject=container.subject,
-            )
+def container_shm(node: Root, rdma_containers: list[Container]) -> Findings:
+    """A container that was given adapters has the 1 GB of /dev/shm that NCCL advises."""
+    for container in rdma_containers:
+        if container.process:
+            yield from judge_shared_memory(node, container)
+
+
+def judge_shared_memory(node: Root, container: Container) -> Findings:
+    """Warn if the /dev/shm of the container's process is too small for NCCL."""
+    assert container.process
+    size = shared_memory_size(node, container.process)
+    yield Examined(container.subject)
+    if size and size < ENOUGH_SHM:
+        yield Caution(
+            f"/dev/shm {container.place} holds only {size_in_words(size)}",
+            evidence=[f"its mount has size={size >> 10}k", "NCCL may stop with 'failed to extend /dev/shm/nccl-'"],
+            fix="Recreate the container with --shm-size=1g, or in a pod mount an emptyDir of medium Memory there",
+            code=SMALL_SHM,
+            subject=container.subject,
+        )

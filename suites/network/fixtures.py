@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 from gpuvalidate import Gpu, NotApplicable, Root, Settings
 from gpuvalidate.arguments import IfKnown, Lazy, fixture
-from gpuvalidate.node.access.optional import if_recorded
 from gpuvalidate.node.driver.containers import other_containers
 from gpuvalidate.node.kernel.generations import generation_of
 from gpuvalidate.node.kernel.pci import known_pci_gpus
 from gpuvalidate.node.network.adapters import Adapter, rdma_adapters
 from gpuvalidate.node.network.device_files import DEVICE_DIRECTORY, rdma_device_files
-from gpuvalidate.node.network.job_limits import has_loaded_nccl
 from gpuvalidate.node.network.roles import adapters_in_use, job_adapters
 from gpuvalidate.node.probes.nvml import Nvml
 
@@ -61,23 +59,6 @@ def rdma_containers(node: Root, settings: Settings) -> list[Container]:
     if given := [container for container in _containers(node, settings) if _was_given_adapters(node, container)]:
         return given
     raise NotApplicable("no container that was given an RDMA adapter")
-
-
-@fixture(reads=["container-root", "pid"])
-def nccl_containers(node: Root, settings: Settings) -> list[Container]:
-    """The containers that were given adapters, and those whose process has loaded NCCL and has several GPUs."""
-    found = [each for each in _containers(node, settings) if _was_given_adapters(node, each) or _runs_nccl(node, each)]
-    if not found:
-        raise NotApplicable("no container that was given an RDMA adapter, or runs NCCL on several GPUs")
-    return found
-
-
-@if_recorded(otherwise=False)
-def _runs_nccl(node: Root, container: Container) -> bool:
-    if not container.process or container.process == "self":
-        return False
-    gpus = container.root.names("/dev", "nvidia[0-9]*")
-    return len(gpus) > 1 and has_loaded_nccl(node, container.process)
 
 
 def _containers(node: Root, settings: Settings) -> list[Container]:

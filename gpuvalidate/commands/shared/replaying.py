@@ -34,14 +34,14 @@ def judge(replay: Replay, name: str, **given: Any) -> Report:
     return Supervisor(settings, replay=replay).validate()
 
 
-def report_of(content: Replay | Report, name: str) -> Report:
+def report_of(content: Replay | Report, name: str, **given: Any) -> Report:
     """Return the report that a file holds, or else judge its facts. Raises UsageError once a signal has arrived."""
     if isinstance(content, Report):
         return content
     if content.capture:
         return content.capture.report
     load_built_in_validators()
-    report = judge(content, name)
+    report = judge(content, name, **given)
     if signals.received():
         raise UsageError(f"ended by {signals.received()}")
     return report

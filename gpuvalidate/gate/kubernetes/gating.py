@@ -15,6 +15,7 @@ from gpuvalidate.kube.events import try_event
 from gpuvalidate.kube.maintenance import work_in_progress
 from gpuvalidate.kube.nodes import CONDITION, HOLD, TAINT, read_node
 from gpuvalidate.report.model import Report
+from gpuvalidate.report.node_only import node_only
 
 LONG_SECONDS = 3600  # a node that stays closed gets an event this often
 WITHHELD_EVENTS = {TAINT: "GPUTaintWithheld", HOLD: "GPUHoldWithheld"}
@@ -58,6 +59,7 @@ class Gate:
 
         Pass the Node object if it is at hand. `before` is the Node as it was when the report's run began.
         """
+        report = node_only(report)
         node = node or read_node(self.api, report.node)
         began_on = before or node
         result = GateResult(node)

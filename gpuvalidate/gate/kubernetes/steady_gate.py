@@ -11,6 +11,7 @@ from gpuvalidate.kube.api import ApiError, Object
 from gpuvalidate.kube.maintenance import work_in_progress
 from gpuvalidate.kube.nodes import CONDITION, HOLD, TAINT, condition_of, read_node
 from gpuvalidate.report.model import Report
+from gpuvalidate.report.node_only import node_only
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ class SteadyGate:
 
     def add(self, report: Report) -> None:
         """Count the report, and gate the node once enough runs agree. Call `busy` first."""
+        report = node_only(report)
         self._count(report.verdict)
         self._follow_suspicions(report)
         self._forget_unsaved_if_healed(report)

@@ -18,6 +18,7 @@ from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.slurm.job import agreed, gpus_in_variables, readings
 from gpuvalidate.node.slurm.numbers import slurm_numberings
 from gpuvalidate.report.model import Report
+from gpuvalidate.report.node_only import node_only
 from gpuvalidate.run.selection import without_workloads
 from gpuvalidate.run.supervisor import Supervisor
 
@@ -128,10 +129,10 @@ def _for_a_second_look(settings: Settings) -> Settings:
 
 
 def _validate(settings: Settings) -> Report:
-    settings = replace(settings, load_test=0)
+    settings = replace(settings, load_test=0, python=None)
     report = Supervisor(settings, slurm_hook=True).validate()
     writers.write_files(report, settings)
-    return report
+    return node_only(report)
 
 
 def _result_for_job(gate: SlurmGate, report: Report, hook: str) -> Result:

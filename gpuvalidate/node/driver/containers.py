@@ -9,24 +9,21 @@ from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.root import PROC_TABLE_LIMIT, Root
 from gpuvalidate.node.driver.layout import PROGRAM_FOLDERS, Driver
 from gpuvalidate.node.driver.libraries import Libraries, driver_file
-from gpuvalidate.node.system.machine import variable
+from gpuvalidate.node.system.machine import SET_ASIDE, variable
 from gpuvalidate.node.system.processes import process_variable
-
-# The image's entry point moves LD_* here, since a bad value would crash Python before it could be reported.
-SET_ASIDE = "GPUVALIDATE_SAVED_"
 
 
 def own_container(node: Root, settings: Settings) -> Driver:
     """The driver as it was injected into the container that we run in."""
-    path = _loader_variable(node, "LD_LIBRARY_PATH")
+    path = loader_variable(node, "LD_LIBRARY_PATH")
     if settings.library_path is not None and not settings.container_root:
         path = settings.library_path
-    driver = Driver(node, path, _loader_variable(node, "LD_PRELOAD"))
+    driver = Driver(node, path, loader_variable(node, "LD_PRELOAD"))
     driver.by_soname = settings.host_root == "/" and path == (variable(node, "LD_LIBRARY_PATH") or "")
     return driver
 
 
-def _loader_variable(node: Root, name: str) -> str:
+def loader_variable(node: Root, name: str) -> str:
     """Return the value of an LD_* variable as it was before the image's entry point set it aside."""
     return variable(node, SET_ASIDE + name) or variable(node, name) or ""
 
@@ -51,7 +48,9 @@ def _of_process(node: Root, pid: int) -> Libraries:
     root = Root(folder, node.facts, name=f"/proc/{pid}/root", trusted=False)
     library_path = process_variable(node, pid, "LD_LIBRARY_PATH") or ""
     preload = process_variable(node, pid, "LD_PRELOAD") or ""
-    return Libraries(root, library_path, preload)
+    libraries = Libraries(root, library_path, preload)
+    libraries.pid = pid
+    return libraries
 
 
 class DriverView(NamedTuple):
@@ -71,6 +70,16 @@ class DriverView(NamedTuple):
         if self.kind == "other container":
             return f"root {self.root.name}"
         return "node"
+
+    @property
+    def pid(self) -> int | None:
+        """The --pid whose root this is."""
+        return self.libraries.pid
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it is a container that runs. What is changed in there is lost, and its driver's files are mounts."""
+        return self.kind == "own container" or bool(self.pid)
 
     @property
     def place(self) -> str:

@@ -58,6 +58,8 @@ def opened_by_cuda(version: str | None) -> list[str]:
 class Libraries:
     """The libraries of one root, for programs that run with these values of LD_LIBRARY_PATH and LD_PRELOAD."""
 
+    pid: int | None = None  # of the process whose view this is
+
     def __init__(self, root: Root, library_path: str = "", preload: str = "") -> None:
         self.root = root
         self.loader = Loader(root, library_path, preload)

@@ -3,6 +3,7 @@
 The few tables are read with `struct`. pyelftools took a tenth of a whole run, and is kept for the tests to compare.
 """
 
+import contextlib
 import os
 import struct
 from collections.abc import Iterator
@@ -10,12 +11,13 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from gpuvalidate.node.access.facts import fact
+from gpuvalidate.node.access.facts import Unreadable, fact
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.varying import Varying
 
 MOST_ENTRIES = 1024  # in any one table
 LONGEST_PATH = 4095  # the kernel opens no longer one
+SEARCH_PATH_LIMIT = 1 << 20  # TensorFlow's RUNPATH has 30,000 characters
 
 # The names and numbers of <elf.h>.
 MACHINES = {21: "EM_PPC64", 22: "EM_S390", 62: "EM_X86_64", 183: "EM_AARCH64", 243: "EM_RISCV"}
@@ -33,6 +35,8 @@ VERNEED = "4xIII"  # the library's name, distance to its first VERNAUX, distance
 VERNAUX = "4xH2xII"  # flags, the version's name, distance to the next
 VERDEF = "12xII"  # distance to its VERDAUX, distance to the next
 VERDAUX = "I4x"  # the version's name
+SECTIONS = "40xQ10xHHH"  # from the header: offset, entry size and count of the sections, and the one with their names
+SECTION = "I20xQQ24x"  # its name, offset and size
 
 
 class Elf(Struct, frozen=True, omit_defaults=True):
@@ -55,8 +59,8 @@ class _Segment(NamedTuple):
     size: int  # in the file
 
 
-class _Damaged(Exception):
-    pass
+class Damaged(Exception):
+    """The message completes "the file is", such as "truncated (100 bytes)"."""
 
 
 @fact
@@ -77,21 +81,35 @@ def elf(root: Root, path: str) -> Elf | None:
         if not file:
             return None
         try:
-            return _Reader(file.fileno(), entry.size).summary()
-        except _Damaged as error:
+            return ElfFile(file.fileno(), entry.size).summary()
+        except Damaged as error:
             return Elf(damage=str(error))
         except (struct.error, OverflowError):
             return Elf(damage="a damaged ELF file")
 
 
-class _Reader:
-    """Reads one open ELF file. Raises _Damaged where the loader would refuse it."""
+@contextlib.contextmanager
+def opened(root: Root, path: str) -> Iterator["ElfFile"]:
+    """Give a 64-bit ELF file, for a reader of more than its summary. Damage that the reader meets is Unreadable."""
+    with root.open(path) as file:
+        if not file:
+            raise Unreadable(f"{root.show(path)} is gone")
+        try:
+            yield ElfFile(file.fileno(), os.fstat(file.fileno()).st_size)
+        except Damaged as error:
+            raise Unreadable(f"{root.show(path)} is {error}") from None
+        except (struct.error, OverflowError):
+            raise Unreadable(f"{root.show(path)} is a damaged ELF file") from None
+
+
+class ElfFile:
+    """Reads one open ELF file. Raises Damaged where the loader would refuse it."""
 
     def __init__(self, descriptor: int, size: int) -> None:
         self.descriptor, self.size = descriptor, size
         magic = os.pread(descriptor, 6, 0)
         if magic[:4] != b"\x7fELF" or magic[4:5] not in (b"\1", b"\2") or magic[5:] not in BYTE_ORDERS:
-            raise _Damaged("not an ELF file")
+            raise Damaged("not an ELF file")
         self.bits = 32 * magic[4]
         self.byte_order = BYTE_ORDERS[magic[5:]]
         self.loads: list[_Segment] = []  # the segments that are mapped into memory
@@ -105,7 +123,7 @@ class _Reader:
         segments = self._segments(table, entry_size, count)
         interpreter = None
         if PT_INTERP in segments:
-            interpreter = self._string(segments[PT_INTERP].offset)
+            interpreter = self.string(segments[PT_INTERP].offset).decode(errors="replace")
         tags = {}
         if PT_DYNAMIC in segments:
             tags = self._tags(segments[PT_DYNAMIC])
@@ -118,11 +136,47 @@ class _Reader:
             interpreter=interpreter,
             soname=self._first_name(tags, DT_SONAME),
             needed=tuple(self._name(index) for index in tags.get(DT_NEEDED, [])),
-            rpath=self._first_name(tags, DT_RPATH),
-            runpath=self._first_name(tags, DT_RUNPATH),
+            rpath=self._search_path(tags, DT_RPATH),
+            runpath=self._search_path(tags, DT_RUNPATH),
             requires=self._requires(tags),
             defines=self._defines(tags),
         )
+
+    def tables(self, *wanted: int) -> dict[int, int]:
+        """Return where in the file each of these tables of the dynamic section starts, if it has that table."""
+        _, table, entry_size, count = self._record(HEADER, 0)
+        dynamic = self._segments(table, entry_size, count).get(PT_DYNAMIC)
+        if not dynamic:
+            return {}
+        return {tag: self._offset(values[0]) for tag, values in self._tags(dynamic).items() if tag in wanted}
+
+    def section(self, name: str) -> range | None:
+        """Return which bytes of the file a section holds, or None if there is none of this name."""
+        table, entry_size, count, names_index = self._record(SECTIONS, 0)
+        if not table:
+            return None
+        if entry_size != struct.calcsize(SECTION) or names_index >= count:
+            raise Damaged("a damaged ELF file")
+        sections = list(struct.iter_unpack(self.byte_order + SECTION, self.read(table, count * entry_size)))
+        _, names_offset, names_size = sections[names_index]
+        names = self.read(names_offset, min(names_size, SEARCH_PATH_LIMIT))
+        for index, offset, size in sections:
+            if names.startswith(name.encode() + b"\0", index):
+                return range(offset, offset + size)
+        return None
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Return exactly these bytes."""
+        if offset + length > self.size:
+            raise Damaged(f"truncated ({self.size} bytes)")
+        return os.pread(self.descriptor, length, offset)
+
+    def string(self, offset: int, limit: int = LONGEST_PATH + 1) -> bytes:
+        """Return the bytes from here to the next NUL, or to the limit."""
+        text, end, _ = self._read(offset, 256).partition(b"\0")
+        if end:
+            return text
+        return self._read(offset, limit).partition(b"\0")[0]
 
     def _segments(self, table: int, entry_size: int, count: int) -> dict[int, _Segment]:
         """The last segment of each kind. Also sets `loads`, and checks that the file holds them whole."""
@@ -130,10 +184,10 @@ class _Reader:
         segments = [_Segment(*self._record(SEGMENT, offset)) for offset in offsets]
         self.loads = [segment for segment in segments if segment.kind == PT_LOAD]
         if not self.loads:
-            raise _Damaged("not a program or shared library")
+            raise Damaged("not a program or shared library")
         wanted = max(segment.offset + segment.size for segment in self.loads)
         if wanted > self.size:
-            raise _Damaged(f"truncated ({self.size} of at least {wanted} bytes)")
+            raise Damaged(f"truncated ({self.size} of at least {wanted} bytes)")
         return {segment.kind: segment for segment in segments}
 
     def _tags(self, dynamic: _Segment) -> dict[int, list[int]]:
@@ -157,7 +211,7 @@ class _Reader:
             versions = [fields for _, fields in self._chain(VERNAUX, offset + distance)]
             total += len(versions)
             if total > MOST_ENTRIES:
-                raise _Damaged("a damaged ELF file")
+                raise Damaged("a damaged ELF file")
             strong = [name for flags, name in versions if not flags & VER_FLG_WEAK]
             requires[self._name(library)] = tuple(self._name(name) for name in strong)
         return requires
@@ -177,9 +231,16 @@ class _Reader:
             return None
         return self._name(tags[tag][0])
 
+    def _search_path(self, tags: dict[int, list[int]], tag: int) -> str | None:
+        """Return an RPATH or a RUNPATH, without its repeated entries."""
+        if tag not in tags:
+            return None
+        text = self.string(self.strings + tags[tag][0], SEARCH_PATH_LIMIT).decode(errors="replace")
+        return ":".join(dict.fromkeys(text.split(":")))
+
     def _name(self, index: int) -> str:
         """The text at this index of the dynamic string table."""
-        return self._string(self.strings + index)
+        return self.string(self.strings + index).decode(errors="replace")
 
     def _chain(self, layout: str, offset: int) -> Iterator[tuple[int, list[int]]]:
         """The offset and fields of each record in a list. A record's last field is the distance to the next."""
@@ -195,15 +256,12 @@ class _Reader:
         for segment in self.loads:
             if 0 <= address - segment.address < segment.size:
                 return address - segment.address + segment.offset
-        raise _Damaged("a damaged ELF file")
+        raise Damaged("a damaged ELF file")
 
     def _read(self, offset: int, length: int) -> bytes:
         if offset >= self.size:
-            raise _Damaged(f"truncated ({self.size} bytes)")
+            raise Damaged(f"truncated ({self.size} bytes)")
         return os.pread(self.descriptor, length, offset)
 
     def _record(self, layout: str, offset: int) -> tuple[Any, ...]:
         return struct.unpack_from(self.byte_order + layout, self._read(offset, 64))
-
-    def _string(self, offset: int) -> str:
-        return self._read(offset, 4096).partition(b"\0")[0].decode(errors="replace")

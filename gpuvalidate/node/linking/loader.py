@@ -1,6 +1,7 @@
 """A model of glibc's dynamic loader: which file a name gives, and whether a program would load.
 
-It reads files and runs nothing. It leaves out glibc-hwcaps folders, relative search paths and single symbols.
+It reads files and runs nothing. It leaves out glibc-hwcaps folders and relative search paths. symbols.py
+looks for single symbols.
 """
 
 from collections.abc import Iterator, Sequence
@@ -68,7 +69,7 @@ class Loader:
 
     def find(self, name: str) -> Found | None:
         """The file that dlopen(name) gives an ordinary program of this root."""
-        return self._search(name, [], self.system)
+        return self.search(name, [], self.system)
 
     def preloaded(self) -> list[Found]:
         """The files of LD_PRELOAD, without those that the loader ignores because it cannot load them."""
@@ -89,7 +90,20 @@ class Loader:
             return Load(program)
         if program.machine != ld_so.machine:
             return _refused(program, path, f"built for {program.machine}, not {ld_so.machine}")
-        return self._load_with_libraries(self._as_started(path, program), ld_so)
+        return self._load_with_libraries([self.as_started(path, program)], ld_so, {})
+
+    def open(self, library: Found, openers: Sequence[Found], loaded: dict[str, Found]) -> Load:
+        """What happens when a running program opens this library. `loaded` is what it holds by name, and grows.
+
+        `openers` is the file that calls dlopen, then the one that loaded it, and so on up to the program.
+        """
+        if library.elf.damage:
+            return _refused(library.elf, library.path, library.elf.damage)
+        if not self.system:
+            return Load(library.elf, modelled=False)
+        if not _fits(library.elf, self.system):
+            return _refused(library.elf, library.path, f"built for another CPU than {self.system.machine}")
+        return self._load_with_libraries([library, *openers], self.system, loaded)
 
     def _interpreter_of(self, file: Elf) -> Interpreter | None:
         """The ld.so that a program names or, for a library, the system's."""
@@ -106,23 +120,25 @@ class Loader:
             return Load(program, failures=[LoadFailure("interpreter", path, program.interpreter)])
         return Load(program, modelled=False)
 
-    def _as_started(self, path: str, program: Elf) -> Found:
+    def as_started(self, path: str, program: Elf) -> Found:
         """The file under the path that its $ORIGIN comes from. The kernel resolves a program's links first."""
         entry = self.root.stat(path)
         if entry and program.interpreter:
             return Found(entry.path, program, "path")
         return Found(path, program, "path")
 
-    def _load_with_libraries(self, first: Found, ld_so: Interpreter) -> Load:
-        """Load `first`, LD_PRELOAD and all that they need, and then check their symbol versions."""
+    def _load_with_libraries(self, start: list[Found], ld_so: Interpreter, loaded: dict[str, Found]) -> Load:
+        """Load the first file of `start`, LD_PRELOAD and all that they need, and then check their symbol versions."""
+        first = start[0]
         load = Load(first.elf)
         loader_file = Found(ld_so.path, elf(self.root, ld_so.path) or Elf(), "path")
-        loaded = {found.elf.soname: found for found in (first, loader_file) if found.elf.soname}
-        chains = [[first]]  # each is a loaded file, then the one that needed it, and so on
+        loaded |= {found.elf.soname: found for found in (first, loader_file) if found.elf.soname}
+        chains = [start]  # each is a loaded file, then the one that needed it, and so on
         for preloaded in self.preloaded():
             name = preloaded.elf.soname or preloaded.path
-            loaded[name] = load.libraries[name] = preloaded
-            chains.append([preloaded, first])
+            if loaded.get(name) != preloaded:
+                loaded[name] = load.libraries[name] = preloaded
+                chains.append([preloaded, *start])
         for chain in chains:  # breadth first: the list grows as we go
             chains.extend(self._load_needed(chain, ld_so, loaded, load))
             if len(chains) > MOST_OBJECTS:
@@ -140,7 +156,7 @@ class Loader:
         for name in needer.elf.needed:
             if name in loaded:
                 continue
-            found = self._search(name, chain, ld_so)
+            found = self.search(name, chain, ld_so)
             if not found:
                 load.failures.append(LoadFailure("missing", needer.path, name))
             elif found.elf.damage:
@@ -151,7 +167,7 @@ class Loader:
                 new_chains.append([found, *chain])
         return new_chains
 
-    def _search(self, name: str, chain: Sequence[Found], ld_so: Interpreter | None) -> Found | None:
+    def search(self, name: str, chain: Sequence[Found], ld_so: Interpreter | None) -> Found | None:
         """The first file of this name. One for another machine is skipped, but a damaged one ends the search."""
         for path, via in candidates(self.root, name, chain, self.library_path, ld_so):
             summary = elf(self.root, path)

@@ -1,4 +1,4 @@
-"""The limits that NCCL runs into: locked memory and /dev/shm. A process is a pid, or `self`."""
+"""The limits that NCCL runs into: locked memory, /dev/shm and the interfaces. A process is a pid, or `self`."""
 
 import re
 
@@ -61,3 +61,12 @@ def shared_memory_size(root: Root, process: str) -> int | None:
     if stacked and (size := re.search(r"[ ,]size=([1-9][0-9]{0,17})([kmg]?)(?:[ ,]|$)", stacked[-1])):
         return int(size[1]) * UNITS[size[2]]
     return None
+
+
+@fact
+def interface_names(root: Root, process: str) -> list[str]:
+    """Return the network interfaces that the process sees."""
+    table = root.text(f"/proc/{process}/net/dev")
+    if not table:
+        raise Unreadable(f"/proc/{process}/net/dev is missing")
+    return re.findall(r"^\s*([^\s:|]+):", table, re.MULTILINE)

@@ -100,7 +100,7 @@ class Probe:
         self._devices = None
         if platform(node) == "linux":
             self._devices = _devices_of(self._root) | dict(more_devices or {})
-        self._scratch = False
+        self.has_scratch_dev = False
         self._limit = node.time_limit
         self._progress = CallInProgress.from_buffer(mmap.mmap(-1, ctypes.sizeof(CallInProgress)))
         self.calling(f"dlopen({library.soname})")
@@ -145,7 +145,7 @@ class Probe:
         refused = {}
         for path in self._needed_devices():
             ours = path
-            if self._library.container and not self._scratch:
+            if self._library.container and not self.has_scratch_dev:
                 ours = self._root.local(path)
             # access() meets the same file modes and device cgroup as open(), and touches no driver.
             if libc.access(os.fsencode(ours), os.R_OK | os.W_OK):
@@ -187,7 +187,7 @@ class Probe:
         except OSError as error:
             reason = str(error).replace(self._files[-1], self._library.files[-1])
             return Answer(failure=Failure("dlopen", None, reason))
-        self._scratch = self._devices is not None and enter_scratch_dev(self._devices)
+        self.has_scratch_dev = self._devices is not None and enter_scratch_dev(self._devices)
         return ask(self)
 
     def _load(self) -> ctypes.CDLL:

@@ -36,3 +36,8 @@ def enter_scratch_dev(files: Mapping[str, Entry]) -> bool:
     # CUDA talks to an MPS server through this directory.
     libc.mount(b"/proc/self/fd/%d" % shared_memory, b"/dev/shm", None, MS_BIND, None)
     return True
+
+
+def mount_dev_at(directory: str) -> None:
+    """After `enter_scratch_dev`: show the private /dev there too, for a program that is started in a chroot."""
+    libc.mount(b"/dev", os.fsencode(directory), None, MS_BIND | MS_REC, None)

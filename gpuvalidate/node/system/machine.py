@@ -20,6 +20,9 @@ FAMILIES = {
     "debian": "debian",
     "arch": "arch",
 }
+# The bundle's entry point moves LD_* and PYTHON* here, since a bad value would crash Python before it could be
+# reported. It also sets a variable of just this name.
+SET_ASIDE = "GPUVALIDATE_SAVED_"
 UNIT_FOLDERS = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")
 
 
@@ -53,6 +56,16 @@ def host_name(root: Root) -> Varying[str]:
 def variable(root: Root, name: str) -> str | None:
     """One variable of our own environment. It is recorded, so never ask for one that may hold a secret."""
     return os.environ.get(name)
+
+
+def given_variables() -> dict[str, str]:
+    """Return our environment as it was before the bundle's entry point changed it. Call this inside a reader."""
+    given = dict(os.environ)
+    if given.pop(SET_ASIDE, None):
+        given = {name: value for name, value in given.items() if not name.startswith("PYTHON")}
+    for name in [name for name in given if name.startswith(SET_ASIDE)]:
+        given[name.removeprefix(SET_ASIDE)] = given.pop(name)
+    return given
 
 
 def kernel_release(root: Root) -> str:

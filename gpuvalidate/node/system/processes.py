@@ -90,8 +90,13 @@ def process_flag(root: Root, pid: int, *spellings: str) -> str | None:
 @fact
 def process_variable(root: Root, pid: int, name: str) -> str | None:
     """Return a variable of the process. It is recorded, so never ask for one that may hold a secret."""
-    entries = (root.text(f"/proc/{pid}/environ") or "").split("\0")
-    return next((entry.partition("=")[2] for entry in entries if entry.startswith(f"{name}=")), None)
+    return process_variables(root, pid).get(name)
+
+
+def process_variables(root: Root, pid: int) -> dict[str, str]:
+    """Return all variables of the process. They may hold secrets: call this inside a reader."""
+    entries = (entry.partition("=") for entry in (root.text(f"/proc/{pid}/environ") or "").split("\0"))
+    return {name: value for name, equals, value in reversed(list(entries)) if equals}  # of two, the first counts
 
 
 @fact

@@ -7,7 +7,9 @@ import re
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import UsageError
 
-BUILT_IN = ("driver", "toolkit", "glibc", "cuda", "health", "network", "devchar", "device-plugin", "slurmd", "load")
+BUILT_IN = (
+    "driver", "toolkit", "glibc", "cuda", "health", "network", "devchar", "device-plugin", "slurmd", "app", "load",
+)  # fmt: skip
 
 
 def is_built_in(source: str) -> bool:

@@ -19,8 +19,8 @@ MESSAGES = [
         ],
         "The program, or one of its extensions, holds no code for this GPU's architecture. Its build is at fault,"
         " not the node",
-        ["cuda.gpu-too-new", "cuda.gpu-too-old"],
-        command=commands.BUILD,
+        ["app.no-kernel", "cuda.gpu-too-new", "cuda.gpu-too-old"],
+        command=commands.APPLICATION,
     ),
     Message(
         [
@@ -38,8 +38,8 @@ MESSAGES = [
             *cuda_error(222, "UnsupportedPtxVersion", "UNSUPPORTED_PTX_VERSION"),
         ],
         "CUDA error 222: the program's PTX comes from a newer CUDA than the driver can compile",
-        ["cuda.minor-version-compatibility", "cuda.driver-too-old"],
-        command=commands.CUDA_VERSION,
+        ["app.ptx-too-new", "cuda.minor-version-compatibility", "cuda.driver-too-old"],
+        command=commands.APPLICATION,
     ),
     Message(
         [
@@ -49,8 +49,8 @@ MESSAGES = [
             "CUDA_ERROR_INVALID_IMAGE",
         ],
         "The driver cannot load the program's GPU code. Mostly that was built for a newer CUDA, or for another GPU",
-        ["cuda.driver-too-old", "cuda.minor-version-compatibility", "cuda.gpu-too-new"],
-        command=commands.CUDA_VERSION,
+        ["app.driver-too-old", "app.ptx-too-new", "app.no-kernel"],
+        command=commands.APPLICATION,
     ),
     Message(
         [
@@ -60,7 +60,8 @@ MESSAGES = [
             "Distributed package doesn't have NCCL built in",
         ],
         "The installed package is a build without CUDA. That says nothing of the node",
-        command=commands.PACKAGES,
+        ["app.cpu-only"],
+        command=commands.APPLICATION,
     ),
     Message(
         [
@@ -82,7 +83,8 @@ MESSAGES = [
         ],
         "A CUDA library that the program must bring itself is missing, or is of another version than the rest. The"
         " driver does not hold these. An undefined symbol mostly means that LD_LIBRARY_PATH brings in another copy",
-        command=commands.PACKAGES,
+        ["app.library-unloadable", "app.files-overwritten"],
+        command=commands.APPLICATION,
         beside=r"cannot open shared|undefined symbol|not found|not defined in file|(could not|unable to|cannot) load",
     ),
     Message(
@@ -102,7 +104,8 @@ MESSAGES = [
         ],
         "The program's CUDA packages are incomplete, or are of versions that do not fit each other. LD_LIBRARY_PATH"
         " can bring in a second set",
-        command=commands.PACKAGES,
+        ["app.library-unloadable", "app.packages-disagree", "app.files-overwritten"],
+        command=commands.APPLICATION,
     ),
     Message(
         [
