@@ -19,8 +19,9 @@ sys.path.insert(0, str(PROJECT))
 NOW, STARTED = 1748779200, "2025-06-01T12:00:00Z"
 
 with mock.patch("time.time", return_value=NOW):  # a simulated node takes its boot and file times from the clock
+    from tests.support.apps import BUILDS, Venv
     from tests.support.command import run_installed
-    from tests.support.node import BOOTED, DRIVER_CONTAINER, H100, MULTIARCH, OPERATOR_TOOLKIT, P4, V100, Node
+    from tests.support.node import A100, BOOTED, DRIVER_CONTAINER, H100, MULTIARCH, OPERATOR_TOOLKIT, P4, V100, Node
 
 # Where each root beside the node would be on a real machine.
 NEUTRAL_PATHS = {"host": "/host", "inner": "/srv/inner", "jail": "/srv/jail", "app": "/srv/app"}
@@ -76,6 +77,13 @@ def flatcar(node):
     node.remove("/dev/char/*")
 
 
+def pytorch(node):
+    node.healthy(hostname="train-5", model=A100)
+    app = node.container("app")
+    Venv.within(app).torch("13.0", version="2.14.1", builds=BUILDS)
+    return ["--container-root", app.root]
+
+
 def captured(build):
     with tempfile.TemporaryDirectory() as folder:
         node, file = Node(Path(folder, "host")), Path(folder, "capture")
@@ -116,6 +124,6 @@ def fleet(capture):
 
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else PROJECT / "gpuvalidate/demo"
-    for build in (healthy, nested, jail, reboot, libc, flatcar):
+    for build in (healthy, nested, jail, reboot, libc, flatcar, pytorch):
         (target / f"{build.__name__}.json.gz").write_bytes(captured(build))
     (target / "fleet.json.gz").write_bytes(fleet((target / "healthy.json.gz").read_bytes()))

@@ -33,11 +33,12 @@ from gpuvalidate.inputs.kinds import fleet_report
 from gpuvalidate.inputs.paste import replays, selection
 from gpuvalidate.inputs.smi import survey
 from gpuvalidate.node.access import formats, programs, resolver, root
+from gpuvalidate.node.apps import distributions, gpu_code, interpreters
 from gpuvalidate.node.driver import installation
 from gpuvalidate.node.engines import containerd_config
 from gpuvalidate.node.events import journal as event_journal
 from gpuvalidate.node.kernel import build_output, dkms, module_files, records
-from gpuvalidate.node.linking import elf, glibc, ldcache, loader, search
+from gpuvalidate.node.linking import elf, glibc, ldcache, loader, search, symbols
 from gpuvalidate.node.logs import complaints, journal, tail
 from gpuvalidate.node.network import port_settings
 from gpuvalidate.node.probes import probe
@@ -374,6 +375,13 @@ def limits_page() -> Blocks:
             "Links in one path": resolver.MOST_LINKS,
             "Entries in one library search path, or in `LD_PRELOAD`": search.MOST_ENTRIES,
             "Libraries that one program loads": loader.MOST_OBJECTS,
+            "A package's `RECORD`": size(distributions.RECORD_LIMIT),
+            "Entries on Python's path": interpreters.MOST_FOLDERS,
+            "Packages in an environment": distributions.MOST_PACKAGES,
+            "Libraries in an environment": distributions.MOST_LIBRARIES,
+            "Symbols that a library offers": symbols.MOST_OFFERED,
+            "Symbols that a library needs": symbols.MOST_NAMES,
+            "Pieces of GPU code in a library": gpu_code.MOST_HEADERS,
             "Files that a containerd config imports": containerd_config.MOST_FILES,
         }
     )

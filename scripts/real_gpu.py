@@ -160,6 +160,18 @@ class Trial:
         words.append(f"PyTorch's power is of {float(seconds):.3g} s")
         return "; ".join(words)
 
+    def application(self) -> str:
+        if not importlib.util.find_spec("torch"):
+            raise StepFailed(f"{sys.executable} has no PyTorch")
+        report = self.work / "application.json"
+        self.gpuvalidate(*self.node, "--only=app", "--python", sys.executable, "--require-workload", "--json", report)
+        result = json.loads(report.read_text())
+        if result["warnings"]:
+            raise StepFailed(f"it warns: {result['warnings'][0]['summary']}")
+        seconds = {check["id"]: check["seconds"] for check in result["checks"]}
+        notes = ", ".join(note for check in result["checks"] for note in check["notes"])
+        return f"{notes}; reading took {seconds['app.build']:.2f} s, and computing {seconds['app.compute']:.1f} s"
+
     def steps(self) -> dict[str, Callable[[], str]]:
         return {
             "node scope": self.node_scope,
@@ -169,6 +181,7 @@ class Trial:
             "timing": self.timing,
             "load test": self.load_test,
             "PyTorch": self.beside_pytorch,
+            "application": self.application,
             "gpu tests": self.gpu_tests,
         }
 

@@ -26,6 +26,7 @@ STORIES = {
     "reboot": "CentOS 7 has rebooted, and no container starts, not even the driver's",
     "libc": "nvidia-smi crashes in a container on a Tesla P4. And can that GPU time-slice?",
     "flatcar": "Flatcar, where modprobe cannot find the loaded modules and /dev/char has no links",
+    "pytorch": "The node is sound, and the image has PyPI's default PyTorch",
 }
 FLEET = "fleet"  # its file holds the nodes' reports
 FLEET_STORY = "Eight new nodes pass a load test, but one GPU is slower than its peers"

@@ -138,6 +138,7 @@ example:
   appImage: nvidia/cuda:12.4.1-base-ubuntu22.04
   appCommand: [nvidia-smi, -L]
   inAppImage: false  # run the bundle in the application's own image
+  python: ""  # with inAppImage: such as python3, to have its frameworks compute too
   resource: nvidia.com/gpu
   deviceClass: ""  # set: claim the GPU through DRA instead
   args: []

@@ -33,6 +33,7 @@ spec:
       args:
         - --scope=container
         - --termination-log=/dev/termination-log
+        # - --python=python3  # also have its PyTorch, JAX, TensorFlow or CuPy compute; that takes as long as their import
       envFrom:  # GPUVALIDATE_* variables
         - configMapRef: {name: gpuvalidate-init, optional: true}
       resources:  # the same as the application's, so that both get the same devices

@@ -245,5 +245,5 @@ def _empty_library_wins(affected: AffectedLibraries) -> Fault:
     stale = f"{shlex.quote(view.root.show(folder))}/lib*.so.{first.version}"
     fix = f"{ONE_DRIVER_PER_JAIL}. Once no node runs {first.version}: rm {stale} && {ldconfig(view)}"
     if view.is_running:  # on the other nodes those files are mounts, and here the root may be gone with the process
-        fix = f"{ONE_DRIVER_PER_JAIL}. {leave_out_of_the_image(f'{shlex.quote(folder)}/lib*.so.{first.version}')}"
+        fix = f"{ONE_DRIVER_PER_JAIL}. {leave_out_of_the_image(view, folder, f'lib*.so.{first.version}')}"
     return replace(affected.finding(summary, evidence=evidence, fix=fix, code=EMPTY_WINS), action="reconfigure")

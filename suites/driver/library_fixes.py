@@ -81,11 +81,13 @@ def _from_inside(view: DriverView, command: str) -> str:
     return command.replace(f" -r {view.root.name}", "").replace(view.root.name, "")
 
 
-def leave_out_of_the_image(paths: str) -> str:
+def leave_out_of_the_image(view: DriverView, folder: str, names: str) -> str:
     """Return the fix for a container's wrong driver files. Any of them may be a mount, which rm cannot remove."""
+    if not view.is_running:
+        folder = view.root.show(folder)
     return (
-        f"Take {paths} out of the image, and out of any volume that mounts it, then recreate the container."
-        " The driver's files must come from the node alone"
+        f"Take {shlex.quote(folder)}/{names} out of the image, and out of any volume that mounts it. Then recreate the"
+        " container: the driver's files must come from the node alone"
     )
 
 
@@ -120,7 +122,7 @@ def _hide_folder(view: DriverView, folder: str, files: list[Found]) -> str:
         return f"Remove {quoted} from LD_LIBRARY_PATH, in the profile, job script or image that sets it"
     is_searched_anyway = real_path(folder) in map(real_path, view.libraries.loader.folders())
     if is_searched_anyway and view.kind != "node":
-        return leave_out_of_the_image(shlex.quote(real_path(files[0].path)))
+        return leave_out_of_the_image(view, *posixpath.split(real_path(files[0].path)))
     if is_searched_anyway:
         hidden = [library for library in diagnose(view) if library.found in files]
         return by_hand(view, f"{_remove(view, real_path(folder), files)} && {relink(view, hidden, real_path(folder))}")

@@ -113,7 +113,7 @@ def _stale_link(affected: AffectedLibraries) -> Fault:
     stale_files = f"{shlex.quote(view.root.show(first.folder))}/lib*.so.{first.version}"
     fix = f"rm {stale_files} && {relink(view, affected.libraries)}"
     if view.kind != "node":
-        fix = leave_out_of_the_image(f"{shlex.quote(first.folder)}/lib*.so.{first.version}")
+        fix = leave_out_of_the_image(view, first.folder, f"lib*.so.{first.version}")
     return affected.finding(
         f"{first.soname} {view.place} is a stale link to driver {first.version}, but {view.version} is loaded",
         evidence=evidence,

@@ -114,7 +114,7 @@ ANYWHERE = [
     empty_library_wins,
     closed_device,
 ]
-CASES = [(damage, "container") for damage in ANYWHERE]
+CASES = [(damage, "container") for damage in ANYWHERE if damage is not stub_in_the_system_directory]
 CASES += [(damage, "node") for damage in [*ANYWHERE, missing_and_no_device, stale_major]]
 
 

@@ -16,6 +16,7 @@ CAUSES = {
     "reboot": ["toolkit.reboot-deadlock"],
     "libc": ["glibc.libc-shadowed"],
     "flatcar": ["devchar.links-missing"],
+    "pytorch": ["app.driver-too-old"],
 }
 
 

@@ -138,7 +138,7 @@ def test_every_step_runs_offline_and_a_skipped_gpu_test_is_no_pass(node, tmp_pat
     failed = [line for line in summary.splitlines() if not line.startswith("ok ")]
     expected = []
     if not importlib.util.find_spec("torch"):
-        expected.append("FAIL  PyTorch: .* has no PyTorch")
+        expected += ["FAIL  PyTorch: .* has no PyTorch", "FAIL  application: .* has no PyTorch"]
     if not os.path.exists("/proc/driver/nvidia/version"):
         expected.append("FAIL  gpu tests: .*skipped.*")
     assert re.fullmatch("\n".join(expected), "\n".join(failed)), summary

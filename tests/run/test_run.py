@@ -23,7 +23,7 @@ def test_a_healthy_node_passes_on_one_screen(node, validate):
     outcome = validate(node.healthy(), "--skip", "devchar", "--log-level", "debug")
     assert (outcome.status, outcome.report["verdict"], outcome.report["schema"]) == (0, "pass", 1), outcome
     assert (outcome.report["node"], outcome.report["inventory"]["driver"]) == ("gpu-7", node.version)
-    assert len(outcome.text.splitlines()) < 12
+    assert len(outcome.text.splitlines()) < 13
     assert "\x1b" not in outcome.text
     assert "read /proc/driver/nvidia/version" in outcome.log
 

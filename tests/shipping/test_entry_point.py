@@ -47,7 +47,7 @@ def test_a_relative_path_works(bundle):
     assert start("./gpuvalidate", cwd=bundle / "bin")[0] == [f"{bundle}/libexec/gpuvalidate"]
 
 
-def test_loader_variables_are_set_aside_and_pythons_dropped(bundle):
+def test_loader_variables_and_pythons_are_set_aside(bundle):
     given = {"LD_PRELOAD": "/a.so", "LD_AUDIT": "", "PYTHONHOME": "/nowhere", "OLD_LD_X": "kept"}
     saved = {"GPUVALIDATE_SAVED_LD_PRELOAD": "stale", "GPUVALIDATE_SAVED_LD_LIBRARY_PATH": "/outer"}
     _, env, _ = start(bundle / "bin/gpuvalidate", **given, **saved)
@@ -58,6 +58,7 @@ def test_loader_variables_are_set_aside_and_pythons_dropped(bundle):
         "OLD_LD_X": "kept",
     }
     assert "PYTHONHOME" not in env
+    assert (env["GPUVALIDATE_SAVED_PYTHONHOME"], env["GPUVALIDATE_SAVED_"]) == ("/nowhere", "1")
 
 
 def test_it_survives_a_library_path_that_kills_python(bundle):

@@ -12,6 +12,7 @@ import yaml
 from gpuvalidate.kube.nodes import UPGRADE_STATE
 from tests.support import parts
 from tests.support.apiserver import ApiServer, gpu_node
+from tests.support.apps import Venv
 from tests.support.command import COMMAND, run_main
 from tests.support.daemons import Daemon
 
@@ -86,6 +87,20 @@ def test_the_ci_gate_fails_with_a_junit_file(here, tmp_path, monkeypatch):
     assert (run_main(*arguments).status, "<failure" in junit.read_text()) == (0, False)
     here.cuda(wrong_result={0: True})
     assert (run_main(*arguments).status, "<failure" in junit.read_text()) == (1, True)
+
+
+def test_the_ci_job_judges_its_image_against_the_fleet(node, tmp_path, monkeypatch):
+    job = yaml.safe_load((EXAMPLES / "ci/gitlab-image.yml").read_text())["image-fits-the-fleet"]
+    arguments, junit = shlex.split(job["script"][0])[1:], tmp_path / job["artifacts"]["reports"]["junit"]
+    monkeypatch.chdir(tmp_path)
+    run_main("--host-root", node.healthy().root, "--json", "node.json")
+    run_main("merge", "node.json", "--json", "fleet.json")
+    for cuda, status in (("12.4", 0), ("13.0", 1)):
+        venv = Venv.real(tmp_path / cuda).torch(cuda)
+        venv.tree.link("/bin/python3", "python")
+        with monkeypatch.context() as image:
+            image.setenv("PATH", f"{venv.local}/bin")
+            assert (run_main(*arguments).status, "<failure" in junit.read_text()) == (status, bool(status))
 
 
 class Scripts:

@@ -106,5 +106,5 @@ def test_nccl_needs_dev_shm_between_gpus_too(node, gpus, library, size, warns):
     node.link("/proc/5200/root", str(inner.root))
     node.write("/proc/5200/maps", f"7f00-7f01 r-xp 00000000 08:01 7 {MULTIARCH}/{library}.so.2\n")
     node.write("/proc/5200/mountinfo", f"9 8 0:9 / /dev/shm rw - tmpfs shm rw,size={size << 10}k\n")
-    outcome = validate(node, "--only", "network", "--pid", 5200)
+    outcome = validate(node, "--only", "app", "--pid", 5200)
     assert outcome.warning_codes == (["network.small-shm"] if warns else []), outcome

@@ -25,4 +25,5 @@ BY_NAME = (
 
 def capability_of(name: str) -> tuple[int, int] | None:
     """Return the capability of the model with this name, or None if it is not known."""
+    name = re.sub(r"\w*\.\.\.$", "", name)  # nvidia-smi's table cuts a long name, and A10... may be an A100
     return next((capability for pattern, capability in BY_NAME if re.search(rf"\b(?:{pattern})\b", name)), None)

@@ -24,6 +24,7 @@ from gpuvalidate.run.engine.discovery import Check
 from gpuvalidate.run.folding import conclude
 from gpuvalidate.run.outcome import Outcome, Raised, not_run, observe, undecided
 from gpuvalidate.run.plan import Plan
+from gpuvalidate.text import printable
 
 log = logging.getLogger(__name__)
 PROPERTY = "gpuvalidate"  # its values are JSON text: xdist cannot send a file name that is not UTF-8
@@ -106,7 +107,7 @@ class Running:
             for warning in report.warnings:
                 item.warn(UserWarning(f"{warning.summary} [{warning.code}]. Fix: {warning.fix}"))
         if result.status == "skipped":
-            raise pytest.skip.Exception(result.reason) from None
+            raise pytest.skip.Exception(printable(result.reason)) from None  # xdist sends only UTF-8
         if not report.causes and result.status != "error":
             return
         case.failure = "\n".join(map(_described, report.causes)) or f"Undecided: {result.reason}"

@@ -4,7 +4,8 @@
          args       more options (optional)
        and the second also:
          image      the application's image
-         env        the application's variables, if it sets LD_LIBRARY_PATH or LD_PRELOAD (optional) */ -}}
+         env        the application's variables, if it sets LD_LIBRARY_PATH or LD_PRELOAD (optional)
+         python     the application's Python, such as python3, to have its frameworks compute (optional) */ -}}
 
 {{- define "gpuvalidate.initContainer" -}}
 - name: gpuvalidate
@@ -30,7 +31,7 @@
   env:
     {{- toYaml . | nindent 4 }}
   {{- end }}
-  {{- include "gpuvalidate.initCheck" . | nindent 2 }}
+  {{- include "gpuvalidate.initCheck" (merge (dict "inAppImage" true) .) | nindent 2 }}
   volumeMounts:
     - {name: gpuvalidate, mountPath: /.gpuvalidate, readOnly: true}
 {{- end }}
@@ -39,6 +40,11 @@
 args:
   - --scope=container
   - --termination-log=/dev/termination-log
+  {{- if and .inAppImage .python }}
+  - {{ printf "--python=%s" .python | quote }}
+  {{- else if .inAppImage }}
+  # - --python=python3  # also have its PyTorch, JAX, TensorFlow or CuPy compute; that takes as long as their import
+  {{- end }}
   {{- range .args }}
   - {{ . | quote }}
   {{- end }}

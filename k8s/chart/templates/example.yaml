@@ -15,7 +15,7 @@ spec:
         - name: gpu
           exactly: {deviceClassName: {{ .deviceClass }}}
 {{- end }}
-{{- $recipe := dict "root" $ "resources" $resources "args" .args "image" .appImage }}
+{{- $recipe := dict "root" $ "resources" $resources "args" .args "image" .appImage "python" .python }}
 ---
 apiVersion: v1
 kind: Pod

@@ -12,6 +12,7 @@ from gpuvalidate.gate.slurm.store import MOST_REPORTS, Store
 from gpuvalidate.node.probes import surveys
 from gpuvalidate.node.probes.probe import Probe
 from gpuvalidate.report.model import Report
+from tests.support.apps import Venv
 from tests.support.command import run_main
 from tests.support.history import remove_gpu
 from tests.support.paths import STORED
@@ -263,3 +264,12 @@ def test_what_only_containers_need_is_left_out_unless_it_is_named(hooks, node, t
     }
     assert "glibc" in started
     assert started & {"toolkit", "devchar", "device-plugin", "glibc.toolkit-programs"} == {named} - {None}
+
+
+@pytest.mark.parametrize("hook", ["prolog", "epilog", "health-check"])
+def test_an_application_drains_no_node(hooks, node, monkeypatch, hook):
+    node.nvml()
+    Venv.within(node).torch("13.0")
+    monkeypatch.setenv("VIRTUAL_ENV", "/opt/venv")
+    outcome = hooks.run(hook, "--only=app", "--python=/opt/venv")
+    assert (outcome.status, hooks.is_drained) == (0, False), outcome
