@@ -145,6 +145,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             "VALUE",
             text,
             details="It applies to each --container-root or, without one, to our own container and to --python.",
+            also=("merge",),
             kept=True,
         ),
     ] = None
@@ -168,7 +169,8 @@ class Settings(Struct, frozen=True, kw_only=True):
             values.program,
             details="It is looked for in each --container-root and --pid, then on the node, then where gpuvalidate"
             " runs. A bare name is looked up on PATH. With --replay or `merge` it is read on this machine, and nothing"
-            " is run. A path in an unpacked image is read with that image's libraries.",
+            " is run; inside a container, that is taken for the application's image. A path in an unpacked image is"
+            " read with that image's libraries.",
             default="the container's, or the activated one",
             also=("merge",),
             kept=True,
@@ -298,6 +300,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             "DURATION",
             time_limit,
             details="Eight large GPUs without persistence mode can need tens of seconds to start.",
+            also=("merge",),
             kept=True,
         ),
     ] = 60.0

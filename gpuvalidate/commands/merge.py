@@ -43,10 +43,10 @@ def _merge(sources: Sources) -> Fleet:
     problems = paths.problems
     if not paths.files and not problems:
         problems.append("No report was found")
-    application = settings.python and FleetApplication(settings.python)
+    application = settings.python and FleetApplication(settings)
     found = [(path, report) for path in paths.files for report in reports_in(path, problems, settings.since)]
     if application:
-        found = [(path, application.added_to(report)) for path, report in found]
+        found = list(zip([path for path, _ in found], application.added_to([each for _, each in found]), strict=True))
     # A node that reported twice does not stand in for one that is missing.
     distinct = len({_identity(report) for _, report in found})
     _tell_namesakes_apart(found)

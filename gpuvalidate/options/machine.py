@@ -1,8 +1,7 @@
-"""Hold the options against this machine: are we in a container, and do the named directories exist?"""
+"""Hold the options against this machine: do the directories, processes and Python that they name exist?"""
 
 import contextlib
 import os
-from collections.abc import Mapping
 
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.errors import UsageError
@@ -12,29 +11,6 @@ from gpuvalidate.node.access.root import Root
 
 MOST_WORKERS = 32
 DIRECTORY_SECONDS = 5
-CONTAINER_VARIABLES = (
-    "container",
-    "KUBERNETES_SERVICE_HOST",
-    "APPTAINER_CONTAINER",
-    "SINGULARITY_CONTAINER",
-    "ENROOT_PID",
-)
-CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv")
-
-
-def inside_a_container(environ: Mapping[str, str]) -> bool:
-    """Return whether this process runs in a container."""
-    if any(map(environ.get, CONTAINER_VARIABLES)) or any(map(os.path.exists, CONTAINER_FILES)):
-        return True
-    try:
-        with open("/proc/self/mountinfo", errors="replace") as file:
-            mounts = [line.split() for line in file]
-    except OSError:
-        return False
-    mount_points = {fields[4] for fields in mounts}
-    root_is_overlay = any(fields[4] == "/" and "overlay" in fields for fields in mounts)
-    # Engines that leave no marker file still bind these two over the image's own.
-    return root_is_overlay and {"/etc/hosts", "/etc/resolv.conf"} <= mount_points
 
 
 def verify_inputs(settings: Settings) -> None:
@@ -61,11 +37,11 @@ def _verify_node(settings: Settings) -> None:
 
 def _verify_python(settings: Settings) -> None:
     from gpuvalidate.node.apps.model import Request
-    from gpuvalidate.node.apps.places import NoSuchPython, named_place
+    from gpuvalidate.node.apps.places import NoSuchPython, named_places
 
     def complaint() -> str:
         try:
-            named_place(Root(settings.host_root, Facts(), mounts=settings.mounts), Request.of(settings))
+            named_places(Root(settings.host_root, Facts(), mounts=settings.mounts), Request.of(settings))
         except NoSuchPython as error:
             return str(error)
         return ""

@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from gpuvalidate.inventory import APP
-from gpuvalidate.report.model import CheckResult, Report, no_answer
+from gpuvalidate.report.model import CheckResult, Finding, Report, no_answer
 
 
 def node_only(report: Report) -> Report:
     """Return the report as if the app validator had not run. Others' causes that lie in an application only warn."""
     of_app = [result for result in report.checks if result.validator == APP]
-    theirs = [cause for cause in report.causes if cause.kind == "application"]
+    theirs = [cause for cause in report.causes if _lies_in_an_application(cause)]
     dropped = {result.problem for result in of_app}
     problems = [each for each in report.problems if each not in dropped and not each.startswith(no_answer("python"))]
     if not theirs and problems == report.problems and all(result.status == "skipped" for result in of_app):
@@ -26,6 +26,11 @@ def node_only(report: Report) -> Report:
         own.problems = ["No check of the node itself ran"]
     own.settle()
     return own
+
+
+def _lies_in_an_application(cause: Finding) -> bool:
+    """The root of a --pid is one application's, while a --container-root may be a jail that all jobs get."""
+    return cause.kind == "application" or cause.subject.startswith("root /proc/")
 
 
 def _without(codes: set[str], result: CheckResult) -> CheckResult:

@@ -16,17 +16,21 @@ def label_of_application(settings: Settings) -> str:
     return label(python_applications, "", Request.of(settings))
 
 
-def application_facts(settings: Settings) -> dict[str, Any]:
-    """Return the one fact that describes the environment. Raises UsageError if there is none."""
+def read_apart(settings: Settings) -> Application:
+    """Return what --python holds. Raises UsageError if there is no such path."""
     from gpuvalidate.node.apps.reading import read_application  # most replays need not import it
 
     request = Request.of(settings)
     try:  # in a child, because a dead mount never answers
-        app = Child(lambda: read_application(place_apart(request)), settings.probe_timeout).result(Application)
+        return Child(lambda: read_application(place_apart(request)), settings.probe_timeout).result(Application)
     except Unreadable as error:
         raise UsageError(str(error)) from None
     except NoAnswer as silence:
-        app = Application(path=str(request.python), named=True, unreadable=f"reading {request.python}: {silence}")
+        return Application(path=str(request.python), named=True, unreadable=f"reading {request.python}: {silence}")
+
+
+def as_facts(app: Application, settings: Settings) -> dict[str, Any]:
+    """Return the application as a run with these settings asks for it."""
     recording = Recording()
-    recording.add(python_applications, request, value=[app])
+    recording.add(python_applications, Request.of(settings), value=[app])
     return recording.facts

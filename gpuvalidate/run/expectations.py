@@ -66,8 +66,8 @@ def _is_held_to(settings: Settings, catalog: Catalog, option: str, checks: list[
 
 def _in_scope(settings: Settings, option: str, checks: list[Check]) -> list[Check]:
     """Return those of an option's checks that can act on it in this scope."""
-    if option == LIBRARY_PATH and settings.scope == "node" and not settings.container_root and not settings.python:
-        return []
+    if option == LIBRARY_PATH and settings.scope == "node" and not settings.container_root:
+        return [check for check in checks if settings.python and "python" in check.options.reads]
     return [check for check in checks if check.applies_in(settings.scope)]
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.inputs.kind import Replay
-from gpuvalidate.run.application import application_facts, label_of_application
+from gpuvalidate.run.application import as_facts, label_of_application, read_apart
 from gpuvalidate.run.demands import STRICT
 from gpuvalidate.run.plan import Plan
 
@@ -34,7 +34,7 @@ def _facts(settings: Settings, replay: Replay) -> dict[str, Any]:
         return replay.facts
     if not replay.capture and label_of_application(settings) in replay.facts:  # `merge` has read it once for all
         return replay.facts
-    return replay.facts | application_facts(settings)
+    return replay.facts | as_facts(read_apart(settings), settings)
 
 
 def _unanswered(replay: Replay) -> list[str]:

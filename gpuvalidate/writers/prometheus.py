@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 from gpuvalidate.api.findings import gpu_subject
 from gpuvalidate.inventory import Inventory
 from gpuvalidate.report.model import Report, Status, Verdict
+from gpuvalidate.report.node_only import node_only
 from gpuvalidate.report.wording import is_number
 from gpuvalidate.text import printable
 from gpuvalidate.version import __version__
@@ -55,6 +56,7 @@ class Page(Collector):
 
 
 def render(report: Report) -> str:
+    report = node_only(report)  # the alerts say that the node is broken
     page = Page(report.node)
     page.add(
         "gpuvalidate_verdict",

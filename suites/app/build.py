@@ -9,8 +9,8 @@ from gpuvalidate.inventory import Inventory
 from gpuvalidate.node.apps.model import Application, Library, Package
 from gpuvalidate.node.driver.cuda_releases import dotted, first_release_with, newest_ptx, oldest_that_runs
 
-from .alternatives import alternatives_in
 from .builds import another_build, or_a_newer_driver, rebuild
+from .extensions import alternatives_in, is_for_another_cuda
 from .fit import FRAMEWORK_SHARE, Misfit, forms_in, misfit, ptx_needed, supported
 from .fixtures import OPTIONS, Hardware, require_packages, require_whole
 
@@ -57,18 +57,28 @@ def build(applications: list[Application], hardware: Lazy[Hardware]) -> Findings
     judged = [app for app in applications if app.packages]
     yield Inventory(applications={app.path: {each.name: each.version for each in app.packages} for app in judged})
     for app in judged:
-        yield from (Examined(app.subject_of(package)) for package in app.packages)
-        of_frameworks = [each for package in app.frameworks for each in _judge_framework(app, package, hardware())]
-        yield from of_frameworks
-        if not any(type(each) is Fault or each.code is NOT_FOR_CUDA for each in of_frameworks):
-            for package in app.extensions:  # otherwise they are replaced along with their framework
-                yield from _judge_extension(app, package, hardware())
+        yield from (Examined(app.subject_of(package)) for package in app.packages if not package.unreadable)
+        yield from _judge(app, hardware())
     require_whole(applications, [hardware().unknown, *(_without_code(app) for app in judged)])
+
+
+def _judge(app: Application, hardware: Hardware) -> Findings:
+    if app.compat and supported(app, hardware).cuda != hardware.cuda:
+        yield Note(f"with cuda-compat {app.compat.version}")
+    of_frameworks = [each for package in app.frameworks for each in _judge_framework(app, package, hardware)]
+    yield from of_frameworks
+    if any(type(each) is Fault or each.code is NOT_FOR_CUDA for each in of_frameworks):
+        return  # its extensions are replaced along with it
+    for package in app.extensions:
+        if package.unreadable:
+            yield Note(f"{package.name} not judged: {package.unreadable}")
+        elif not is_for_another_cuda(app, package):
+            yield from _judge_extension(app, package, hardware)
 
 
 def _in_words(app: Application) -> str:
     if not app.packages:
-        return f"no GPU package in {app.path}"
+        return f"no application was judged in {app.path}"
     names = [package.title for package in app.frameworks or app.extensions[:3]]
     return f"{' and '.join(names)} in {app.path}"
 
@@ -85,7 +95,7 @@ def _judge_framework(app: Application, package: Package, hardware: Hardware) -> 
     if not package.for_cuda or package.lacks_cuda:
         yield _not_for_cuda(app, package, hardware)
         return
-    own = package.libraries[0] if package.libraries else Library(path="")
+    own = [*package.libraries, Library(path=app.path)][0]
     for library, share in ((own, FRAMEWORK_SHARE), (package.cublas, 0), (package.cudnn, 0)):
         if not library:
             continue
@@ -138,24 +148,27 @@ def _finding(
     gpu, cuda = hardware.models[model], _cuda_of(package, library)
     has = supported(app, hardware)
     name, fix = package.title, another_build(app, package, hardware)
-    if library is package.cudnn or library is package.cublas:
-        part = "cuDNN" if library is package.cudnn else "cuBLAS"
-        name, fix = f"The {part} of {name}", f"{rebuild(app)} with a release of {part} that supports sm_{gpu}"
-    of_the_driver = f"driver {hardware.driver or 'here'} supports CUDA {dotted(has.cuda or ())}"
+    for part, its_library in (("cuBLAS", package.cublas), ("cuDNN", package.cudnn)):
+        if library is its_library:
+            name, fix = f"The {part} of {name}", f"{rebuild(app)} with a release of {part} that supports sm_{gpu}"
+    of_the_driver = hardware.in_words
+    if app.compat and has.cuda and has.cuda != hardware.cuda:
+        of_the_driver += f", and {app.compat.path} gives {dotted(has.cuda)}"
     holds = f"{library.path} holds {forms_in(library)}"
     if misfits[model] is Misfit.NO_KERNEL:
         summary, code = f"{name} has no kernels for the {model}", NO_KERNEL
         evidence = [holds, f"the {model} has compute capability {dotted(divmod(gpu, 10))}, sm_{gpu}"]
     elif misfits[model] is Misfit.DRIVER_TOO_OLD:
         summary, code = f"{name} is built for CUDA {dotted(cuda)}, which is too new for the driver", TOO_OLD
-        evidence = [f"{library.path or app.path} needs CUDA {dotted(oldest_that_runs(cuda))} or later", of_the_driver]
+        evidence = [f"{library.path} needs CUDA {dotted(oldest_that_runs(cuda))} or later", of_the_driver]
         evidence += filter(None, [has.remark])
         fix += or_a_newer_driver(oldest_that_runs(cuda), hardware)
     else:
         assert has.cuda
         ptx = ptx_needed(library, gpu)
         summary, code = f"For the {model}, {name} has only PTX that is too new for the driver", PTX_TOO_NEW
-        evidence = [holds, f"{of_the_driver}, and compiles PTX up to {dotted(newest_ptx(has.cuda))}"]
+        evidence = [holds, f"{of_the_driver}, which compiles PTX up to {dotted(newest_ptx(has.cuda))}"]
+        fix += f", or with one for CUDA {dotted(has.cuda)} or older"
         fix += or_a_newer_driver(first_release_with(ptx), hardware)
     return kind(summary, evidence=evidence, fix=fix, code=code, subject=app.subject_of(package))
 

@@ -3,9 +3,10 @@
 import shlex
 
 from gpuvalidate.node.apps.model import Application, GpuCode, Package
-from gpuvalidate.node.driver.cuda_releases import dotted, first_branch_with, oldest_that_runs
+from gpuvalidate.node.driver.cuda_releases import dotted, first_branch_with
 from gpuvalidate.node.kernel.generations import Generation, generation_with
 from gpuvalidate.node.system.machine import version_key
+from gpuvalidate.text import some_of
 
 from .fit import runs_on
 from .fixtures import Hardware
@@ -28,18 +29,21 @@ def rebuild(app: Application) -> str:
 
 def another_build(app: Application, package: Package, hardware: Hardware) -> str:
     """Return the fix that replaces the package with a build for these GPUs and this driver."""
-    fix = f"{rebuild(app)} with {_build(package, hardware)}"
-    if linked := [each.name for each in app.extensions if package.module and each.uses == package.module]:
-        fix += f", and with the builds of {', '.join(linked[:4])} that go with it"
+    fix = f"{rebuild(app)} with {_build(package, _best_major(app, package, hardware), hardware)}"
+    linked = [each for each in app.extensions if package.module and each.uses == package.module]
+    if names := [each.name for each in sorted(linked, key=lambda each: -len(each.libraries))]:
+        fix += f", and with the builds of {some_of(names)} that go with it"
     return fix
 
 
 def or_a_newer_driver(release: tuple[int, ...] | None, hardware: Hardware) -> str:
     """Return a further sentence with the driver that would do, unless none serves these GPUs."""
-    branch = first_branch_with(release) if release else None
     last = min((each.last_branch for each in _generations(hardware) if each.last_branch), default=None)
+    branch = release and first_branch_with(release)
+    if not branch and not last:
+        return ". Or upgrade the node's driver"
     if not branch:
-        return ". Or upgrade the node's driver" if last is None else ""
+        return ""
     if last and last < branch:
         return ""
     if last:
@@ -47,11 +51,10 @@ def or_a_newer_driver(release: tuple[int, ...] | None, hardware: Hardware) -> st
     return f". Or upgrade the node's driver to branch {branch} or later"
 
 
-def _build(package: Package, hardware: Hardware) -> str:
-    major = _best_major(hardware)
+def _build(package: Package, major: int | None, hardware: Hardware) -> str:
     if package.by_conda and package.module and major and package.cuda[:1] != (major,):
         return f"conda-forge's {shlex.join([ON_CONDA_FORGE[package.module], f'cuda-version={major}.*'])}"
-    if not package.by_conda and (named := _published(package, hardware) or _wheel(package, major)):
+    if not package.by_conda and (named := _published(package, major, hardware) or _wheel(package, major)):
         return named
     words = f"a build of {package.name} for {_cuda_in_words(hardware, major)}"
     if hardware.models:
@@ -62,13 +65,13 @@ def _build(package: Package, hardware: Hardware) -> str:
     return words
 
 
-def _published(package: Package, hardware: Hardware) -> str | None:
+def _published(package: Package, major: int | None, hardware: Hardware) -> str | None:
     """Return the build of this same release that fits, if the package lists its builds."""
     fitting = []
     for name, architectures in package.published.items():
         cuda = version_key(name)
         serves = (any(runs_on(GpuCode(each), gpu, cuda) for each in architectures) for gpu in hardware.models.values())
-        if all(serves) and hardware.cuda and oldest_that_runs(cuda) <= hardware.cuda and cuda != package.cuda:
+        if all(serves) and major and cuda[0] <= major and cuda != package.cuda:
             fitting.append(cuda)
     if not fitting or not hardware.cuda or "dev" in package.version:
         return None
@@ -98,10 +101,15 @@ def _generations(hardware: Hardware) -> list[Generation]:
     return list(filter(None, (generation_with(divmod(gpu, 10)) for gpu in hardware.models.values())))
 
 
-def _best_major(hardware: Hardware) -> int | None:
-    """Return the newest major version of CUDA that both the driver and the GPUs support."""
+def _best_major(app: Application, package: Package, hardware: Hardware) -> int | None:
+    """Return the newest major version of CUDA that the driver and the GPUs support, and another framework has.
+
+    NVIDIA's wheels for two major versions would overwrite each other.
+    """
     limits = [each.last_cuda for each in _generations(hardware) if each.last_cuda]
-    return min([*limits, *(hardware.cuda or ())[:1]], default=None)
+    first = max((each.first_cuda[0] for each in _generations(hardware)), default=0)
+    others = [each.cuda[0] for each in app.frameworks if each is not package and each.cuda and not each.lacks_cuda]
+    return min([*limits, *(hardware.cuda or ())[:1], *(major for major in others if major >= first)], default=None)
 
 
 def _cuda_in_words(hardware: Hardware, major: int | None) -> str:

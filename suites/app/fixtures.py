@@ -8,7 +8,7 @@ from gpuvalidate.arguments import Lazy, fixture
 from gpuvalidate.node.access.facts import NotChecked, NotRecorded
 from gpuvalidate.node.apps.facts import python_applications
 from gpuvalidate.node.apps.model import Application, Request
-from gpuvalidate.node.driver.cuda_releases import Release, release_of
+from gpuvalidate.node.driver.cuda_releases import Release, dotted, release_of
 from gpuvalidate.node.kernel.capabilities import capability_of
 from gpuvalidate.node.kernel.loaded import known_loaded_module
 from gpuvalidate.node.probes.cuda import Cuda
@@ -24,6 +24,10 @@ class Hardware(NamedTuple):
     driver: str  # empty if it is not known
     cuda: Release | None  # the newest release that the driver supports
     unknown: str = ""  # what is missing from this, for a verdict
+
+    @property
+    def in_words(self) -> str:
+        return f"driver {self.driver or 'here'} supports CUDA {dotted(self.cuda or ())}"
 
     @property
     def is_consumer(self) -> bool:
@@ -53,14 +57,15 @@ def require_packages(applications: list[Application]) -> None:
 
 
 def require_whole(applications: list[Application], reasons: Iterable[str] = ()) -> None:
-    """Raise if a part of what was to be judged could not be. That is undecided only where an option asked for it."""
+    """Raise if a framework, or a whole place, could not be judged.
+
+    That is undecided if --python names the application, or a framework was found in a container that an option names.
+    """
     unread = [app.unreadable for app in applications]
     unread += [package.unreadable for app in applications for package in app.frameworks]
     if reason := next(filter(None, [*unread, *reasons]), ""):
-        if any(app.named or app.root for app in applications):
+        if any(app.named or (app.root and app.frameworks) for app in applications):
             raise Unreadable(reason)
-        raise NotChecked(reason)
-    if reason := next((each.unreadable for app in applications for each in app.extensions if each.unreadable), ""):
         raise NotChecked(reason)
 
 

@@ -8,7 +8,7 @@ import shlex
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.arguments import Lazy
 from gpuvalidate.node.access.optional import if_known
-from gpuvalidate.node.apps.model import Application
+from gpuvalidate.node.apps.model import Application, Compat
 from gpuvalidate.node.driver.cuda_releases import dotted, oldest_that_runs
 from gpuvalidate.node.engines.injection import find_injection
 from gpuvalidate.node.system.machine import version_key
@@ -96,7 +96,7 @@ def _unmet(node: Root, settings: Settings, app: Application, hardware: Hardware)
     has = supported(app, hardware)
     best = has.if_enabled or has.cuda
     evidence = [f"NVIDIA_REQUIRE_CUDA={shortened(app.requirement, 120)}"]
-    evidence.append(f"driver {hardware.driver or 'here'} supports CUDA {dotted(hardware.cuda or ())}")
+    evidence.append(hardware.in_words)
     is_refused = app.state != "running" and settings.scope == "node" and _toolkit_enforces(node)
     if is_refused:
         evidence.append("the node's toolkit is in legacy mode, which says: unsatisfied condition")
@@ -123,13 +123,19 @@ def compat(applications: list[Application], hardware: Lazy[Hardware]) -> Finding
     for app, library in loading:
         yield Examined(app.path)
         if reason := why_compat_cannot_work(app, hardware()):
-            by_variable = library.via == "LD_LIBRARY_PATH"
-            folder = shlex.quote(posixpath.dirname(library.path).removeprefix(app.root))
-            yield (Fault if by_variable else Caution)(
-                f"The image loads its cuda-compat library {library.version}, which {reason}",
-                evidence=[f"{library.path} (found through {library.via})"],
-                fix=f"Take {folder} out of the image's {library.via if by_variable else '/etc/ld.so.conf.d'}. The"
-                " toolkit adds it where it works",
-                code=COMPAT_WINS,
-                subject=app.path,
-            )
+            yield _compat_wins(app, library, reason)
+
+
+def _compat_wins(app: Application, library: Compat, reason: str) -> Fault:
+    kind: type[Fault] = Caution
+    setting = "/etc/ld.so.conf.d"
+    if library.via == "LD_LIBRARY_PATH":
+        kind, setting = Fault, library.via
+    folder = shlex.quote(posixpath.dirname(library.path).removeprefix(app.root))
+    return kind(
+        f"The image loads its cuda-compat library {library.version}, which {reason}",
+        evidence=[f"{library.path} (found through {library.via})"],
+        fix=f"Take {folder} out of the image's {setting}. The toolkit adds it where it works",
+        code=COMPAT_WINS,
+        subject=app.path,
+    )

@@ -8,9 +8,10 @@ from gpuvalidate import Caution, Code, Examined, Fault, Findings, check
 from gpuvalidate.advice.return_codes import PACKAGE
 from gpuvalidate.node.apps.model import Application, Overwritten, Package, Trouble
 from gpuvalidate.node.driver.cuda_releases import dotted
+from gpuvalidate.text import some_of
 
-from .alternatives import alternatives_in
 from .builds import rebuild
+from .extensions import alternatives_in, framework_of, is_for_another_cuda
 from .fixtures import OPTIONS, require_packages, require_whole
 
 UNLOADABLE = Code(
@@ -18,8 +19,9 @@ UNLOADABLE = Code(
     "A library that a package needs is missing or damaged, or lacks a symbol. Its import, or its start of CUDA, fails.",
     action="reconfigure",
     rule="Libraries are looked for as the loader would, after those that the framework loads from NVIDIA's wheels by"
-    " itself. cuDNN's parts only warn. With --replay or `merge`, a system library of this machine that does not fit"
-    " makes the run undecided, since the nodes' may differ.",
+    " itself. A cuDNN that is older than the framework asks for fails JAX, and warns otherwise. Its other troubles"
+    " warn. With --replay or `merge` outside a container, a system library of this machine that does not fit makes the"
+    " run undecided, since the nodes' may differ.",
     kind="application",
 )
 OVERWRITTEN = Code(
@@ -37,6 +39,14 @@ DISAGREE = Code(
     rule="It only warns.",
     kind="application",
 )
+NO_INTERPRETER = Code(
+    "app.interpreter-missing",
+    "The environment's python is a link that leads nowhere, as after its Python was upgraded or was not copied along.",
+    action="reconfigure",
+    rule="It fails if --python names the environment, and warns otherwise. With --replay or `merge` outside a container"
+    " it is not raised, since the nodes may have that Python.",
+    kind="application",
+)
 FROM_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
@@ -51,10 +61,23 @@ def libraries(applications: list[Application]) -> Findings:
         doubts += [_doubt(trouble) for package in built for trouble in package.troubles if _is_ours(app, trouble)]
         if not found and len(built) == len(app.frameworks):  # otherwise they would only repeat their framework's fault
             found += [each for package in app.extensions for each in _judge_extension(app, package)]
-        yield from (Examined(app.subject_of(package)) for package in built + app.extensions)
+        yield from (Examined(app.subject_of(package)) for package in built + app.extensions if not package.unreadable)
+        if app.lost_interpreter and app.state != "apart":
+            yield _no_interpreter(app)
         yield from found
         yield from _only_overwritten(app, found)
     require_whole(applications, doubts)
+
+
+def _no_interpreter(app: Application) -> Fault:
+    kind = Fault if app.named else Caution
+    return kind(
+        f"The Python of {app.path} is gone",
+        evidence=[f"{app.lost_interpreter}, which leads nowhere"],
+        fix=f"{rebuild(app)} with a Python that is installed where it runs",
+        code=NO_INTERPRETER,
+        subject=app.path,
+    )
 
 
 def _is_ours(app: Application, trouble: Trouble) -> bool:
@@ -68,12 +91,12 @@ def _doubt(trouble: Trouble) -> str:
 
 def _judge_framework(app: Application, package: Package) -> Iterator[Fault]:
     troubles = [trouble for trouble in package.troubles if not _is_ours(app, trouble)]
-    if fatal := [trouble for trouble in troubles if trouble.kind != "parts"]:
+    if fatal := [trouble for trouble in troubles if not trouble.optional]:
         yield _unloadable(Fault, app, package, fatal)
     elif troubles:
         yield _unloadable(Caution, app, package, troubles)
     if package.other_versions:
-        extra = f"cuda{package.cuda[0]}" if package.cuda else "cuda"
+        extra = f"cuda{dotted(package.cuda[:1])}"
         yield Caution(
             f"The parts of {package.title} are of different versions",
             evidence=[f"{app.path} has {', '.join(package.other_versions)}"],
@@ -84,11 +107,11 @@ def _judge_framework(app: Application, package: Package) -> Iterator[Fault]:
 
 
 def _judge_extension(app: Application, package: Package) -> Iterator[Fault]:
-    framework = next((each for each in app.frameworks if each.module == package.uses), None)
-    if framework and package.cuda and framework.cuda and package.cuda[0] != framework.cuda[0]:
+    if (framework := framework_of(app, package)) and is_for_another_cuda(app, package):
         yield Caution(
-            f"{package.title} is built for CUDA {dotted(package.cuda)}, but {framework.title} is not",
-            evidence=[f"{framework.name} in {app.path} is built for CUDA {dotted(framework.cuda)}"],
+            f"{package.title} is built for CUDA {dotted(package.cuda)}, and its {framework.name} for"
+            f" {dotted(framework.cuda)}",
+            evidence=[f"{app.path} has {framework.title}"],
             fix=_built_against(app, package, framework),
             code=DISAGREE,
             subject=app.subject_of(package),
@@ -110,6 +133,8 @@ def _unloadable(kind: type[Fault], app: Application, package: Package, troubles:
         clash = next((each for each in app.overwritten if each.owners == first.owners), None)
         clash = clash or Overwritten(file=first.file, owners=first.owners, required=first.required)
         summary = f"{package.title} does not load: {_who_shares(clash)}"
+        if first.kind == "outdated":
+            summary = f"{package.title} cannot use cuDNN: {_who_shares(clash)}"
         evidence += _about(clash)
         return kind(summary, evidence=evidence, fix=_keep_one(app, clash), code=OVERWRITTEN, subject=subject)
     if first.via in FROM_VARIABLES:
@@ -125,23 +150,27 @@ def _unloadable(kind: type[Fault], app: Application, package: Package, troubles:
 def _summary(package: Package, trouble: Trouble) -> str:
     if trouble.kind == "parts":
         return f"The cuDNN of {package.title} does not get its own {trouble.name}"
+    if trouble.kind == "outdated":
+        return f"{package.title} cannot use its cuDNN, which is too old"
+    if not trouble.name:
+        return f"{package.title} does not load: a symbol is undefined"
     reasons = {
         "missing": f"{trouble.name} is missing",
         "damaged": f"{trouble.name} is damaged",
         "version": f"{trouble.name} is too old",
-        "symbol": f"{trouble.name} lacks a symbol" if trouble.name else "a symbol is undefined",
+        "symbol": f"{trouble.name} lacks a symbol",
     }
     return f"{package.title} does not load: {reasons[trouble.kind]}"
 
 
 def _fix(app: Application, package: Package, first: Trouble, troubles: list[Trouble]) -> str:
     if first.via in FROM_VARIABLES:
-        entry = first.file if first.via == "LD_PRELOAD" else posixpath.dirname(first.file)
+        entry = {"LD_PRELOAD": first.file, "LD_LIBRARY_PATH": posixpath.dirname(first.file)}[first.via]
         return f"Remove {shlex.quote(entry)} from {first.via}, in the image, the pod's spec or the script that sets it"
     if required := list(dict.fromkeys(trouble.required for trouble in troubles if trouble.required)):
         return f"{rebuild(app)} with {shlex.join(required)}"
-    framework = next((each for each in app.frameworks if each.module == package.uses), None)
-    if first.owners and first.kind != "symbol" and first.kind != "version":
+    framework = framework_of(app, package)
+    if first.owners and first.kind not in ("symbol", "version"):
         return f"{rebuild(app)} with a fresh install of {shlex.quote(first.owners[0])}"
     if framework and first.kind != "version":
         return _built_against(app, package, framework)
@@ -149,11 +178,15 @@ def _fix(app: Application, package: Package, first: Trouble, troubles: list[Trou
         return f"{rebuild(app)} on a system with a newer {first.name}, or with an older build of {package.name}"
     if first.kind == "symbol":
         return f"{rebuild(app)} with a fresh install of {package.name}, and the packages that it asks for"
-    return f"{rebuild(app)} with a whole {first.name} where the loader finds it"
+    names = some_of(list(dict.fromkeys(trouble.name for trouble in troubles)), 4)
+    return f"{rebuild(app)} with {names} where the loader looks, or with a build of {package.name} for the CUDA it has"
 
 
 def _built_against(app: Application, package: Package, framework: Package) -> str:
-    return f"{rebuild(app)} with a build of {package.name} for {framework.title}"
+    build = f"a build of {package.name} for {framework.title}"
+    if package.asks_for:
+        return f"{rebuild(app)} with {shlex.quote(package.asks_for)}, which {package.name} asks for, or with {build}"
+    return f"{rebuild(app)} with {build}"
 
 
 def _only_overwritten(app: Application, found: list[Fault]) -> Iterator[Fault]:

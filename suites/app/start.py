@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuvalidate import Caution, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
-from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.apps.model import Application
 from gpuvalidate.node.driver.containers import loader_variable, other_containers
 from gpuvalidate.node.linking.loader import Loader
@@ -47,11 +46,20 @@ class Process(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "programs that start here" if self.id == "self" else f"process {self.id}"
+        if self.id == "self":
+            return "programs that start here"
+        return f"process {self.id}"
 
     @property
-    def gpus(self) -> int:
-        return len(self.container.root.names("/dev", "nvidia[0-9]*"))
+    def has_peers(self) -> bool:
+        """Whether it works with several GPUs of this node: by itself, or as one of a launcher's ranks."""
+        if len(self.container.root.names("/dev", "nvidia[0-9]*")) < 2:
+            return False
+        visible = self.variable("CUDA_VISIBLE_DEVICES")
+        return not visible or "," in visible.strip(",") or self.number("LOCAL_WORLD_SIZE") > 1
+
+    def number(self, name: str) -> int:
+        return (*version_key(self.variable(name)), 0)[0]
 
     def variable(self, name: str) -> str:
         if self.id == "self":
@@ -77,7 +85,8 @@ def shared_memory(node: Root, settings: Settings, applications: list[Application
     An init container has its own mounts, so give it the application's /dev/shm.
     """
     for process in _processes(node, settings, applications):
-        if process.gpus > 1 and (process.has_nccl or has_loaded_nccl(node, process.id)):
+        uses_shared_memory = process.has_peers and process.variable("NCCL_SHM_DISABLE") != "1"
+        if uses_shared_memory and (process.has_nccl or has_loaded_nccl(node, process.id)):
             yield from judge_shared_memory(node, process.container)
 
 
@@ -140,15 +149,10 @@ def _missing_interfaces(process: Process) -> Iterator[Fault]:
             continue
         if name.startswith("GLOO") and set(interfaces).issuperset(filter(None, wanted.split(","))):
             continue
-        kind = Fault if process.gpus > 1 or _world_size(process) > 1 else Caution
+        kind = Fault if process.has_peers or process.number("WORLD_SIZE") > 1 else Caution
         fix = f"Name one of its own interfaces in {name}, or unset that, {WHERE_IT_IS_SET}"
         yield _unreachable(kind, process, name, "interfaces", [f"its interfaces are {some_of(interfaces)}"], fix)
         return
-
-
-@if_known(otherwise=1)
-def _world_size(process: Process) -> int:
-    return (*version_key(process.variable("WORLD_SIZE")), 1)[0]
 
 
 def _nccl_selects(wanted: str, names: list[str]) -> bool:
@@ -158,5 +162,6 @@ def _nccl_selects(wanted: str, names: list[str]) -> bool:
     words = [word.partition(":")[0] for word in wanted.lstrip("^=").split(",") if word]
     if not words:
         return True
-    matches = (name in words if is_exact else name.startswith(tuple(words)) for name in names)
-    return any(match != excludes for match in matches)
+    if is_exact:
+        return any((name in words) != excludes for name in names)
+    return any(name.startswith(tuple(words)) != excludes for name in names)

@@ -48,25 +48,30 @@ def compute(
     is not checked. Nothing under --container-root or --pid is run.
     """
     app = next((app for app in applications if app.named and not app.root and app.state == "running"), None)
-    frameworks = [each for each in app.frameworks if each.for_cuda and not each.lacks_cuda] if app else []
-    if not app or not frameworks:
+    if not app or not (frameworks := [each for each in app.frameworks if each.for_cuda and not each.lacks_cuda]):
         raise NotApplicable("no framework of a --python on this node")
     devices, left_out = _usable_devices(node, settings, cuda(), libcuda(), nvml())
+    if not devices:
+        yield Note("nothing computed: no GPU is free")
+        raise NotApplicable("no free GPU runs our own kernel")
     untested = []
     for package in frameworks:
         trials = framework_trials(node, Request.of(settings), libcuda(), package.module, tuple(devices))
+        if trials.refusal and settings.require_workload:
+            raise Unreadable(trials.refusal)
         if trials.refusal:
-            raise Unreadable(trials.refusal) if settings.require_workload else NotChecked(trials.refusal)
+            raise NotChecked(trials.refusal)
         by_label = {devices[name].label: trial for name, trial in trials.by_device.items()}
         yield from _judge(app, package, by_label)
         _require_answers(package, by_label)
         untested += [label for label, trial in by_label.items() if trial.busy]
-    if untested or left_out:
-        yield Note(f"{len(set(untested)) + left_out} left out or busy")
     if untested and settings.require_workload:
         raise Unreadable(f"busy, and so untested: {'; '.join(dict.fromkeys(untested))}")
     if len(untested) == len(frameworks) * len(devices):
+        yield Note("nothing computed: each GPU is busy")
         raise NotApplicable("each GPU is busy")
+    if untested or left_out:
+        yield Note(f"{len(set(untested)) + left_out} left out or busy")
 
 
 def _usable_devices(
@@ -77,8 +82,6 @@ def _usable_devices(
     free = {device.instance.uuid: device for device in plan.free}
     launches = kernel_launches(node, libcuda, tuple(free))
     usable = {name: free[name] for name, launch in launches.items() if not launch.failure and not launch.wrong}
-    if not usable:
-        raise NotApplicable("no free GPU runs our own kernel")
     return usable, len(free) - len(usable) + len(plan.busy) + len(plan.reserved) + len(plan.unknown)
 
 
@@ -92,12 +95,14 @@ def _judge(app: Application, package: Package, trials: dict[str, Trial]) -> Find
         yield Note(f"{package.module} computed on {counted(len(right), 'GPU')}")
     if failed:
         first = next(iter(failed.values()))
-        where = [f"on {some_of(list(failed), 4)}"] if first.imported else []
+        evidence = [*first.error, *first.printed]
+        if first.imported:
+            evidence.append(f"on {some_of(list(failed), 4)}")
         yield Fault(
             f"{package.title} fails in {first.step}: {first.error[0]}",
-            evidence=[*first.error, *first.printed[-2:], *where],
-            fix=f"Our own kernel runs there, so look for this error in {package.name} and its CUDA packages, and in the"
-            f" variables that it gets. {rebuild(app)} with a fresh install if it names none of those",
+            evidence=evidence,
+            fix=f"The GPU and the driver work, so correct the package or variable that this error names. If it names"
+            f" none: {rebuild(app).lower()} with a fresh install of {package.name}",
             code=FAILED,
             subject=subject,
         )

@@ -16,6 +16,7 @@ from gpuvalidate.node.driver.libraries import COMPUTE, CORE, CUDA, NVML, DriverF
 from gpuvalidate.node.engines.toolkit import wrapper_script
 from gpuvalidate.node.kernel.devices import device_files
 from gpuvalidate.node.system.machine import platform
+from gpuvalidate.node.system.processes import launchers
 
 from ..app.no_gpu import without_a_gpu
 from .diagnosis import AffectedLibraries, LibraryState, damage, diagnose, examined_roots, libraries_in_state
@@ -128,6 +129,8 @@ def _missing_libraries(node: Root, settings: Settings, affected: AffectedLibrari
             f"No driver libraries {view.place}", evidence=evidence, fix=fix, code=NO_DRIVER_IN_ROOT, warn=True
         )
     fix = "Recreate the container with NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+    if view.pid and "Apptainer" in launchers(node, view.pid):
+        fix = "Start the container with apptainer --nv"
     return affected.finding(summary, evidence=evidence, fix=fix, code=MISSING, warn=names == [NVML])
 
 

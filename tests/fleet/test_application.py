@@ -10,6 +10,7 @@ from gpuvalidate.gate.kubernetes.gating import Gate
 from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
 from gpuvalidate.kube.nodes import CONDITION, TAINT, condition_of
 from gpuvalidate.report.model import Report
+from gpuvalidate.writers import prometheus
 from tests.support import apps
 from tests.support.apiserver import gpu_node
 from tests.support.apps import BUILDS, Venv
@@ -46,6 +47,7 @@ def test_merge_says_which_nodes_can_run_it_and_why_the_others_cannot(tmp_path, v
     assert fixes.pop("old") == fixes.pop("pasted") == ("app.driver-too-old", True)
     assert fixes.pop("rtx") == ("app.driver-too-old", False)  # that build has no kernels for it
     assert "new" not in fixes
+    assert all("run merge again" in group["fix"] for group in outcome.causes)
     assert JUnitXml.fromfile(str(tmp_path / "junit.xml")).failures == 5
 
 
@@ -62,6 +64,15 @@ def test_a_report_without_gpus_is_undecided(node, tmp_path, venv):
     run_main("--host-root", node.healthy().root, "--only", "glibc", "--json", tmp_path / "node")
     outcome = merged(tmp_path, tmp_path / "node", "--python", venv)
     assert (outcome.status, "no GPU is known" in outcome.text) == (3, True), outcome
+
+
+@pytest.mark.parametrize("command", ["merge", "--replay"])
+def test_the_library_path_can_be_given(tmp_path, command):
+    venv = Venv.real(tmp_path / "venv").torch()
+    venv.tree.library("/old/libnvJitLink.so.12", "libnvJitLink.so.12")
+    (tmp_path / "smi").write_text(TABLE)
+    outcome = run_main(command, tmp_path / "smi", "--python", venv.local, "--library-path", venv.local / "old")
+    assert (outcome.status, "app.library-unloadable" in outcome.text, "no answer" in outcome.text) == (1, True, False)
 
 
 def test_a_python_that_is_not_there_is_wrong_usage(tmp_path):
@@ -83,10 +94,13 @@ def test_a_captures_own_python_is_never_read_on_this_machine(node, tmp_path, ven
     assert replay(file, "--skip", "devchar", "--python", venv).codes == ["app.driver-too-old"]
 
 
-@pytest.mark.parametrize("trouble", ["build", "undecided", "strict", "no GPU"])
+@pytest.mark.parametrize("trouble", ["build", "undecided", "strict", "no GPU", "stub"])
 def test_an_application_neither_taints_a_node_nor_keeps_it_tainted(node, server, api, trouble):
     Venv.within(node.healthy()).torch("13.0")
+    with_a_stub = node.container("stub")
+    with_a_stub.cuda_stub("/stubs")
     arguments = {
+        "stub": apps.process_in(node, with_a_stub, "sh", pid=8, LD_LIBRARY_PATH="/stubs"),
         "build": ["--python", "/opt/venv", "-m", "not workload"],
         "undecided": ["--python", "/etc"],
         "strict": ["--strict", *apps.process_in(node, node.container(), "sh", pid=7, CUDA_HOME="/none")],
@@ -106,3 +120,4 @@ def test_an_application_neither_taints_a_node_nor_keeps_it_tainted(node, server,
         "True",
     )
     assert validate(node, *arguments, "--format", "npd").status == 0
+    assert 'kind="cause"' not in prometheus.render(report)

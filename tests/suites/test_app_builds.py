@@ -5,6 +5,7 @@ import json
 import pytest
 
 from gpuvalidate.node.apps.model import GpuCode
+from gpuvalidate.node.system import surroundings
 from gpuvalidate.suites.app.fit import runs_on
 from gpuvalidate.suites.app.fixtures import Hardware
 from gpuvalidate.suites.app.image import is_met
@@ -99,6 +100,22 @@ def test_a_conda_environment_gets_conda_names(node, validate):
     venv = Venv.within(node.healthy()).torch("13.0", builds=BUILDS)
     node.write(venv.path("torch-2.5.1.dist-info/INSTALLER"), "conda")
     assert "'pytorch=*=cuda*' 'cuda-version=12.*'" in judged(validate, node).causes[0]["fix"]
+
+
+def test_the_build_is_for_the_cuda_that_another_framework_has(node, validate):
+    Venv.within(node.healthy(version=NEW)).jax().cpu_torch(BUILDS)
+    assert "+cu126" in judged(validate, node).warnings[0]["fix"]
+
+
+def test_this_machines_own_compat_library_does_not_help_a_venv(node, tmp_path, monkeypatch):
+    venv = Venv.real(tmp_path / "venv").torch("13.0")
+    apps.compat(venv.tree, folder="/compat")
+    monkeypatch.setattr("gpuvalidate.node.apps.compat.FOLDER", str(venv.local / "compat"))
+    file = capture(node.healthy(model=A100), tmp_path / "node.json.gz")
+    for in_a_container, codes in ((False, ["app.driver-too-old"]), (True, [])):
+        monkeypatch.setattr(surroundings, "inside_a_container", lambda _, answer=in_a_container: answer)
+        outcome = replay(file, "--python", venv.local)
+        assert (outcome.codes, "with cuda-compat 580" in outcome.text) == (codes, in_a_container), outcome
 
 
 def test_two_frameworks_are_two_causes(node, validate):

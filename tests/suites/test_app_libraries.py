@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from gpuvalidate.node.system import surroundings
 from tests.support import apps, elf
 from tests.support.apps import NCCL, OLD_NCCL, Venv, calling, container, gpu_code, kernels
 from tests.support.captures import capture, replay
@@ -132,11 +133,48 @@ def test_a_search_path_of_any_length_is_read_whole(node, validate):
     assert judged(validate, node).status == 0
 
 
-def test_this_machines_system_libraries_do_not_fail_a_node_in_a_file(node, tmp_path):
+@pytest.mark.parametrize(("in_a_container", "status"), [(False, 3), (True, 1)])
+def test_this_machines_system_libraries_count_only_in_an_image(node, tmp_path, monkeypatch, in_a_container, status):
+    monkeypatch.setattr(surroundings, "inside_a_container", lambda _: in_a_container)
     venv = Venv.real(tmp_path / "venv").torch()
     venv.nvidia("cuda-runtime", "libcudart.so.12", needed=("libonly-on-the-nodes.so.1",))
     outcome = replay(capture(node.healthy(), tmp_path / "node.json.gz"), "--python", venv.local)
-    assert (outcome.status, "The nodes' system libraries may differ" in outcome.text) == (3, True), outcome
+    assert (outcome.status, "libonly-on-the-nodes" in outcome.text) == (status, True), outcome
+
+
+@pytest.mark.parametrize(("install", "fails"), [(Venv.jax, True), (Venv.torch, False)])
+@pytest.mark.parametrize("version", ["9.0.5", "9.2"])
+def test_a_cudnn_older_than_the_framework_asks_for(node, validate, install, fails, version):
+    venv = install(Venv.within(node.healthy()))
+    node.remove(venv.path("nvidia_cudnn*"))
+    venv.cudnn(version=version)
+    outcome = judged(validate, node)
+    found = outcome.causes + outcome.warnings
+    if version == "9.2":
+        assert (outcome.status, found) == (0, [])
+    else:
+        assert (outcome.status, [each["fix"].split()[-1] for each in found]) == (fails, ["nvidia-cudnn-cu12==9.1"])
+
+
+@twins("app.interpreter-missing", clues=["/opt/venv/bin/python -> /usr/bin/python3.12"])
+def test_the_venvs_python_was_upgraded_away(node, broken):
+    Venv.within(node.healthy()).torch()
+    if broken:
+        node.remove("/usr/bin/python3.12")
+    return NAMED
+
+
+def test_an_extension_names_the_torch_that_it_asks_for(node, validate):
+    venv = Venv.within(node.healthy()).torch()
+    venv.extension("vllm", {"_C.so": kernels(75) + calling("new_function")}, requires=["torch==2.14.0"])
+    assert "with torch==2.14.0, which vllm asks for" in judged(validate, node).warnings[0]["fix"]
+
+
+def test_an_extension_that_cannot_be_read_is_named_and_decides_nothing(node, validate):
+    Venv.within(node.healthy()).torch().extension("odd", {"_C.so": gpu_code(b"garbage!" * 8)})
+    outcome = judged(validate, node)
+    assert (outcome.status, "odd not judged" in outcome.text) == (0, True), outcome
+    assert outcome.check("app.build")["subjects"] == ["torch in /opt/venv"]
 
 
 @pytest.mark.parametrize("size", [0, 40, 3000])

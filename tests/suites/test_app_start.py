@@ -92,10 +92,34 @@ def test_python_is_looked_for_in_a_container_first(node, validate):
     inner = node.healthy().container()
     Venv.within(node, "/srv/env").torch("13.0")
     Venv.within(inner, "/srv/env").torch()
-    for path in ("/srv/env", inner / "/srv/env/bin/python"):
+    node.root.with_name("link").symlink_to(inner / "/srv/env")
+    for path in ("/srv/env", inner / "/srv/env/bin/python", node.root.with_name("link")):
         outcome = validate(node, "--container-root", inner.root, "--python", path)
         assert (outcome.status, environments(outcome)) == (0, [f"{inner.root}/srv/env"]), outcome
         assert outcome.check("app.compute")["status"] == "skipped"
+
+
+def test_python_is_judged_in_each_container_that_has_it(node, validate):
+    roots = [node.healthy().container(name) for name in "abc"]
+    Venv.within(roots[0]).torch()
+    Venv.within(roots[1]).torch("13.0")
+    outcome = validate(node, "--python", "/opt/venv", *(f"--container-root={each.root}" for each in roots))
+    assert (outcome.codes, len(environments(outcome))) == (["app.driver-too-old"], 2), outcome
+
+
+def test_an_image_may_have_installed_into_roots_home(node, validate):
+    image = apps.image(node.healthy())
+    image.program("/usr/bin/python3.12")
+    image.link("/usr/bin/python3", "python3.12")
+    Venv(image, "/root/.local").torch("13.0")
+    assert validate(node, "--container-root", image.root).codes == ["app.driver-too-old"]
+
+
+def test_a_jail_whose_python_is_a_wrapper_still_passes(node, validate):
+    jail = node.healthy().container()
+    jail.write("/usr/bin/python3", "#!/bin/sh\n", 0o755)
+    outcome = validate(node, "--container-root", jail.root)
+    assert (outcome.status, outcome.check("app.build")["unchecked"]) == (0, True), outcome
 
 
 @pytest.mark.parametrize(
@@ -118,7 +142,7 @@ def test_a_python_that_gives_nothing_to_judge_does_not_pass(node, validate, path
 def test_a_capture_holds_only_the_gpus_packages_and_replays_without_the_files(node, validate, tmp_path):
     inner = node.healthy().container()
     Venv.within(inner).torch("13.0").wheel("secret-project", "1.0", {"secret/_x.so": elf.library("")})
-    arguments = [*process_in(node, inner, TOKEN="hunter2"), "--python", "/opt/venv"]
+    arguments = [*process_in(node, inner, TOKEN="hunter2", KUBERNETES_SERVICE_HOST="hunter2"), "--python", "/opt/venv"]
     file = capture(node, tmp_path / "node.json.gz", *arguments)
     text = json.dumps(content(file))
     assert ("torch" in text, "secret" in text, "hunter2" in text) == (True, False, False)
@@ -137,6 +161,8 @@ def test_an_anonymous_capture_does_not_name_the_environments_owner(node, tmp_pat
     [
         ({}, "asked for none", "--gpus all"),
         ({"NVIDIA_VISIBLE_DEVICES": "all"}, "without --gpus or the nvidia runtime", "--gpus all"),
+        ({"APPTAINER_CONTAINER": "/a.sif", "SLURM_JOB_ID": "7"}, "Apptainer", "--nv"),
+        ({"SLURM_JOB_ID": "7"}, "job's container", "--gres"),
         (POD, "pod asked for none", "nvidia.com/gpu limit"),
         (POD | {"NVIDIA_VISIBLE_DEVICES": "all"}, "no GPU limit", "limit.*runtimeClassName"),
         (POD | {"NVIDIA_VISIBLE_DEVICES": "0"}, "allotted one", "^Set runtimeClassName"),
@@ -164,6 +190,20 @@ def test_nccl_on_several_gpus_needs_shared_memory_before_it_is_loaded(node, brok
     inner = node.healthy().container(gpus=2 if broken else 1)
     Venv.within(inner).torch()
     return process_in(node, inner)
+
+
+@pytest.mark.parametrize(
+    ("variables", "warns"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "1"}, False),
+        ({"CUDA_VISIBLE_DEVICES": "1", "LOCAL_WORLD_SIZE": "2"}, True),
+        ({"NCCL_SHM_DISABLE": "1"}, False),
+    ],
+)
+def test_a_process_that_uses_no_shared_memory_needs_none(node, validate, variables, warns):
+    inner = node.healthy().container()
+    Venv.within(inner).torch()
+    assert validate(node, *process_in(node, inner, **variables)).warning_codes == ["network.small-shm"] * warns
 
 
 @twins("app.variable-unreachable", clues=["NCCL_SOCKET_IFNAME=ib0,bond", "lo, eth0"], fix="pod's spec")

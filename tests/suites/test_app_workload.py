@@ -61,6 +61,8 @@ def test_a_wrong_result(node, broken, python):
     [
         ({"import": "import nothing"}, "in its import: ModuleNotFoundError"),
         ({"import": "print('last words', flush=True); os.abort()"}, "killed by SIGABRT\n      | last words"),
+        ({"import": "os.no_OutOfMemoryError"}, "in its import: AttributeError"),
+        ({"add": "os.system('sleep 9 &'); os.abort()"}, "killed by SIGABRT"),
         ({"add": "os._exit(0)"}, "in its own kernel: Python ended without an answer: exit status 0"),
         ({"start": "raise SystemExit('token=hunter2')"}, "SystemExit: token=..."),
     ],
@@ -97,6 +99,11 @@ def test_running_out_of_time_or_being_killed_is_undecided(node, validate, python
     assert (outcome.status, words in outcome.text) == (3, True), outcome
 
 
+def test_a_slow_framework_leaves_the_run_time_to_judge_the_node(node, validate, python):
+    outcome = validate(node.healthy(gpus=1), *python(add="import time; time.sleep(99)"), "--timeout", "10s")
+    assert [problem.partition(":")[0] for problem in outcome.report["problems"]] == ["app.compute"], outcome
+
+
 def test_nothing_is_run_without_workloads_or_against_a_file(node, validate, python, tmp_path):
     arguments = python(**{"import": f"open('{tmp_path}/ran', 'w')"})
     assert validate(node.healthy(), *arguments, "-m", "not workload").status == 0
@@ -123,8 +130,12 @@ def as_root():
         lambda venv, _: os.chown(venv.parent, NOBODY, 0),
         lambda venv, theirs: (venv / "lib/linked.py").symlink_to(theirs),
         lambda venv, theirs: (next(venv.glob("lib/*/site-packages")) / "more.pth").write_text(str(theirs)),
+        lambda venv, theirs: (next(venv.glob("lib/*/site-packages")) / "a.pth").write_text(f"{theirs}/some.zip"),
+        lambda venv, theirs: (next(venv.glob("lib/*/site-packages")) / "a.pth").write_text(
+            f"import x; x.add('{theirs}')"
+        ),
     ],
-    ids=["file", "directory", "parent", "link", "pth"],
+    ids=["file", "directory", "parent", "link", "pth", "zip", "code"],
 )
 def test_root_runs_nothing_that_another_user_can_change(node, validate, python, tmp_path, monkeypatch, spoil):
     as_root()

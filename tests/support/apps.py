@@ -112,12 +112,12 @@ class Venv:
         self.wheel(name, version, {f"nvidia/{folder}/lib/{soname}": elf.library(soname, source, **linking)})
         return f"{name}=={version}"
 
-    def cudnn(self, forms=CUDA_12 + CUDA_13):
+    def cudnn(self, forms=CUDA_12 + CUDA_13, version="9.1"):
         files = {name: elf.library(name, kernels(*forms)) for name in CUDNN_PARTS}
-        files["libcudnn.so.9"] = elf.library("libcudnn.so.9", runpath="$ORIGIN")
+        files["libcudnn.so.9"] = elf.library("libcudnn.so.9", f'char parts[] = "{CUDNN_PARTS}";', runpath="$ORIGIN")
         name = f"nvidia-cudnn-cu{self.major}"
-        self.wheel(name, "9.1", {f"nvidia/cudnn/lib/{soname}": file for soname, file in files.items()})
-        return f"{name}==9.1"
+        self.wheel(name, version, {f"nvidia/cudnn/lib/{soname}": file for soname, file in files.items()})
+        return f"{name}=={version}"
 
     def cuda_wheels(self):
         """Gives their requirements. As in the real one, cuSPARSE's RUNPATH loses to LD_LIBRARY_PATH."""
@@ -181,11 +181,11 @@ class Venv:
         }
         return self.wheel(f"cupy-cuda{major}x", "14.0.0", files)
 
-    def extension(self, name, sources, version="1.0", needed=None):
+    def extension(self, name, sources, version="1.0", needed=None, requires=("torch",)):
         """A package with these libraries, each from C text. By default they link to PyTorch."""
         needed = needed or ("libtorch_cuda.so", f"libcudart.so.{self.major}")
         files = {posixpath.join(name, file): elf.library("", text, needed=needed) for file, text in sources.items()}
-        return self.wheel(name, version, files, ["torch"])
+        return self.wheel(name, version, files, requires)
 
 
 def compat(tree, version="580.65.06", cuda="13.0", branches=(535, 550, 570), folder="/usr/local/cuda/compat"):

@@ -11,22 +11,30 @@ from gpuvalidate.node.probes.nvml import Gpu, Nvml, printed_survey
 from gpuvalidate.node.system.machine import host_name, version_key
 from gpuvalidate.report.model import Report
 from gpuvalidate.report.node_only import node_only
-from gpuvalidate.run.application import application_facts
+from gpuvalidate.run.application import as_facts, read_apart
 
+NODES_DIFFER = "The other nodes may need another build, so run merge again with the new one"
 Models = tuple[tuple[str, str], ...]  # each GPU model's name and, if the report has it, its compute capability
 
 
 class FleetApplication:
     """The environment is read once, and judged once for each kind of node."""
 
-    def __init__(self, python: str) -> None:
+    def __init__(self, settings: Settings) -> None:
         """Raises UsageError."""
-        self._python = python
-        self._facts = application_facts(Settings(python=python))
+        self._python = settings.python
+        self._facts = as_facts(read_apart(settings), Settings(python=settings.python))
         self._judged: dict[tuple[str, str, Models], Report] = {}
 
-    def added_to(self, report: Report) -> Report:
-        """Return the node's report with the verdict on this application, in place of any on another."""
+    def added_to(self, reports: list[Report]) -> list[Report]:
+        """Return the nodes' reports with the verdict on this application, in place of any on another."""
+        reports = [self._added_to(report) for report in reports]
+        if len(self._judged) > 1:
+            for cause in (cause for judged in self._judged.values() for cause in judged.causes):
+                cause.fix += f". {NODES_DIFFER}"
+        return reports
+
+    def _added_to(self, report: Report) -> Report:
         seen = report.seen
         kind = seen.driver, seen.cuda, _models(seen)
         if kind not in self._judged:
@@ -34,7 +42,7 @@ class FleetApplication:
             self._judged[kind] = report_of(replay, "a report", python=self._python, only=(APP,))
         judged, own = self._judged[kind], node_only(report)
         results = [replace(result) for result in judged.checks if result.validator == APP]
-        notes = [f"Judged {note}" for result in results for note in result.notes if judged.seen.applications]
+        notes = [f"Application: {', '.join(result.notes)}" for result in results if result.notes]
         both = replace(
             own,
             causes=own.causes + judged.causes,
@@ -69,4 +77,6 @@ def _facts_of(driver: str, cuda: str, models: Models) -> dict[str, object]:
 
 def _pair(version: str) -> tuple[int, int] | None:
     numbers = version_key(version)
-    return (numbers[0], numbers[1]) if len(numbers) > 1 else None
+    if len(numbers) < 2:
+        return None
+    return numbers[0], numbers[1]

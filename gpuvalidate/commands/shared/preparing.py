@@ -8,8 +8,9 @@ from typing import Any
 from gpuvalidate import logs, signals
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.commands.shared.output_guard import OutputGuard
+from gpuvalidate.node.system.surroundings import inside_a_container
 from gpuvalidate.options import table
-from gpuvalidate.options.machine import inside_a_container, verify_inputs
+from gpuvalidate.options.machine import verify_inputs
 from gpuvalidate.options.sources import Sources, misspelt_variables
 
 log = logging.getLogger(__name__)

@@ -1,15 +1,16 @@
 """The packages that are installed in an environment, as their own metadata describes them."""
 
+import io
+import itertools
 import posixpath
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
 
 from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.access.root import Root
-
-if TYPE_CHECKING:
-    from packaging.requirements import Requirement
 
 RECORD_LIMIT = 64 << 20
 MOST_PACKAGES = 20_000
@@ -18,8 +19,10 @@ LIBRARY_ROW = re.compile(rb'"?(.{1,1000}\.so(?:\.[0-9.]{1,30})?)"?,([^,]{0,200})
 
 
 class RecordedFile(NamedTuple):
-    digest: str  # empty if the record has none
-    size: int | None
+    """As a package's record has them. Each is empty where that does not tell."""
+
+    digest: str = ""
+    size: str = ""
 
 
 class Distribution:
@@ -42,15 +45,13 @@ class Distribution:
         """Its shared libraries, by path."""
         record = self._root.read(f"{self._metadata}/RECORD", RECORD_LIMIT)
         if record is None:
-            return dict.fromkeys(self._unrecorded_libraries(), RecordedFile("", None))
-        rows = (LIBRARY_ROW.fullmatch(line) for line in record.splitlines() if b".so" in line)
-        return {
-            posixpath.normpath(posixpath.join(self._folder, row[1].decode(errors="replace"))): RecordedFile(
-                row[2].decode(errors="replace"), int(row[3]) if row[3] else None
-            )
-            for row in rows
-            if row
-        }
+            return dict.fromkeys(self._unrecorded_libraries(), RecordedFile())
+        rows = (LIBRARY_ROW.fullmatch(line.rstrip()) for line in io.BytesIO(record) if b".so" in line)
+        libraries = {}
+        for row in itertools.islice(filter(None, rows), MOST_LIBRARIES + 1):
+            path, digest, size = (field.decode(errors="replace") for field in row.groups())
+            libraries[posixpath.normpath(posixpath.join(self._folder, path))] = RecordedFile(digest, size)
+        return libraries
 
     def _unrecorded_libraries(self) -> list[str]:
         """`setup.py install` keeps no record of its files, only the names of its modules."""
@@ -66,10 +67,8 @@ class Distribution:
     def extras(self) -> list[str]:
         return self._fields("Provides-Extra")
 
-    def requirements(self, extras: set[str]) -> list["Requirement"]:
+    def requirements(self, extras: set[str]) -> list[Requirement]:
         """Return what it asks for on Linux, with these extras."""
-        from packaging.requirements import Requirement  # slow to import, and needed only where something is wrong
-
         wanted = []
         for text in self._fields("Requires-Dist"):
             try:
@@ -117,6 +116,13 @@ class Installed:
                 raise Unreadable(f"{self.root.show(self.folders[0])} holds more than {MOST_LIBRARIES:,} libraries")
         return owners
 
+    def recorded_path(self, path: str) -> str:
+        """Return a library's path as records have it. Some installers, such as uv, can link it to a cache."""
+        entry = self.root.stat(path)
+        if entry and entry.path in self.owners:
+            return entry.path
+        return posixpath.normpath(path)
+
     @cached_property
     def by_file_name(self) -> dict[str, list[str]]:
         """The libraries' paths, by their last part."""
@@ -125,7 +131,7 @@ class Installed:
             paths.setdefault(posixpath.basename(path), []).append(path)
         return paths
 
-    def required_by(self, names: list[str], extras: set[str]) -> dict[str, "Requirement"]:
+    def required_by(self, names: list[str], extras: set[str]) -> dict[str, Requirement]:
         """Return what these packages ask for, and what those ask for in turn. The nearest requirement counts."""
         required: dict[str, Requirement] = {}
         pending = [(name, extras) for name in names]

@@ -27,6 +27,8 @@ class Framework(NamedTuple):
     start_up: str = ""  # a file that loads the libraries it names from NVIDIA's wheels, before the loader can search
     start_up_sign: str = ""  # only the releases do so whose file holds this text
     extras: frozenset[str] = frozenset()  # that bring CUDA's libraries
+    needs_cudnn: bool = False  # for all work, and not only for convolutions
+    searches_toolkits: bool = False  # it looks in CUDA_HOME and the like when all else fails
     works_without_cuda: bool = False  # its one build is also what people install for the CPU
 
 
@@ -130,6 +132,7 @@ FRAMEWORKS = (
         start_up="jax_plugins/xla_cuda{major}/__init__.py",
         start_up_sign="_load_nvidia_libraries",
         extras=frozenset({"with-cuda"}),
+        needs_cudnn=True,
     ),
     Framework(
         module="tensorflow",
@@ -151,6 +154,7 @@ FRAMEWORKS = (
         kernels=("cupy/cuda/cub.*so",),
         opens=("libnvrtc",),
         extras=frozenset({"ctk"}),
+        searches_toolkits=True,
     ),
 )
 

@@ -25,15 +25,18 @@ def image_variables(root: Root) -> dict[str, str]:
     """Return them all. They may hold secrets, so call this inside a reader."""
     variables: dict[str, str] = {}
     for path in SHELL_FILES:
-        variables |= dict(ASSIGNMENT.findall(_text(root, path) or ""))
-    return variables | _of_the_bundle(root.local("/").rstrip("/"))
+        variables |= dict(ASSIGNMENT.findall(root.text(path) or ""))
+    variables |= _of_the_bundle(root.local("/").rstrip("/"))
+    # The engine sets HOME. An image that relies on pip install --user has its directory on PATH, or runs as root.
+    homes = re.findall(r"(?<![^:])(/[^:]*)/\.local/bin", variables.get("PATH", ""))
+    return {"HOME": [*homes, "/root"][0]} | variables
 
 
 def _of_the_bundle(directory: str) -> dict[str, str]:
     """Return the variables in the config.json beside this root, as `umoci unpack` writes it."""
     parent, name = posixpath.split(directory)
     try:
-        bundle = msgspec.json.decode(_text(Root(parent, Facts()), "/config.json") or "", type=_Bundle)
+        bundle = msgspec.json.decode(_known_text(Root(parent, Facts()), "/config.json") or "", type=_Bundle)
         entries = msgspec.convert(bundle.process.get("env", []), list[str])
     except (msgspec.MsgspecError, RecursionError):
         return {}
@@ -42,4 +45,4 @@ def _of_the_bundle(directory: str) -> dict[str, str]:
     return {key: value for key, _, value in (entry.partition("=") for entry in entries)}
 
 
-_text = if_known(otherwise=None)(Root.text)
+_known_text = if_known(otherwise=None)(Root.text)

@@ -17,10 +17,11 @@ MOST_FOLDERS = 1000  # on sys.path
 
 class Environment(NamedTuple):
     prefix: str
-    interpreter: str | None  # None if it is absent, as in a venv that was made on another machine
+    interpreter: str | None
     folders: list[str]  # of packages, in the order of sys.path
     base: str  # the prefix of the standard library
     release: str  # such as python3.12
+    lost: str = ""  # the interpreter's link, if that leads nowhere
 
 
 def python_on(root: Root, variables: Mapping[str, str], names: tuple[str, ...] = NAMES) -> str | None:
@@ -66,7 +67,9 @@ def _of_interpreter(root: Root, interpreter: str, variables: Mapping[str, str]) 
         folders += _user_folders(variables, release) + _own_folders(base, release) + _system_folders(base, release)
     first = [folder for folder in variables.get("PYTHONPATH", "").split(":") if folder.startswith("/")]
     found = _existing(root, first + _with_additions(root, folders))
-    return Environment(prefix, interpreter if entry else None, found, base, release)
+    if not entry:
+        return Environment(prefix, None, found, base, release, lost=interpreter)
+    return Environment(prefix, interpreter, found, base, release)
 
 
 def _prefix_of(interpreter: str) -> str:

@@ -5,12 +5,15 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from gpuvalidate.node.apps.distributions import Installed
 from gpuvalidate.node.apps.interpreters import Environment
 from gpuvalidate.node.apps.model import Trouble
 from gpuvalidate.node.linking.elf import Elf, elf
 from gpuvalidate.node.linking.glibc import Interpreter
 from gpuvalidate.node.linking.loader import Found, Loader, LoadFailure
+from gpuvalidate.node.linking.search import expand
 from gpuvalidate.node.linking.symbols import Symbols, symbols_of, undefined
 from gpuvalidate.text import shortened
 
@@ -21,7 +24,9 @@ GIVEN_SYMBOLS = re.compile(r"_?Py|cu[A-Z]|nvml|cuvid|NvEnc")
 # Any Python has these loaded, and libraries rely on that.
 OF_GLIBC = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 CUDNN = re.compile(r"libcudnn(-\w+)?\.so\.9[\d.]*")
-CUDNN_PARTS = ("libcudnn_graph.so.9", "libcudnn_ops.so.9", "libcudnn_cnn.so.9")
+CUDNN_PARTS = ("libcudnn_graph.so", "libcudnn_ops.so", "libcudnn_cnn.so")
+CUDNN_LIMIT = 16 << 20  # of that first library, which has 0.1 MB
+SHORTEST_PREFIX = 4  # libc and libm have none
 TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
 
 
@@ -108,13 +113,14 @@ class PythonProcess(Loader):
             failure.detail,
         )
         name = posixpath.basename(failure.name)
-        kind = "missing" if failure.kind == "interpreter" else failure.kind
-        via = self.loaded[name].via if name in self.loaded else self._via_library_path(failure.found)
-        return Trouble(kind=kind, message=shown.message, name=name, file=failure.found or "", via=via)
-
-    def _via_library_path(self, path: str | None) -> str:
-        folders = [folder.rstrip("/") for folder in self.library_path.split(":")]
-        return "LD_LIBRARY_PATH" if path and posixpath.dirname(path) in folders else ""
+        trouble = Trouble(kind="missing", message=shown.message, name=name, file=failure.found or "")
+        if failure.kind != "interpreter":
+            trouble = replace(trouble, kind=failure.kind)
+        if name in self.loaded:
+            return replace(trouble, via=self.loaded[name].via)
+        if trouble.file and posixpath.dirname(trouble.file) in expand(self.library_path, "/", self.system):
+            return replace(trouble, via="LD_LIBRARY_PATH")
+        return trouble
 
     def show(self, path: str) -> str:
         """Return the path as the node sees it, without the detours of $ORIGIN."""
@@ -148,12 +154,12 @@ class PythonProcess(Loader):
         """Return the name of the library that should have the symbol: libnccl.so.2 for ncclCommResume."""
         needed = [name for name in needer.elf.needed if name in self.loaded]
         start = symbol.lstrip("_").lower()
-        by_prefix = [name for name in needed if start.startswith(_prefix_of_symbols(name))]
-        if by_prefix:
-            return max(by_prefix, key=lambda name: len(_prefix_of_symbols(name)))
+        fitting = {prefix: name for name in needed if start.startswith(prefix := _prefix_of_symbols(name))}
+        if len(longest := max(fitting, key=len, default="")) >= SHORTEST_PREFIX:
+            return fitting[longest]
         for name in needed:
             found = self.loaded[name]
-            if len(self.installed.owners.get(self.real(found.path), ())) > 1:
+            if len(self.installed.owners.get(self.installed.recorded_path(found.path), ())) > 1:
                 return name
             if found.via.startswith("LD_") and name in self.installed.by_file_name:  # it hides the package's own
                 return name
@@ -166,31 +172,24 @@ class PythonProcess(Loader):
         return self._symbols[real]
 
     def _parts_of_cudnn(self, cudnn: Found) -> Iterator[Trouble]:
-        """cuDNN 9 opens its parts at its first use. They must come from where it does."""
+        """cuDNN 9 opens the parts that it names at its first use. They must come from where it does."""
         if not CUDNN.fullmatch(posixpath.basename(cudnn.path)):
             return
+        content = self.root.read(cudnn.path, CUDNN_LIMIT) or b""
         home = posixpath.dirname(self.real(cudnn.path))
-        for name in CUDNN_PARTS:
-            part = self.find_for(cudnn, name)
-            own = self.root.stat(f"{home}/{name}")
-            if not part and (own or not self._is_recorded_without_parts(cudnn)):
+        for name in (f"{part}.9" for part in CUDNN_PARTS if part.encode() in content):
+            if not (part := self.find_for(cudnn, name)):
                 message = f"{self.show(cudnn.path)} opens {name}, which is not found"
-                yield Trouble(kind="parts", message=message, name=name)
+                yield Trouble(kind="parts", message=message, name=name, optional=True)
                 return
-            entry = part and self.root.stat(part.path)
-            if part and entry and own and entry.size != own.size:
+            taken, own = self.root.stat(part.path), self.root.stat(f"{home}/{name}")
+            if taken and own and taken.size != own.size:
                 message = f"{self.show(cudnn.path)} gets {self.show(part.path)}, of another release, and not its own"
-                yield Trouble(kind="parts", message=message, name=name, file=part.path, via=part.via)
+                yield Trouble(kind="parts", message=message, name=name, file=part.path, via=part.via, optional=True)
                 return
-
-    def _is_recorded_without_parts(self, cudnn: Found) -> bool:
-        """Whether it is in a package of NVIDIA's that never had parts beside it."""
-        return "/nvidia/" in cudnn.path and not any(name in self.installed.by_file_name for name in CUDNN_PARTS)
 
 
 def _prefix_of_symbols(soname: str) -> str:
-    """Return `nccl` for libnccl.so.2. For a short name such as libc, return what starts no symbol."""
+    """Return `nccl` for libnccl.so.2."""
     stem = re.split(r"[.-]", soname.removeprefix("lib"))[0].lower()
-    if stem == "cudart":
-        return "cuda"
-    return stem if len(stem) > 3 and stem != "cuda" else " "
+    return {"cudart": "cuda", "cuda": "cu"}.get(stem, stem)

@@ -31,13 +31,14 @@ class Kernels(Struct, frozen=True, array_like=True):
 class Trouble(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Why a library does not load, or loads with the wrong parts."""
 
-    kind: Literal["missing", "damaged", "version", "symbol", "parts"]
+    kind: Literal["missing", "damaged", "version", "symbol", "parts", "outdated"]
     message: str
     name: str = ""  # of the library at fault, where that is known
     file: str = ""  # what the loader took for it, as its root sees it
     via: str = ""  # what led the loader there
     owners: tuple[str, ...] = ()  # the packages that installed that file, such as nvidia-nccl-cu12==2.29.3
     required: str = ""  # what the package asks for, where that is not what is installed
+    optional: bool = False  # the package does much without it
 
 
 class Library(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -62,6 +63,7 @@ class Package(Struct, frozen=True, kw_only=True, omit_defaults=True):
     troubles: list[Trouble] = []  # of a framework, whose libraries load together
     lacks_cuda: bool = False  # it finds none of CUDA's libraries, and computes on the CPU without them
     uses: str = ""  # the framework that an extension is linked to
+    asks_for: str = ""  # the release of that framework which it requires, if another is installed
     other_versions: list[str] = []  # its parts that should be of its version and are not, such as jaxlib==0.4.1
     published: dict[str, list[int]] = {}  # the architectures of each CUDA build of this release, if it lists them
     index: str = ""  # where it says that those are
@@ -107,6 +109,7 @@ class Application(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # apart: it is on this machine, and the node is in a file.
     state: Literal["running", "prepared", "image", "apart"] = "running"
     process: str = ""  # a pid, or "self" if its programs start as we did
+    lost_interpreter: str = ""  # its link, if that leads nowhere
     packages: list[Package] = []
     overwritten: list[Overwritten] = []
     has_nccl: bool = False
@@ -134,7 +137,7 @@ class Trial(Answer, frozen=True):
     wrong: str = ""  # how a result differs from the right one
     busy: bool = False  # the error says that the GPU's memory, or its one context, is taken
     imported: bool = False
-    printed: list[str] = []  # its last other lines
+    printed: list[str] = []  # the last other lines before an error
 
 
 class Trials(Struct, frozen=True, kw_only=True):

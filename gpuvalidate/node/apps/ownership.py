@@ -27,11 +27,21 @@ def code_of(root: Root, environment: Environment, variables: dict[str, str]) -> 
     paths += [prefix for prefix in (environment.prefix, environment.base) if prefix not in SHARED_PREFIXES]
     paths += [path for name in LEAD_TO_CODE for path in re.findall(r"(?<![^:; ])/[^:;]*", variables.get(name, ""))]
     for folder in environment.folders:
+        for path in root.glob(f"{folder}/*.pth"):
+            paths += _named_in_pth(root.text(path) or "", folder)
         for path in root.glob(f"{folder}/*.dist-info/direct_url.json"):
             text = root.text(path) or ""
             if re.search(r'"editable": *true', text):
                 paths += map(unquote, re.findall(r'"file://(/[^"]*)"', text))
     return list(dict.fromkeys(paths))
+
+
+def _named_in_pth(text: str, folder: str) -> list[str]:
+    """Return the paths in a .pth file: its plain lines, and those that its lines of code quote."""
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#")]
+    code = [line for line in lines if line.startswith(("import ", "import\t"))]
+    quoted = [path for line in code for path in re.findall(r"""["'](/[^"']+)["']""", line)]
+    return quoted + [posixpath.normpath(posixpath.join(folder, line)) for line in lines if line not in code]
 
 
 def first_changeable(root: Root, paths: list[str], whole: bool = True) -> str | None:
@@ -55,7 +65,8 @@ def first_changeable(root: Root, paths: list[str], whole: bool = True) -> str | 
 
 def _target(root: Root, link: str) -> list[str]:
     with contextlib.suppress(Unreadable):  # a loop leads to no code
-        return [link] if root.stat(link) else []
+        if root.stat(link):
+            return [link]
     return []
 
 

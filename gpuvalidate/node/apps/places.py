@@ -1,5 +1,6 @@
 """Which Python environments a run means, and in which root each lies. No disk is searched."""
 
+import os
 import posixpath
 import re
 from typing import Literal, NamedTuple
@@ -13,6 +14,7 @@ from gpuvalidate.node.apps.interpreters import environment_at, python_on
 from gpuvalidate.node.apps.model import Request
 from gpuvalidate.node.driver.containers import other_containers
 from gpuvalidate.node.linking.glibc import system_interpreter
+from gpuvalidate.node.system import surroundings
 from gpuvalidate.node.system.machine import given_variables
 from gpuvalidate.node.system.processes import command_line, process_variables
 
@@ -30,8 +32,14 @@ class NoSuchPython(Unreadable):
 class Place(NamedTuple):
     root: Root
     variables: dict[str, str]  # that its programs get
-    # node: also our own container. beside: where we run, while the node is mounted. apart: the node is in a file.
-    kind: Literal["node", "beside", "apart", "root", "process"]
+    kind: Literal[
+        "node",  # or our own container
+        "beside",  # where we run, while the node is mounted
+        "apart",  # this machine, while the node is in a file
+        "our image",  # the same, but in a container: that is taken for the application's image
+        "root",
+        "process",
+    ]
     process: str = ""  # as in Application
     candidates: tuple[str, ...] = ()  # interpreters or directories; the first with GPU software is meant
     named: bool = False
@@ -40,7 +48,7 @@ class Place(NamedTuple):
 def places_for(node: Root, request: Request) -> list[Place]:
     """Return the places to look at. Call this inside a reader."""
     if request.python:
-        return [named_place(node, request)]
+        return named_places(node, request)
     if containers := _containers(node, request):
         return [place._replace(candidates=_candidates(node, place)) for place in containers]
     own = _own_places(node, request)
@@ -66,33 +74,64 @@ def _may_hold_gpu_software(place: Place, scope: str) -> bool:
     return False
 
 
-def named_place(node: Root, request: Request) -> Place:
-    """Return where --python is. Raises NoSuchPython."""
-    return _first_with(request, [*_containers(node, request), *_own_places(node, request)])
+def named_places(node: Root, request: Request) -> list[Place]:
+    """Return each container that holds --python or, without one, where else it is. Raises NoSuchPython."""
+    return _holding(request, _containers(node, request), _own_places(node, request))
 
 
 def place_apart(request: Request) -> Place:
     """Return where --python is on this machine, to be judged against a node in a file. Raises NoSuchPython."""
-    return _first_with(request, [Place(Root("/", Facts()), _own_variables(request), "apart")])
+    here = Place(Root("/", Facts()), _own_variables(request), "apart")
+    if surroundings.inside_a_container(os.environ):
+        here = here._replace(kind="our image")
+    return _holding(request, [], [here])[0]
 
 
-def _first_with(request: Request, places: list[Place]) -> Place:
-    """Return the first of the places that holds --python. A path on this machine may lead into another root."""
+def _holding(request: Request, containers: list[Place], own: list[Place]) -> list[Place]:
+    """Return those of the containers that hold --python, or else the first of our own places that does."""
     assert request.python
-    path = request.python
-    if not path.startswith("/"):
-        for place in places:
-            if found := python_on(place.root, place.variables, (path,)):
-                return place._replace(candidates=(found,), named=True)
-        raise NoSuchPython(f"--python: {path} is no file here, and no program on PATH")
-    for place in [*places, *_image_around(path, request)]:
-        top = place.root.name or place.root.local("/").rstrip("/")
-        if top and f"{path}/".startswith(f"{top}/"):
-            return _within(place, path.removeprefix(top))
+    if request.python.startswith("/") and (inner := _in_another_root(request, [*containers, *own])):
+        return [inner]
+    found = _each_with(request.python, containers) or _each_with(request.python, own)[:1]
+    if found:
+        return found
+    if request.python.startswith("/"):
+        raise NoSuchPython(f"--python: {request.python} does not exist")
+    raise NoSuchPython(f"--python: {request.python} is no file here, and no program on PATH")
+
+
+def _each_with(python: str, places: list[Place]) -> list[Place]:
+    found = []
     for place in places:
-        if _holds(place.root, path):
-            return place._replace(candidates=(path,), named=True)
-    raise NoSuchPython(f"--python: {path} does not exist")
+        path: str | None = python
+        if not python.startswith("/"):
+            path = python_on(place.root, place.variables, (python,))
+        if path and _holds(place.root, path):
+            found.append(place._replace(candidates=(path,), named=True))
+    return found
+
+
+def _in_another_root(request: Request, places: list[Place]) -> Place | None:
+    """Return the place that --python leads into, as a path on this machine: one of these, or an unpacked image."""
+    assert request.python
+    folder, name = posixpath.split(request.python)
+    resolved = posixpath.join(os.path.realpath(folder), name)  # the interpreter's own link leads out of a venv
+    if os.path.isdir(resolved) and os.path.islink(resolved):
+        resolved = os.path.realpath(resolved)
+    for path in (request.python, resolved):
+        for place in [*places, *_image_around(path, request)]:
+            for top in _tops(place):
+                if f"{path}/".startswith(f"{top}/"):
+                    return _within(place, path.removeprefix(top))
+    return None
+
+
+def _tops(place: Place) -> list[str]:
+    """Return the ways to write the directory of the place's root. There are none for our own."""
+    top = place.root.local("/")
+    if place.kind == "process":  # that link reads "/" for any container
+        return [place.root.name, top.rstrip("/")]
+    return [each.rstrip("/") for each in (top, os.path.realpath(top)) if each != "/"]
 
 
 def _within(place: Place, path: str) -> Place:

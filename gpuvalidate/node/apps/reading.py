@@ -7,10 +7,11 @@ from gpuvalidate.node.apps import frameworks
 from gpuvalidate.node.apps.blame import Blame
 from gpuvalidate.node.apps.compat import compat_of
 from gpuvalidate.node.apps.distributions import Installed
+from gpuvalidate.node.apps.extensions import read_extension
 from gpuvalidate.node.apps.interpreters import Environment, environment_at
 from gpuvalidate.node.apps.loading import PythonProcess
 from gpuvalidate.node.apps.model import Application, Package
-from gpuvalidate.node.apps.packages import read_extension, read_framework
+from gpuvalidate.node.apps.packages import read_framework
 from gpuvalidate.node.apps.places import Place
 from gpuvalidate.node.driver.libraries import NVML, Libraries
 
@@ -21,7 +22,9 @@ REQUIREMENT_LIMIT = 1 << 15
 def read_application(place: Place) -> Application:
     """Return the first of the place's environments that holds GPU software. Call this inside a reader."""
     root = place.root
-    path = root.show(place.candidates[0]) if place.named and len(place.candidates) == 1 else root.name or "/"
+    path = root.name or "/"
+    if place.named and len(place.candidates) == 1:
+        path = root.show(place.candidates[0])
     bare = Application(path=path, root=root.name, named=place.named, process=place.process)
     try:
         bare = _with_its_container(bare, place)
@@ -32,13 +35,18 @@ def read_application(place: Place) -> Application:
 
 def _with_its_container(app: Application, place: Place) -> Application:
     libraries = Libraries(place.root, place.variables.get("LD_LIBRARY_PATH", ""))
+    compat = compat_of(libraries)
     if place.kind == "apart":
         app = replace(app, state="apart")
-    elif place.kind == "root":
-        app = replace(app, state="prepared" if libraries.find(NVML) else "image")
+        if compat and compat.via != "LD_LIBRARY_PATH":  # it is only this machine's
+            compat = None
+    elif place.kind == "root" and libraries.find(NVML):
+        app = replace(app, state="prepared")
+    elif place.kind in ("root", "our image"):
+        app = replace(app, state="image")
     if place.variables.get("NVIDIA_DISABLE_REQUIRE", "").lower() not in TRUE:
         app = replace(app, requirement=place.variables.get("NVIDIA_REQUIRE_CUDA", "")[:REQUIREMENT_LIMIT])
-    return replace(app, compat=compat_of(libraries))
+    return replace(app, compat=compat)
 
 
 def _first_with_gpu_software(bare: Application, place: Place) -> Application:
@@ -75,10 +83,17 @@ def _with_packages(app: Application, place: Place, environment: Environment) -> 
     return replace(
         app,
         path=place.root.show(environment.prefix),
+        lost_interpreter=_lost(place, environment),
         packages=packages,
         overwritten=list(blame.overwritten({*parts, *(package.name for package in packages)})),
         has_nccl="libnccl.so.2" in libraries,
     )
+
+
+def _lost(place: Place, environment: Environment) -> str:
+    if not environment.lost:
+        return ""
+    return f"{place.root.show(environment.lost)} -> {place.root.link(environment.lost)}"
 
 
 def _import_frameworks(

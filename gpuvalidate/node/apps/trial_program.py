@@ -2,7 +2,8 @@
 
     python -c THIS_TEXT MODULE [DRIVER_LIBRARY...]
 
-That Python may be 3.8, and knows nothing of gpuvalidate. Each message is a line of JSON after MARK.
+That Python may be 3.8, and knows nothing of gpuvalidate. Each message is a line of JSON after MARK: a step
+that begins or, as the last, the outcome.
 """
 
 from __future__ import annotations
@@ -22,8 +23,8 @@ SIZE, WINDOW = 64, 3
 # The inputs are small whole numbers, so even TF32 is exact. A convolution may still go through an FFT.
 TOLERANCE = 0.05
 BUSY = re.compile(
-    r"out.?of.?memory|RESOURCE.?EXHAUSTED|ALLOC_FAILED|MemoryAllocation|busy or unavailable|DEVICES?.?UNAVAILABLE",
-    re.IGNORECASE,
+    r"[Oo]ut of memory|OUT_OF_MEMORY|RESOURCE_EXHAUSTED|ALLOC_FAILED|cudaErrorMemoryAllocation"
+    r"|^[\w.]*(OutOfMemory|ResourceExhausted)Error\b|busy or unavailable|DEVICE_UNAVAILABLE|DevicesUnavailable"
 )
 
 
@@ -148,10 +149,10 @@ def main(module: str, *driver_libraries: str) -> None:
         say(step="its import")
         for path in driver_libraries:
             ctypes.CDLL(path)
-        say(over=True, wrong=compute(FRAMEWORKS[module]()))
+        say(wrong=compute(FRAMEWORKS[module]()))
     except BaseException as error:
         text = "".join(traceback.format_exception_only(type(error), error))
-        say(over=True, error=text[:4000], busy=bool(BUSY.search(text)))
+        say(error=text[:4000], busy=bool(BUSY.search(text)))
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ from gpuvalidate.node.system.machine import platform
 log = logging.getLogger(__name__)
 PROCESS_NAME = "gpuval-probe"
 SLOW_CALLS = 10  # a whole probe may take as long as this many calls that each use up their limit
+SECONDS_BETWEEN_LOOKS = 0.5  # since the next call may have a shorter limit
 NO_MPS = "/proc/gpuvalidate-no-mps"  # a directory that nobody can create
 CONTROL, UVM = "/dev/nvidiactl", "/dev/nvidia-uvm"
 WHEN_KEPT_OUT = "run as root, and in a pod, privileged. Inside a Slurm job, pass --scope container"
@@ -164,7 +165,7 @@ class Probe:
 
     def _await_child(self) -> None:
         """Wait for as long as each call returns in time. Raises NoAnswer when one does not."""
-        while not self.child.settled(max(0.0, self._seconds_left())):
+        while not self.child.settled(min(max(0.0, self._seconds_left()), SECONDS_BETWEEN_LOOKS)):
             if self._seconds_left() <= 0:
                 self.child.kill()
                 raise NoAnswer(f"no answer in {self.current_limit:g} s", hung=True)

@@ -8,10 +8,16 @@ import re
 from msgspec import Struct
 
 from gpuvalidate.node.access.facts import Malformed, Unreadable, fact
+from gpuvalidate.node.access.optional import if_known
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.varying import Varying
 
 COMM_LENGTH = 15
+LAUNCHERS = {
+    "Apptainer": ("APPTAINER_CONTAINER", "SINGULARITY_CONTAINER"),
+    "Kubernetes": ("KUBERNETES_SERVICE_HOST", "kubepods"),
+    "Slurm": ("SLURM_JOB_ID", "slurm"),
+}
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -124,3 +130,11 @@ def _on_host(root: Root, pid: int, status: str) -> bool:
     if numbers := re.search(r"^NSpid:(.*)", status, re.MULTILINE):
         return len(numbers[1].split()) == 1
     return _proc_link(root, pid, "ns/pid") == _proc_link(root, 1, "ns/pid")  # kernels before 4.1
+
+
+@if_known(otherwise=[])
+@fact
+def launchers(root: Root, pid: int) -> list[str]:
+    """Return which of Apptainer, Kubernetes and Slurm started the process, by its variables and its cgroup."""
+    signs = {*process_variables(root, pid), *re.findall("kubepods|slurm", root.text(f"/proc/{pid}/cgroup") or "")}
+    return [name for name, own in LAUNCHERS.items() if signs.intersection(own)]
