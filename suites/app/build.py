@@ -67,12 +67,13 @@ def _judge(app: Application, hardware: Hardware) -> Findings:
         yield Note(f"with cuda-compat {app.compat.version}")
     of_frameworks = [each for package in app.frameworks for each in _judge_framework(app, package, hardware)]
     yield from of_frameworks
-    if any(type(each) is Fault or each.code is NOT_FOR_CUDA for each in of_frameworks):
+    if any(type(each) is Fault for each in of_frameworks):
         return  # its extensions are replaced along with it
+    for_the_cpu = {each.module for each in app.frameworks if not each.for_cuda or each.lacks_cuda}
     for package in app.extensions:
         if package.unreadable:
             yield Note(f"{package.name} not judged: {package.unreadable}")
-        elif not is_for_another_cuda(app, package):
+        elif package.uses not in for_the_cpu and not is_for_another_cuda(app, package):
             yield from _judge_extension(app, package, hardware)
 
 

@@ -146,6 +146,13 @@ def test_a_cpu_build_beside_a_gpu_framework_only_warns(node, validate):
     assert (outcome.status, outcome.warning_codes) == (0, ["app.cpu-only"])
 
 
+def test_a_cpu_build_does_not_hide_another_frameworks_extension(node, validate):
+    venv = Venv.within(node.healthy(model=T4)).torch().extension("flash_attn", {"cuda.so": kernels(80, 90)})
+    venv.wheel("jaxlib", "0.6.0", {"jaxlib/version.py": ""}).wheel("jax", "0.6.0", {})
+    outcome = judged(validate, node)
+    assert (outcome.status, sorted(outcome.warning_codes)) == (0, ["app.cpu-only", "app.no-kernel"]), outcome
+
+
 @twins("app.cpu-only", clues=["tensorflow", "libcudart.so.12"], fix=r"tensorflow\[and-cuda\]==2.20.0")
 def test_tensorflow_without_cudas_libraries(node, broken):
     venv = Venv.within(node.healthy()).tensorflow()
