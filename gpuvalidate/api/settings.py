@@ -344,7 +344,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             path,
             details="`cluster` and `ungate` then try ~/.kube/config.",
             default="$KUBECONFIG, or the pod's service account",
-            also=("cluster", "ungate"),
+            also=("cluster", "ungate", "status"),
             reads_file=True,
         ),
     ] = None
@@ -399,15 +399,20 @@ class Settings(Struct, frozen=True, kw_only=True):
             one_of("debug", "info", "warning", "error", warn="warning"),
             details="debug shows each path that is read and each command that is run.",
             heading="logs",
-            also=("merge", "cluster", "ungate"),
+            also=("merge", "cluster", "ungate", "status"),
         ),
     ] = "warning"
     log_format: Annotated[
         Literal["text", "json"],
-        Option("how log lines look", "text|json", one_of("text", "json"), also=("merge", "cluster", "ungate")),
+        Option(
+            "how log lines look", "text|json", one_of("text", "json"), also=("merge", "cluster", "ungate", "status")
+        ),
     ] = "text"
 
-    flags: tuple[str, ...] = ()  # not an option: the names of those that the command line gave, such as "expect-gpus"
+    # These are no options.
+    flags: tuple[str, ...] = ()  # the names of those that the command line gave, such as "expect-gpus"
+    configured: tuple[str, ...] = ()  # the names of those whose value comes from the config file
+    config_file: str = ""  # its absolute path
 
     @property
     def run_limit(self) -> float:

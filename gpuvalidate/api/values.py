@@ -191,3 +191,6 @@ def address(value: Any) -> tuple[str, int]:
     if not found or int(found[3]) > 65535:
         raise WrongValue("HOST:PORT, such as 127.0.0.1:9405, [::1]:9405 or :9405", text(value))
     return found[1] or found[2], int(found[3])
+
+
+number_or_share = matching(r"[0-9]{1,6}|(100|[0-9]{1,2})%", "5 or 10%")

@@ -21,7 +21,8 @@ from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.kube.nodes import TAINT
 from gpuvalidate.load.results import LOAD_TEST_MARGIN
 from gpuvalidate.options import table
-from gpuvalidate.options.commands import FleetSettings, GatingSettings
+from gpuvalidate.options.commands import GatingSettings
+from gpuvalidate.options.fleet import FleetSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.wording import natural

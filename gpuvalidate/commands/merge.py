@@ -10,7 +10,7 @@ from gpuvalidate.commands.shared.node_reports import read_baseline, reports_in
 from gpuvalidate.commands.shared.output_guard import Arguments, input_files
 from gpuvalidate.fleet.summary import Fleet, summarize
 from gpuvalidate.options import table
-from gpuvalidate.options.commands import FleetSettings
+from gpuvalidate.options.fleet import FleetSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.report.model import Report

@@ -15,7 +15,7 @@ from gpuvalidate.kube.api import NODES, Api, ApiError, Object
 from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.kube.nodes import slim
 from gpuvalidate.options import table
-from gpuvalidate.options.commands import UngateSettings
+from gpuvalidate.options.marks import UngateSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.text import counted

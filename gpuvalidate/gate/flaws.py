@@ -20,11 +20,15 @@ class Flaw(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: str | None = None  # the cause's; None only in what an earlier release stored
     summary: str = ""
     fix: str = ""
+    action: str = ""  # what the fix comes down to; empty in what an earlier release stored
     uuid: str = ""  # of the GPU that the subject names
+    serial: str = ""  # of that GPU's board
     gpus: int = 0  # how many the node had; 0 if the report does not say
     selected: tuple[str, ...] = ()  # the --gpus of the run that showed it
     warning: bool = False  # only --strict or the config made it a cause
     history: bool = False  # it is such a warning, and may show only to a run that has the history
+    expected: str = ""  # the expectation that the node failed, such as expect-ports=8
+    config: str = ""  # the config file that stated it; empty for a flag or a variable
     since: float = 0  # when it was first seen, in seconds since 1970
     times: int = 1  # how many reports have shown it
 
@@ -88,6 +92,8 @@ def flaws_in(report: Report, now: float = 0) -> list[Flaw]:
 
 def _flaw(report: Report, fault: Finding, subject: str, checks: tuple[str, ...], now: float) -> Flaw:
     warning = bool(fault.tuned)  # the only way in which a cause can have been tuned
+    gpu = listed_gpus(report).get(subject, ListedGpu())
+    expected, config = _expectation_behind(checks, report)
     return Flaw(
         code=fault.code,
         subject=subject,
@@ -96,13 +102,28 @@ def _flaw(report: Report, fault: Finding, subject: str, checks: tuple[str, ...],
         kind=fault.kind,
         summary=fault.summary[:TEXT_LIMIT],
         fix=fault.fix[:TEXT_LIMIT],
-        uuid=listed_gpus(report).get(subject, ListedGpu()).uuid or "",
+        action=fault.action or "",
+        uuid=gpu.uuid or "",
+        serial=gpu.serial or "",
         gpus=_gpus_before(report, subject),
         selected=tuple(report.seen.selected_gpus),
         warning=warning,
         history=warning and report.seen.history,
+        expected=expected,
+        config=config,
         since=now,
     )
+
+
+def _expectation_behind(checks: tuple[str, ...], report: Report) -> tuple[str, str]:
+    """Return Flaw.expected and Flaw.config. They are empty if a check found the fault without being asked to."""
+    for expectation in report.expectations:
+        if not checks or not set(checks) <= set(expectation.checks):
+            continue
+        if expectation.from_config:
+            return expectation.stated, report.config
+        return expectation.stated, ""
+    return "", ""
 
 
 def _repeated_by(checks: tuple[str, ...], report: Report, fault: Finding) -> tuple[str, ...]:

@@ -50,3 +50,13 @@ class Policy(Struct, frozen=True):
 def matches(code: str, pattern: str) -> bool:
     """A pattern is a code, a validator, or a code with wildcards."""
     return pattern in (code, code.partition(".")[0]) or fnmatchcase(code.partition("[")[0], pattern)
+
+
+def most_closed(limit: str, gpu_nodes: int) -> int:
+    """Return how many nodes a cap such as `5` or `10%` allows. A share above 0 % allows at least one."""
+    if not limit.endswith("%"):
+        return int(limit)
+    percent = int(limit.removesuffix("%"))
+    if percent == 0:
+        return 0
+    return max(1, gpu_nodes * percent // 100)

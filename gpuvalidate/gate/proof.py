@@ -1,20 +1,28 @@
 """Only proof reopens a node: the check that closed it must pass, on the same GPU or on its replacement."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import zip_longest
 
 from msgspec.structs import replace
 
+from gpuvalidate.gate.expectations import is_withdrawn
 from gpuvalidate.gate.flaws import Flaw, flaws_in, gpus_seen, is_gpu, listed_gpus
 from gpuvalidate.inventory import KERNEL, ListedGpu
 from gpuvalidate.report.model import CheckResult, Report
 from gpuvalidate.run.selection import names_of, without_case
 
 
-def flaws_after(flaws: Iterable[Flaw], report: Report, now: float, known: Iterable[Flaw] | None = None) -> list[Flaw]:
+def flaws_after(
+    flaws: Iterable[Flaw],
+    report: Report,
+    now: float,
+    known: Iterable[Flaw] | None = None,
+    met: Collection[str] | None = None,
+) -> list[Flaw]:
     """Return the flaws that this report does not prove healed, and its own. The node may reopen when none is left.
 
     Where runs can overlap, pass as `known` the flaws as they were when this run began. It cannot prove the others.
+    With `met`, the expectations that the node has ever met, a flaw from any other one ends when that is withdrawn.
     """
     flaws = list(flaws)
     provable = set(flaws)
@@ -25,9 +33,13 @@ def flaws_after(flaws: Iterable[Flaw], report: Report, now: float, known: Iterab
     for flaw in flaws:
         if again := shown.get(flaw.key):
             shown[flaw.key] = _seen_again(flaw, again)
-        elif flaw in provable and is_healed(flaw, report):
+        elif flaw in provable and _is_over(flaw, report, met):
             del remaining[flaw.key]
     return list((remaining | shown).values())
+
+
+def _is_over(flaw: Flaw, report: Report, met: Collection[str] | None) -> bool:
+    return is_healed(flaw, report) or (met is not None and is_withdrawn(flaw, report, met))
 
 
 def is_healed(flaw: Flaw, report: Report) -> bool:
@@ -80,9 +92,12 @@ def _seen_again(flaw: Flaw, again: Flaw) -> Flaw:
     selected: tuple[str, ...] = ()
     if flaw.selected and again.selected:
         selected = tuple(sorted({*flaw.selected, *again.selected}))
+    if not flaw.expected:  # an earlier release stored it, which did not note what the node had met
+        again = replace(again, expected="", config="")
     return replace(
         again,
         uuid=again.uuid or flaw.uuid,
+        serial=again.serial or flaw.serial,
         gpus=max(flaw.gpus, again.gpus),
         selected=selected,
         since=flaw.since,

@@ -20,6 +20,8 @@ GPU_LABELS = {
 }
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 CONDITION = "GPUValidated"
+REPAIR_CONDITIONS = {"reboot": "GPURebootNeeded", "service": "GPUServiceNeeded"}
+OUR_CONDITIONS = (CONDITION, *REPAIR_CONDITIONS.values())
 TAINT = "gpuvalidate.io/failed"
 HOLD = "gpuvalidate.io/pending"  # the taint of a node that waits for its first full pass
 RECORD = "gpuvalidate.io/gate"  # the annotation that says what closed the node
@@ -109,7 +111,7 @@ def slim(node: Object) -> Object:
     """Return the parts of a Node that we use. Its images and field managers, which we drop, are most of its size."""
     metadata = node["metadata"]
     status = node.get("status", {})
-    conditions = [found for kind in ("Ready", CONDITION) if (found := condition_of(node, kind))]
+    conditions = [found for kind in ("Ready", *OUR_CONDITIONS) if (found := condition_of(node, kind))]
     labels = {key: value for key, value in labels_of(node).items() if key in GPU_LABELS or key.startswith(USED_LABELS)}
     annotations = {key: value for key, value in annotations_of(node).items() if key == RECORD}
     identity = {key: metadata[key] for key in ("name", "uid", "resourceVersion")}

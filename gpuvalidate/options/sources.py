@@ -48,6 +48,12 @@ class Sources:
         """Return the names of those of these options that a flag sets."""
         return tuple(name for name, option in options.items() if getattr(self.flags, option.field, None) is not None)
 
+    def from_config(self, options: Table) -> tuple[str, ...]:
+        """Return the names of those of these options whose value comes from the config file."""
+        flags = self.on_command_line(options)
+        in_file = [option for name, option in options.items() if name in self.config.values and name not in flags]
+        return tuple(option.name for option in in_file if not self.environ.get(option.variable, "").strip())
+
     def peek(self, option: Option) -> Any:
         """Return one option's value even if others are wrong, or None if it is itself wrong or not set."""
         try:

@@ -4,20 +4,18 @@ from msgspec import Struct
 
 from gpuvalidate.api.option import Option, Table, declared
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.options.commands import (
-    CaptureSettings,
-    DiffSettings,
-    FleetSettings,
-    GatingSettings,
-    UngateSettings,
-    WatchSettings,
-)
+from gpuvalidate.options.commands import CaptureSettings, DiffSettings, GatingSettings, WatchSettings
+from gpuvalidate.options.fleet import FleetSettings
+from gpuvalidate.options.marks import StatusSettings, UngateSettings
+from gpuvalidate.options.slurm import SlurmSettings
 
 # The commands that take all options of a Struct. An option names any further command itself.
 TAKEN_BY: dict[type[Struct], tuple[str, ...]] = {
     CaptureSettings: ("capture",),
     DiffSettings: ("diff",),
     WatchSettings: ("watch",),
+    SlurmSettings: ("slurm",),
+    StatusSettings: ("status",),
     UngateSettings: ("ungate",),
     FleetSettings: ("cluster",),
     GatingSettings: ("watch", "cluster"),

@@ -91,6 +91,14 @@ class Lead(Struct, frozen=True, kw_only=True):
     follows: bool = False  # whether it is only the result of an earlier error, as a timeout of NCCL is
 
 
+class Expectation(Struct, frozen=True, kw_only=True):
+    """An option that says what the node must have."""
+
+    stated: str  # OPTION=VALUE, such as expect-ports=8
+    checks: list[str]  # those that hold the node to it
+    from_config: bool = False  # whether the config file gave it, and not a flag or a variable
+
+
 class Excerpt(Struct, frozen=True, kw_only=True):
     """What is known of a replayed file that shows only a part of a node, such as a bug report."""
 
@@ -114,6 +122,8 @@ class Report(Struct, kw_only=True):
     problems: list[str] = []  # what kept the run from deciding
     notices: list[str] = []  # what a reader should know of the run itself; they leave the verdict alone
     waivers: list[str] = []  # the codes that the site ignores, and the checks and validators that its config skips
+    expectations: list[Expectation] = []  # what the node had to have
+    config: str = ""  # the path of the run's config file
     leads: list[Lead] = []  # the error messages in pasted text, likeliest first
     events: list[Event] = []  # what happened in the time of --since, oldest first
     window: Window | None = None  # null without --since

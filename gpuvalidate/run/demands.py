@@ -4,11 +4,14 @@ from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 
+from gpuvalidate.api.option import field_of
+from gpuvalidate.api.settings import Settings
 from gpuvalidate.inventory import Inventory
-from gpuvalidate.report.model import CheckResult, Report, no_answer, require_a_look
+from gpuvalidate.report.model import CheckResult, Expectation, Report, no_answer, require_a_look
 from gpuvalidate.run.selection import names_of, without_case
 
 STRICT = "strict"
+OF_THE_RUN = ("gpus", "require-workload")  # these say what to test, and not what the node must have
 
 
 class Question(Struct, frozen=True):
@@ -33,6 +36,19 @@ class Demands(Struct, frozen=True, kw_only=True):
     def enforcing(self) -> set[str]:
         """The checks that run whatever --only, -m and -k say."""
         return {check_id for check_ids in self.expectations.values() for check_id in check_ids}
+
+    def of_the_node(self, settings: Settings) -> list[Expectation]:
+        """Return Report.expectations."""
+        found = []
+        for option, checks in self.expectations.items():
+            if option in OF_THE_RUN:
+                continue
+            value = getattr(settings, field_of(option))
+            if isinstance(value, tuple):
+                value = ",".join(sorted(value))
+            stated = f"{option}={value}"
+            found.append(Expectation(stated=stated, checks=checks, from_config=option in settings.configured))
+        return found
 
     def enforce(self, report: Report, unrecorded: Collection[str]) -> None:
         """Turn the checks of each unanswered demand into errors, or add a problem where no check ran.

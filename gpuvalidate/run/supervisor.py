@@ -177,6 +177,8 @@ class Supervisor:
             verdict="undecided",
             repairs=self._repairs,
             waivers=waivers_of(self.settings),
+            expectations=attempt.demands.of_the_node(self.settings),
+            config=self.settings.config_file,
             scope=self.settings.scope,
             replayed=bool(self.replay),
             started=time.strftime("%Y-%m-%dT%H:%M:%SZ", self._started),

@@ -29,7 +29,8 @@ def settings(*arguments, **environ):
 
 @pytest.mark.parametrize("struct", table.TAKEN_BY)
 def test_every_setting_is_an_option(struct):
-    assert {option.field for option in declared(struct).values()} == set(struct.__struct_fields__) - {"flags"}
+    origins = {"flags", "configured", "config_file"}
+    assert {option.field for option in declared(struct).values()} == set(struct.__struct_fields__) - origins
 
 
 def test_an_option_names_only_real_commands_and_none_has_two_of_one_name():

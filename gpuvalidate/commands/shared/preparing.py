@@ -21,6 +21,9 @@ def run_settings(sources: Sources) -> Settings:
     """Return a run's Settings. Precedence: flag, variable, config file, what a replayed capture was made with."""
     given = sources.read(table.RUN)
     given["flags"] = sources.on_command_line(table.RUN)
+    if sources.config.path:
+        given["configured"] = sources.from_config(table.RUN)
+        given["config_file"] = os.path.abspath(sources.config.path)
     if "replay" in given:
         return Settings(**_with_replayed_options(given))
     if given.get("scope", "auto") == "auto":

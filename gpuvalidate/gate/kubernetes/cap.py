@@ -4,6 +4,7 @@ import threading
 import time
 
 from gpuvalidate.gate.kubernetes.marks import Marks
+from gpuvalidate.gate.policy import most_closed
 from gpuvalidate.kube.api import NODES, Api
 from gpuvalidate.kube.nodes import TAINT, is_gpu_node
 from gpuvalidate.options.commands import GatingSettings
@@ -65,12 +66,7 @@ class Cap:
         return sum(node["metadata"]["name"] != name for node in self._api.list(NODES, TAINT, brief=True))
 
     def _most_tainted(self) -> int:
-        """Return how many nodes may be tainted at once. A share above 0 % allows at least one."""
-        if not self._limit.endswith("%"):
-            return int(self._limit)
-        if time.monotonic() > self._fleet_size_expires:
+        """Return how many nodes may be tainted at once."""
+        if self._limit.endswith("%") and time.monotonic() > self._fleet_size_expires:
             self.set_fleet_size(sum(map(is_gpu_node, self._api.list(NODES))))
-        percent = int(self._limit.removesuffix("%"))
-        if percent == 0:
-            return 0
-        return max(1, self._fleet_size * percent // 100)
+        return most_closed(self._limit, self._fleet_size)

@@ -23,6 +23,7 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     withheld: dict[str, str] = {}  # each taint that it should have, and why it does not: cap or toleration
     reminded: float = 0  # when an event last said that it is still closed
     published: tuple[str, ...] = ()  # the codes that the condition names
+    repair: str = ""  # what a repair engine is asked for: reboot or service
     stale: str = ""  # why the last pass no longer counts
     # How the node was when we last looked.
     boot: str = ""
