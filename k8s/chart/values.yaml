@@ -47,6 +47,8 @@ fleet:
   leaveOut: []  # cordoned, not-ready
   parallel: null
   maxFailed: null  # stop once this many nodes have failed
+  tolerate: ""  # the run passes although this number or share of the nodes does not, as in 2%
+  dryRun: false  # say which nodes the run would close or reopen, and mark none
   strict: false  # warnings and outliers fail
   expectDriver: ""  # quoted, as "550.90" is not the number 550.9
   expectNodes: null
@@ -56,6 +58,7 @@ fleet:
   maxTainted: ""  # a number or a share of the GPU nodes; default 10%
   taintOn: []  # codes, validators or patterns, as in [cuda, "health.*"]; default: nearly all
   taintGrace: ""  # a cause that can heal taints only after this long; default 5m
+  requestRepairs: false  # with publish and taint: set the conditions that ask a repair engine for a reboot or service
   # Where each run writes its JSON, HTML and JUnit reports, as in {persistentVolumeClaim: {claimName: reports}}.
   # They are POD-NAME.json, .html and .xml, written as user 65534. Nothing deletes them.
   reportsVolume: {}
@@ -99,6 +102,8 @@ watch:
   taintOn: []  # codes, validators or patterns, as in [cuda, "health.*"]; default: nearly all
   taintGrace: ""  # a cause that can heal taints only after this long; default 5m
   hold: false  # with taint: keep new pods off a node that joins, reboots or is upgraded, until a kernel has passed
+  holdTimeout: ""  # a node that is held for longer counts as failed; default 30m
+  requestRepairs: false  # with publish and taint: set the conditions that ask a repair engine for a reboot or service
   strict: false  # warnings fail
   stateDir: /var/lib/gpuvalidate  # on the node, for its history; empty: keep none
   args: []
@@ -117,6 +122,12 @@ watch:
   prometheusRule:
     enabled: false
     labels: {}
+    runbookUrl: ""  # where your readers find docs/how-to/runbook.md. Each alert links to its section
+  # A ConfigMap with a Grafana dashboard. Grafana's sidecar finds it by its labels.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
 
 # The uninstall hook. If the release publishes, it removes the condition wherever that is True.
 ungate:

@@ -83,6 +83,8 @@ def test_the_gates_values_are_options_that_the_commands_take():
     ("value", "words"),
     [
         ("watch.hold=true", "watch.hold needs watch.taint"),
+        ("watch.requestRepairs=true,watch.taint=true", "requestRepairs needs publish"),
+        ("fleet.requestRepairs=true,fleet.publish=true", "requestRepairs needs publish"),
         ("image.digest=abc", "digest"),
         ("fleet.mode=daily", "mode"),
         ("fleet.mode=cronjob,fleet.schedule=", "needs fleet.schedule"),
@@ -138,6 +140,13 @@ def test_a_taint_comes_with_events_and_a_workload_pod_with_claims():
     assert "create resourceclaims" in rights(rendered, "node")
 
 
+@pytest.mark.parametrize("account", ["fleet", "watch"])
+def test_who_publishes_may_tell_pods_in_any_namespace(account):
+    rendered = chart(*ALL, f"{account}.publish=true")
+    cluster_wide = {key: each for key, each in rendered.items() if key[0] == "ClusterRole"}
+    assert rights(cluster_wide, account) >= {"create events", "get pods"}
+
+
 @pytest.mark.parametrize(
     ("values", "in_config", "in_node_job"),
     [
@@ -162,8 +171,9 @@ def test_a_node_job_that_the_scheduler_places_has_no_rule_that_would_keep_itself
 
 def test_an_upgrade_that_reuses_the_released_values_renders():
     """With --reuse-values, Helm takes the old chart's defaults, so every newer value is missing."""
-    shared = [*FOR_A_POD, "taintOn", "taintGrace", "strict"]
-    newer = ["commonLabels", "image.digest", "ungate", "watch.hold", "watch.stateDir"]
+    shared = [*FOR_A_POD, "taintOn", "taintGrace", "strict", "requestRepairs"]
+    newer = ["commonLabels", "image.digest", "ungate", "watch.hold", "watch.stateDir", "watch.holdTimeout"]
+    newer += ["watch.dashboard", "watch.prometheusRule.runbookUrl", "fleet.dryRun", "fleet.tolerate"]
     newer += [f"fleet.{name}" for name in (*shared, "mode", "schedule", "leaveOut", "reportsVolume")]
     newer += [f"watch.{name}" for name in shared] + [f"nodeJob.{name}" for name in FOR_A_POD]
     assert chart(*EVERYTHING, *(f"{name}=null" for name in newer)) == chart(*EVERYTHING, "watch.stateDir=")

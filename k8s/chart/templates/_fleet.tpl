@@ -77,6 +77,10 @@ spec:
 - {{ printf "--%s=%v" $flag $value | quote }}
 {{- end }}
 {{- end }}
+{{- include "gpuvalidate.option" (list "tolerate" .tolerate) }}
+{{- if .dryRun }}
+- --dry-run
+{{- end }}
 {{- include "gpuvalidate.gatingArgs" . }}
 {{- range .args }}
 - {{ . | quote }}

@@ -85,6 +85,13 @@ affinity:
 {{- end }}
 {{- end }}
 
+{{- /* Takes (list FLAG VALUE), and gives that argument if the value is set. Here 0 is a value. */ -}}
+{{- define "gpuvalidate.option" -}}
+{{- if not (has (toString (last .)) (list "" "<nil>")) }}
+- {{ printf "--%s=%v" (first .) (last .) | quote }}
+{{- end }}
+{{- end }}
+
 {{- /* Takes the values of "fleet" or "watch". */ -}}
 {{- define "gpuvalidate.gatingArgs" -}}
 {{- if .publish }}
@@ -93,15 +100,16 @@ affinity:
 {{- if .taint }}
 - --taint
 {{- end }}
-{{- /* Here and in taintGrace, 0 is a value. */}}
-{{- if not (has (toString .maxTainted) (list "" "<nil>")) }}
-- --max-tainted={{ .maxTainted }}
-{{- end }}
+{{- include "gpuvalidate.option" (list "max-tainted" .maxTainted) }}
 {{- with .taintOn }}
 - {{ printf "--taint-on=%s" (join "," .) | quote }}
 {{- end }}
-{{- if not (has (toString .taintGrace) (list "" "<nil>")) }}
-- --taint-grace={{ .taintGrace }}
+{{- include "gpuvalidate.option" (list "taint-grace" .taintGrace) }}
+{{- if .requestRepairs }}
+{{- if not (and .publish .taint) }}
+{{- fail "requestRepairs needs publish=true and taint=true beside it" }}
+{{- end }}
+- --request-repairs
 {{- end }}
 {{- if .strict }}
 - --strict

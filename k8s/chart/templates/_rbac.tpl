@@ -20,8 +20,8 @@ metadata:
 {{- if .namespace }}
 {{- include "gpuvalidate.role" (merge (dict "name" $name "namespace" .root.Release.Namespace "rules" .namespace) $role) }}
 {{- end }}
-{{- if or $gating.publish $gating.taint }}
-{{- /* A node has no namespace, so its events belong in "default". */}}
+{{- if and $gating.taint (not $gating.publish) }}
+{{- /* A node has no namespace, so its events belong in "default". Who publishes may create events anywhere. */}}
 {{- include "gpuvalidate.role" (merge (dict "name" (print $clusterName "-events") "namespace" "default" "rules" (include "gpuvalidate.rules.events" .)) $role) }}
 {{- end }}
 {{- end }}
@@ -90,6 +90,9 @@ labels:
 {{- if .publish }}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+{{- /* A pod that holds a faulty GPU gets an event in its own namespace. */}}
+- {apiGroups: [""], resources: [pods], verbs: [get]}
+{{- include "gpuvalidate.rules.events" . }}
 {{- end }}
 {{- if .taint }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}

@@ -47,6 +47,9 @@ spec:
             {{- if .hold }}
             - --hold
             {{- end }}
+            {{- with include "gpuvalidate.option" (list "hold-timeout" .holdTimeout) }}
+            {{- trim . | nindent 12 }}
+            {{- end }}
             {{- range .args }}
             - {{ . | quote }}
             {{- end }}
