@@ -27,6 +27,7 @@ COMMANDS = {
     "capture": "record a node's facts in a file, for --replay",
     "diff": "compare two reports or captures",
     "cluster": "validate the GPU nodes of a Kubernetes cluster",
+    "status": "show what the Node objects say of each GPU node",
     "merge": "sum up the JSON reports of many nodes",
     "watch": "keep validating, and serve metrics",
     "accept": "tell the history that a GPU or cable was removed on purpose",

@@ -342,7 +342,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             "how to reach the API",
             "FILE",
             path,
-            details="`cluster` and `ungate` then try ~/.kube/config.",
+            details="`cluster`, `status` and `ungate` then try ~/.kube/config.",
             default="$KUBECONFIG, or the pod's service account",
             also=("cluster", "ungate", "status"),
             reads_file=True,

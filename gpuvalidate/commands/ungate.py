@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpuvalidate import logs, signals
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.errors import UsageError, unknown
+from gpuvalidate.commands.shared.node_objects import find_nodes
+from gpuvalidate.errors import UsageError
 from gpuvalidate.gate.kubernetes.marks import Marks
 from gpuvalidate.gate.kubernetes.taints import despite_conflicts
-from gpuvalidate.kube.api import NODES, Api, ApiError, Object
+from gpuvalidate.kube.api import Api, ApiError, Object
 from gpuvalidate.kube.credentials import NoCredentials
-from gpuvalidate.kube.nodes import slim
 from gpuvalidate.options import table
 from gpuvalidate.options.marks import UngateSettings
 from gpuvalidate.options.parser import Parser
@@ -63,7 +63,7 @@ def _chosen(flags: argparse.Namespace) -> tuple[tuple[str, ...], str]:
 
 def _ungate(api: Api, names: tuple[str, ...], selector: str, removal: Removal) -> int:
     """Clear the nodes, and return the exit status. An error with one node does not stop the others."""
-    nodes, problems = _find(api, names, selector)
+    nodes, problems = find_nodes(api, names, selector)
     cleared = 0
     for name, outcome in _clear_each(api, nodes, removal):
         if isinstance(outcome, ApiError):
@@ -77,15 +77,6 @@ def _ungate(api: Api, names: tuple[str, ...], selector: str, removal: Removal) -
     if problems:
         return 3
     return 0
-
-
-def _find(api: Api, names: tuple[str, ...], selector: str) -> tuple[dict[str, Object], list[str]]:
-    """Return the chosen Nodes by name, and a problem for each name that no Node has."""
-    nodes = {node["metadata"]["name"]: slim(node) for node in api.list(NODES, selector)}
-    if not names:
-        return nodes, []
-    problems = [str(unknown("node", name, nodes)) for name in names if name not in nodes]
-    return {name: nodes[name] for name in names if name in nodes}, problems
 
 
 def _clear_each(api: Api, nodes: dict[str, Object], removal: Removal) -> Iterator[tuple[str, bool | ApiError]]:

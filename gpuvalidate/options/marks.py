@@ -5,10 +5,32 @@ from typing import Annotated
 from msgspec import Struct
 
 from gpuvalidate.api.option import Option
+from gpuvalidate.api.values import output, time_limit
 
 
 class StatusSettings(Struct, frozen=True, kw_only=True):
-    pass
+    max_age: Annotated[
+        float,
+        Option(
+            "a pass that was published longer ago than this is old, and undecided",
+            "DURATION",
+            time_limit,
+            details="`watch` publishes after each run. If only `cluster` does, give a little more than the time between"
+            " its runs.",
+            default="1h",
+            heading="what to show",
+        ),
+    ] = 3600.0
+    all: Annotated[bool, Option("give each node a row, and shorten nothing")] = False
+    json: Annotated[
+        str | None,
+        Option(
+            "write every node's status as JSON",
+            "FILE",
+            output,
+            details="Only the flag counts, since a variable or a config may name a report of another command.",
+        ),
+    ] = None
 
 
 class UngateSettings(Struct, frozen=True, kw_only=True):
