@@ -98,7 +98,7 @@ def _gate(settings: Settings, gating: GatingSettings, hold: bool) -> Iterator[St
         if settings.node_name:
             try:
                 api = stack.enter_context(Api(settings.kubeconfig))
-                gate = SteadyGate(make_gate(gating, api, hold), settings.node_name)
+                gate = SteadyGate(make_gate(gating, api, hold), settings.node_name, settings.state_dir)
             except NoCredentials as error:
                 if gating.publish or gating.taint or settings.kubeconfig:
                     raise UsageError(str(error)) from None

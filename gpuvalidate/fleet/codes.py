@@ -26,6 +26,13 @@ UNFINISHED = Code(
     " the expected version. A node with no driver label is validated at once, and again later if it still had the old"
     " driver.",
 )
+HELD_TOO_LONG = Code(
+    "cluster.held-too-long",
+    "A node that joined with the taint gpuvalidate.io/pending has not passed within --hold-timeout.",
+    action="reconfigure",
+    rule="It is recorded on the Node, and adds the taint gpuvalidate.io/failed whatever --taint-on says. Karpenter"
+    " takes a node that has only a startup taint for free room, and would let pods wait for it for ever.",
+)
 IMAGE_PULL = Code("cluster.image-pull", "The node cannot pull the gpuvalidate image.", action="reconfigure")
 CANNOT_START = Code(
     "cluster.pod-cannot-start",
@@ -90,6 +97,7 @@ CODES = (
     NOT_READY,
     NODE_MISSING,
     UNFINISHED,
+    HELD_TOO_LONG,
     IMAGE_PULL,
     CANNOT_START,
     TIMEOUT,

@@ -12,6 +12,7 @@ from gpuvalidate.report.model import Finding, Report
 class Policy(Struct, frozen=True):
     patterns: tuple[str, ...] = ()  # --taint-on; none stands for every code
     grace: float = GatingSettings().taint_grace  # for how long a cause that can heal does not taint
+    hold_timeout: float = GatingSettings().hold_timeout  # after which a new node that is still held has failed
 
     def chooses(self, fault: Finding | Flaw) -> bool:
         """Whether this cause taints. A node that merely has another version is sound, so only its very code does."""

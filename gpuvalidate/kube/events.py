@@ -1,16 +1,33 @@
-"""Events about a node."""
+"""Events and conditions that tell of a node."""
 
 import logging
 import os
 import time
 
 from gpuvalidate.kube.api import EVENTS, Api, ApiError, Object
+from gpuvalidate.kube.nodes import condition_of
 from gpuvalidate.text import printable
 
 log = logging.getLogger(__name__)
 MESSAGE_LIMIT = 1000
 # Kubernetes accepts a node's events only in this namespace.
 NODE_EVENTS = EVENTS.within("default")
+
+
+def new_condition(node: Object, kind: str, status: str, reason: str, message: str) -> Object:
+    """Return a condition for this Node. Engines count from its transition, so only a new status moves that time."""
+    condition = {
+        "type": kind,
+        "status": status,
+        "reason": reason,
+        "message": printable(message)[:MESSAGE_LIMIT],
+        "lastHeartbeatTime": timestamp(),
+        "lastTransitionTime": timestamp(),
+    }
+    before = condition_of(node, kind)
+    if before.get("status") == status and "lastTransitionTime" in before:
+        condition["lastTransitionTime"] = before["lastTransitionTime"]
+    return condition
 
 
 def node_event(node: Object, reason: str, message: str, kind: str = "Warning") -> Object:

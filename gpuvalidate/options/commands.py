@@ -54,6 +54,19 @@ class GatingSettings(Struct, frozen=True, kw_only=True):
     taint_grace: Annotated[float, Option("a cause that can heal taints only after this long", "DURATION", duration)] = (
         300.0
     )
+    hold_timeout: Annotated[
+        float,
+        Option(
+            "with --taint: a node that joined with a hold has failed if it has not passed after this long",
+            "DURATION",
+            duration,
+            details="0 turns that off.",
+        ),
+    ] = 1800.0
+    request_repairs: Annotated[
+        bool,
+        Option("with --publish and --taint: set the conditions GPURebootNeeded and GPUServiceNeeded on tainted nodes"),
+    ] = False
 
 
 class WatchSettings(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from gpuvalidate.api.findings import Measurement as Measurement
-from gpuvalidate.inventory import Inventory
+from gpuvalidate.inventory import KERNEL, Inventory
 from gpuvalidate.report.events import Event, Window
 from gpuvalidate.text import counted
 
@@ -183,7 +183,19 @@ class Report(Struct, kw_only=True):
             return self.problems[0]
         if self.excerpt:
             return f"No cause shows in {self.source}, which allows only {counted(self.ran, 'check')}"
+        ran, gpus = self.kernels
+        if not ran:
+            return "No fault was found, but no kernel ran"
+        if ran < gpus:
+            return f"No fault was found, but only {ran} of {gpus} GPUs ran a kernel"
         return f"This {self.scope} can run GPU work"
+
+    @property
+    def kernels(self) -> tuple[int, int]:
+        """How many of the GPUs ran a kernel, and how many there are."""
+        gpus = self.gpu_count or len(self.seen.gpus or ())
+        ran = sum(len(result.subjects) for result in self.checks if result.id == KERNEL)
+        return ran, max(gpus, ran)
 
     @property
     def ran(self) -> int:

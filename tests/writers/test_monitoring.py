@@ -56,7 +56,7 @@ def test_the_npd_message_is_one_line_of_80_bytes(letter, length):
 
 def test_npd_names_each_verdict():
     passed = Report(node="", verdict="pass", warnings=[finding()])
-    assert npd.render(passed) == "This node can run GPU work (1 warning)\n"
+    assert npd.render(passed) == "No fault was found, but no kernel ran (1 warning)\n"
     assert npd.render(Report(node="", verdict="fail", causes=[finding()])) == "driver.nvml: It is broken\n"
     assert npd.render(Report(node="", verdict="undecided", problems=["No check ran"])) == "Undecided: No check ran\n"
 

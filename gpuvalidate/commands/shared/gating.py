@@ -3,7 +3,7 @@
 import logging
 
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.errors import unknown
+from gpuvalidate.errors import UsageError, unknown
 from gpuvalidate.fleet.codes import OTHER_DRIVER
 from gpuvalidate.gate.kubernetes.gating import Gate
 from gpuvalidate.gate.policy import Policy, matches
@@ -14,12 +14,14 @@ log = logging.getLogger(__name__)
 
 
 def make_gate(gating: GatingSettings, api: Api, hold: bool = False) -> Gate:
-    policy = Policy(gating.taint_on, gating.taint_grace)
-    return Gate(api, gating.publish, gating.taint, gating.max_tainted, policy=policy, hold=hold)
+    policy = Policy(gating.taint_on, gating.taint_grace, gating.hold_timeout)
+    return Gate(api, gating.publish, gating.taint, gating.max_tainted, policy, hold, gating.request_repairs)
 
 
 def verify_codes(gating: GatingSettings) -> None:
-    """Raise UsageError for a misspelt code in --taint-on, with which a broken node would stay open."""
+    """Raise UsageError for options that do not fit, or a misspelt code with which a broken node would stay open."""
+    if gating.request_repairs and not (gating.publish and gating.taint):
+        raise UsageError("--request-repairs needs --publish and --taint")
     if not gating.taint_on:
         return
     from gpuvalidate.run.engine.catalog import Catalog  # it imports pytest

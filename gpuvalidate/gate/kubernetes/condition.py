@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from gpuvalidate.gate.flaws import Flaw
 from gpuvalidate.gate.kubernetes.marks import Marks
-from gpuvalidate.gate.kubernetes.record import Record
+from gpuvalidate.gate.kubernetes.record import Record, described, unproven
 from gpuvalidate.kube.api import Object
-from gpuvalidate.kube.events import MESSAGE_LIMIT, node_event, timestamp, try_to_create
+from gpuvalidate.kube.events import new_condition, node_event, try_to_create
 from gpuvalidate.kube.nodes import CONDITION, HOLD, condition_of
 from gpuvalidate.report.model import Finding, Report
-from gpuvalidate.text import printable, some_of
 
 
 class State(NamedTuple):
@@ -24,12 +23,11 @@ def state_after(report: Report, record: Record) -> State:
     """Return the condition for this report. A pass gives True only if nothing is left to prove."""
     if report.verdict == "fail":
         actions = ",".join(dict.fromkeys(cause.action for cause in report.causes if cause.action))
-        return State("False", "Failed", _described(report.causes) or report.headline, actions, _codes(report.causes))
+        return State("False", "Failed", described(report.causes) or report.headline, actions, _codes(report.causes))
     if report.verdict == "undecided":
         return State("Unknown", "Undecided", report.headline)
     if record.flaws:
-        message = f"Waiting for {awaited_proof(record)}. {_described(record.flaws)}"
-        return State("False", "Failed", message, codes=_codes(record.flaws))
+        return State("False", "Failed", unproven(record), codes=_codes(record.flaws))
     if record.stale:
         return stale_state(record)
     return State("True", "Passed", report.headline)
@@ -47,28 +45,13 @@ def is_outdated(marks: Marks) -> bool:
     return status == "True" and bool(marks.record.stale)
 
 
-def awaited_proof(record: Record) -> str:
-    return some_of(list(dict.fromkeys(flaw.needs for flaw in record.flaws)), most=3)
-
-
 def publish(marks: Marks, state: State) -> bool:
     """Write the condition. If that is news, create an event and return True."""
-    before = condition_of(marks.node, CONDITION)
-    condition = {
-        "type": CONDITION,
-        "status": state.status,
-        "reason": state.reason,
-        "message": printable(state.message)[:MESSAGE_LIMIT],
-        "lastHeartbeatTime": timestamp(),
-        "lastTransitionTime": timestamp(),
-    }
-    same_status = before.get("status") == state.status
-    if same_status and "lastTransitionTime" in before:
-        condition["lastTransitionTime"] = before["lastTransitionTime"]
+    same_status = condition_of(marks.node, CONDITION).get("status") == state.status
     # A summary may hold an age, so only the codes are compared.
     same_codes = marks.record.published == state.codes
     marks.record.published = state.codes
-    marks.set_condition(condition)
+    marks.set_conditions(new_condition(marks.node, CONDITION, state.status, state.reason, state.message))
     if same_status and same_codes:
         return False
     try_to_create(marks.api, _event(marks.node, state))
@@ -86,10 +69,6 @@ def _event(node: Object, state: State) -> Object:
     return event
 
 
-def _described(findings: list[Finding] | list[Flaw]) -> str:
-    return "; ".join(dict.fromkeys(f"{each.summary} [{each.code}]. Fix: {each.fix}" for each in findings))
-
-
 def _codes(findings: list[Finding] | list[Flaw]) -> tuple[str, ...]:
-    """Return a code for each finding that `_described` names."""
+    """Return a code for each finding that `described` names."""
     return tuple(code for code, _ in dict.fromkeys((each.code, each.summary) for each in findings))

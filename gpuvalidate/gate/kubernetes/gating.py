@@ -1,19 +1,20 @@
-"""Decide what a node's report, an upgrade or a reboot changes in Kubernetes: the condition, the taint and the hold."""
+"""Decide what a node's report, an upgrade or a reboot changes in Kubernetes: the conditions and the two taints."""
 
 import time
 
 from msgspec import Struct
 
 from gpuvalidate.fleet.kernels import count_kernels
-from gpuvalidate.gate.kubernetes import condition, decisions
+from gpuvalidate.gate.kubernetes import condition, decisions, repair_requests
 from gpuvalidate.gate.kubernetes.cap import DEFAULT_CAP, Cap
 from gpuvalidate.gate.kubernetes.marks import Marks
+from gpuvalidate.gate.kubernetes.record import awaited_proof
 from gpuvalidate.gate.kubernetes.taints import Tolerations, despite_conflicts
 from gpuvalidate.gate.policy import Policy
 from gpuvalidate.kube.api import Api, Object
 from gpuvalidate.kube.events import try_event
 from gpuvalidate.kube.maintenance import work_in_progress
-from gpuvalidate.kube.nodes import CONDITION, HOLD, TAINT, read_node
+from gpuvalidate.kube.nodes import CONDITION, HOLD, REPAIR_CONDITIONS, TAINT, boot_id_of, read_node
 from gpuvalidate.report.model import Report
 from gpuvalidate.report.node_only import node_only
 
@@ -40,11 +41,13 @@ class Gate:
         cap: str = DEFAULT_CAP,
         policy: Policy | None = None,
         hold: bool = False,
+        request_repairs: bool = False,
     ) -> None:
         self.api = api
         self.publish = publish
         self.taint = taint
         self.hold = hold
+        self.request_repairs = request_repairs
         self.policy = policy or Policy()
         self.cap = Cap(api, cap)
         self.tolerations = Tolerations(api)
@@ -81,6 +84,8 @@ class Gate:
         decisions.note_findings(record, report, before, self.policy, marks.now)
         if self.taint:
             record.tainting = sorted({*record.tainting, *self.policy.due_codes(report, record.flaws, marks.now)})
+        if boot_id_of(before) == boot_id_of(node):
+            repair_requests.note_failed_reboots(record, report, self.policy.grace, marks.now)
         passed = decisions.counts_as_a_pass(record, report, before, node, self.policy)
         if passed:
             decisions.note_fresh_pass(record, report, self.hold)
@@ -92,6 +97,7 @@ class Gate:
         if self.taint:
             self._keep_hold(marks, result, passed=f"it has passed, and {count_kernels([report]).summary}")
             self._keep_taint(marks, proven, result)
+        self._keep_request(marks, result)
         result.notes = self._notes(marks, report)
         return self._finish(marks)
 
@@ -101,6 +107,7 @@ class Gate:
             self._keep_hold(marks, result)
         if self.publish and condition.is_outdated(marks):
             self._publish(marks, condition.stale_state(marks.record), result)
+        self._keep_request(marks, result)
         return self._finish(marks)
 
     def _publish(self, marks: Marks, state: condition.State, result: GateResult) -> None:
@@ -143,6 +150,20 @@ class Gate:
             result.changes.append(f"added the taint {HOLD}")
             message = f"Held until its first full pass, because {marks.record.stale}"
             try_event(self.api, marks.node, "GPUNodeHeld", message, kind="Normal")
+        elif held and decisions.note_overdue_hold(marks.record, self.policy, marks.now):
+            self._close(marks, result)
+
+    def _keep_request(self, marks: Marks, result: GateResult) -> None:
+        """Keep the repair conditions current. Any run that publishes ends a request for which no cause is left."""
+        before, wanted = marks.record.repair, repair_requests.wanted_repair(marks.record)
+        if not (self.request_repairs or (self.publish and before and not wanted)):
+            return
+        marks.request(wanted)
+        if before and before != wanted:
+            result.changes.append(f"set {REPAIR_CONDITIONS[before]}=False")
+        if wanted and before != wanted:
+            result.changes.append(f"set {REPAIR_CONDITIONS[wanted]}=True")
+            try_event(self.api, marks.node, REPAIR_CONDITIONS[wanted], repair_requests.message(marks.record))
 
     def _release(self, marks: Marks, why: str, result: GateResult) -> None:
         marks.remove_taint(HOLD)
@@ -160,7 +181,7 @@ class Gate:
         """Return why the node stays closed although it passed, or open although it failed."""
         record = marks.record
         if report.verdict == "pass" and record.flaws:
-            return [f"not yet proven: waiting for {condition.awaited_proof(record)}"]
+            return [f"not yet proven: waiting for {awaited_proof(record)}"]
         if report.verdict == "pass" and HOLD in record.closed and record.stale:
             return ["still held: waiting for a pass that includes cuda.kernel"]
         if self.taint and report.verdict == "fail" and not record.tainting and TAINT not in record.closed:
@@ -180,7 +201,7 @@ class Gate:
             record.reminded = marks.now
         marks.save(through_status=not self.taint)
         if overdue:
-            awaited = condition.awaited_proof(record) or "a full pass"
+            awaited = awaited_proof(record) or "a full pass"
             message = f"Closed for {(marks.now - since) / 60:.0f} minutes by {', '.join(record.closed)}"
             try_event(self.api, marks.node, "GPUNodeClosedLong", f"{message}, and waiting for {awaited}")
         return marks.node

@@ -1,12 +1,28 @@
-"""Write our marks on one Node: the record, the condition, the taints and the label.
+"""Write our marks on one Node: the record, the conditions, the taints and the label.
 
 Each patch holds only for the version of the Node on which the decision was made. Otherwise it fails with status 409.
 """
 
-from gpuvalidate.gate.kubernetes.record import Record, current_record
+from collections.abc import Callable
+
+from gpuvalidate.gate.flaws import Flaw
+from gpuvalidate.gate.kubernetes import repair_requests
+from gpuvalidate.gate.kubernetes.record import Record, current_record, unproven
 from gpuvalidate.gate.kubernetes.taints import taints_without
+from gpuvalidate.gate.repairs import Repair
 from gpuvalidate.kube.api import NODES, Api, Object
-from gpuvalidate.kube.nodes import CONDITION, HOLD, RECORD, TAINT, annotations_of, condition_of, labels_of, taints_of
+from gpuvalidate.kube.events import new_condition
+from gpuvalidate.kube.nodes import (
+    CONDITION,
+    HOLD,
+    OUR_CONDITIONS,
+    RECORD,
+    TAINT,
+    annotations_of,
+    condition_of,
+    labels_of,
+    taints_of,
+)
 
 
 class Marks:
@@ -33,8 +49,16 @@ class Marks:
         else:
             self._patch({})
 
-    def set_condition(self, condition: Object) -> None:
-        self._patch({"status": {"conditions": [condition]}}, part="status")
+    def set_conditions(self, *conditions: Object) -> None:
+        self._patch({"status": {"conditions": list(conditions)}}, part="status")
+
+    def request(self, repair: Repair) -> None:
+        """Make the two repair conditions ask for this, unless they do already."""
+        self.record.repair = repair
+        self.record.rebooted = self.record.rebooted and repair == "reboot"
+        conditions = repair_requests.conditions(self.node, self.record)
+        if not all(map(self._shows, conditions)):
+            self.set_conditions(*conditions)
 
     def set_label(self, value: str | None) -> None:
         self._patch({}, labels={TAINT: value})
@@ -59,20 +83,43 @@ class Marks:
         marked = others != taints_of(self.node) or self.labelled or RECORD in annotations_of(self.node)
         if marked:
             self._patch({"spec": {"taints": others}}, labels={TAINT: None})
-        if not condition_of(self.node, CONDITION):
-            return marked
-        self._remove_condition()
+        return self._remove_conditions(*OUR_CONDITIONS) or marked
+
+    def forget(self, chosen: Callable[[Flaw], bool]) -> bool:
+        """Drop these flaws without proof, and the marks that only they asked for. Return whether there were any."""
+        record = self.record
+        if not any(map(chosen, record.flaws)):
+            return False
+        record.keep_only([flaw for flaw in record.flaws if not chosen(flaw)])
+        if not record.tainting:
+            record.withheld.pop(TAINT, None)
+        if TAINT in record.closed and not record.tainting:
+            self.remove_taint(TAINT)
+        if record.repair:
+            self.request(repair_requests.wanted_repair(record))
+        if not record.flaws:  # that is no pass, so the next run decides
+            self._remove_conditions(CONDITION)
+        elif condition_of(self.node, CONDITION).get("status") == "False":
+            self.set_conditions(new_condition(self.node, CONDITION, "False", "Failed", unproven(record)))
+        self.save(through_status=False)
         return True
 
     def withdraw_pass(self) -> bool:
         """Remove the condition if it is True, and return whether it was. What marks a broken node stays."""
         if condition_of(self.node, CONDITION).get("status") != "True":
             return False
-        self._remove_condition()
-        return True
+        return self._remove_conditions(CONDITION)
 
-    def _remove_condition(self) -> None:
-        self.set_condition({"type": CONDITION, "$patch": "delete"})
+    def _remove_conditions(self, *kinds: str) -> bool:
+        """Return whether the Node had any of them."""
+        present = [kind for kind in kinds if condition_of(self.node, kind)]
+        if present:
+            self.set_conditions(*({"type": kind, "$patch": "delete"} for kind in present))
+        return bool(present)
+
+    def _shows(self, condition: Object) -> bool:
+        shown = condition_of(self.node, condition["type"])
+        return all(shown.get(key) == condition[key] for key in ("status", "message"))
 
     def _patch(self, body: Object, labels: dict[str, str | None] | None = None, part: str = "") -> None:
         """Patch the Node, or its subresource `part`, along with our record. It fails if the Node has changed."""

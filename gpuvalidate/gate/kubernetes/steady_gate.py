@@ -5,6 +5,7 @@ import time
 
 from gpuvalidate.gate.flaws import Flaw, flaws_in
 from gpuvalidate.gate.kubernetes.gating import Gate, GateResult
+from gpuvalidate.gate.kubernetes.reboot_file import keep_reboot_file
 from gpuvalidate.gate.kubernetes.record import Record, current_record
 from gpuvalidate.gate.proof import is_healed, met_busy_gpus
 from gpuvalidate.kube.api import ApiError, Object
@@ -24,9 +25,10 @@ UNKNOWN_NODE: Object = {"metadata": {}}  # a run that began on it proves no flaw
 class SteadyGate:
     """An API error does not end it: `trouble` becomes true, and the next run tries again."""
 
-    def __init__(self, gate: Gate, name: str) -> None:
+    def __init__(self, gate: Gate, name: str, state_dir: str | None = None) -> None:
         self._gate = gate
         self._name = name
+        self._state_dir = state_dir
         self._node = UNKNOWN_NODE  # as it was last seen
         self._before: Object | None = None  # the Node as the current run began
         self._streaks = {"pass": 0, "fail": 0, "undecided": 0}  # runs in a row with each verdict
@@ -115,6 +117,7 @@ class SteadyGate:
         """Keep the changed Node, and log what the gate did. A note is not repeated while it stays the same."""
         self._node = result.node
         self._log_once(operation, "")
+        self._keep_reboot_file()
         for change in result.changes:
             log.info("%s", change)
         notes = list(result.notes)
@@ -124,6 +127,16 @@ class SteadyGate:
             if note not in self._notes.get(operation, ()):
                 log.warning("%s", note)
         self._notes[operation] = notes
+
+    def _keep_reboot_file(self) -> None:
+        if not self._state_dir:
+            return
+        try:
+            keep_reboot_file(self._state_dir, self.record, self._gate.request_repairs)
+        except OSError as error:
+            self._log_once("leave the reboot request on", str(error))
+        else:
+            self._log_once("leave the reboot request on", "")
 
     def _forget_unsaved_if_healed(self, report: Report) -> None:
         for key, failure in list(self._unsaved.items()):
