@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gpuvalidate.api.findings import Note, gpu_subject
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.durations import DAY
+from gpuvalidate.durations import DAY, duration
+from gpuvalidate.history.borrowing import ABANDONED_AFTER, must_borrow
 from gpuvalidate.history.machine import digests, is_another
 from gpuvalidate.history.stored import FILE_NAME, SIZE_LIMIT, Damaged, Stored, TooNew, parse
 from gpuvalidate.node.access.facts import Facts, Unreadable, fact
@@ -43,6 +45,7 @@ class Past(Struct, frozen=True):
     uuids: dict[str, str] = {}  # of the GPUs that the module holds now, by subject
     identities: dict[str, str] = {}  # of this machine
     afresh: bool = False  # the file is another machine's, so it gave no values
+    borrowed: bool = False  # another run keeps it, and this one only reads it
 
     def get(self, key: str, kind: type[Value]) -> Value | None:
         """Return the remembered value, or None if there is none of this type."""
@@ -60,6 +63,13 @@ class _Source(NamedTuple):
     directory: str
 
 
+class _Loan(Struct, frozen=True):
+    """The history that another run keeps. A node that has none gives neither field."""
+
+    past: Past | None = None
+    refusal: str = ""  # why the node's history cannot be used
+
+
 @if_known(otherwise=None)
 def recall(node: Root, settings: Settings) -> Past | None:
     """Return the history, or None if there is none to be had. For a check that stands without it."""
@@ -73,11 +83,20 @@ def recall_or_raise(node: Root, settings: Settings) -> Past | None:
     """
     if not settings.state_dir and not node.facts.replaying:
         return None
-    return remembered_history(_Source(node.name, node.facts, node, settings.state_dir or ""))
+    source = _Source(node.name, node.facts, node, settings.state_dir or "")
+    if node.facts.replaying:
+        return remembered_history(source) or borrowed_history(source).past
+    if must_borrow(settings):
+        return borrowed_history(source).past
+    return remembered_history(source)
 
 
 def why_none_is_kept(node: Root, settings: Settings) -> list[str]:
     """Return a notice if --state-dir was given, and this run cannot use it."""
+    if must_borrow(settings):
+        loan = borrowed_history(_Source(node.name, node.facts, node, settings.state_dir or ""))
+        if loan.refusal:
+            return [f"The node's history in {settings.state_dir} is not used: {loan.refusal}"]
     try:
         recall_or_raise(node, settings)
     except Unreadable as reason:
@@ -89,20 +108,43 @@ def why_none_is_kept(node: Root, settings: Settings) -> list[str]:
 @if_recorded(otherwise=None)
 @fact
 def remembered_history(source: _Source) -> Varying[Past]:
-    """Read the history file, and return the values that have not expired, with this boot's id and the time."""
-    boot, up = source.node.value(BOOT_ID), uptime(source.node)
+    """Read the history file."""
+    return _past_of(source.node, _read(source.directory))
+
+
+@if_recorded(otherwise=_Loan())
+@fact
+def borrowed_history(source: _Source) -> Varying[_Loan]:
+    """Read the history file beneath the node's root. One that cannot be used does not count as an empty history."""
+    try:
+        data = source.node.read(os.path.join(source.directory, FILE_NAME), SIZE_LIMIT)
+        if data is None:
+            return _Loan()
+        stored = parse(data)
+        past = _past_of(source.node, stored)
+    except (Unreadable, Damaged, TooNew) as error:
+        return _Loan(refusal=str(error))
+    if past.afresh:
+        return _Loan(refusal="it is another machine's")
+    if past.now - stored.clock > ABANDONED_AFTER:
+        return _Loan(refusal=f"no run has added to it for over {duration(ABANDONED_AFTER)}")
+    return _Loan(replace(past, borrowed=True))
+
+
+def _past_of(node: Root, stored: Stored) -> Past:
+    """Return the values that have not expired, with this boot's id and the time."""
+    boot, up = node.value(BOOT_ID), uptime(node)
     if not boot or up is None:
         raise Unreadable(f"{BOOT_ID} or /proc/uptime is missing")
     boot = boot[:64]
-    stored = _read(source.directory)
     booted = stored.clock
     if boot == stored.boot:
         booted = stored.booted
     now = booted + up
-    uuids = {gpu_subject(gpu.address): gpu.uuid for gpu in known_driver_gpus(source.node) if gpu.uuid}
-    afresh = is_another(source.node, stored.machine, stored.boot, list(uuids.values()))
+    uuids = {gpu_subject(gpu.address): gpu.uuid for gpu in known_driver_gpus(node) if gpu.uuid}
+    afresh = is_another(node, stored.machine, stored.boot, list(uuids.values()))
     values = {key: entry.value for key, entry in stored.entries.items() if entry.expires > now and not afresh}
-    return Past(boot, booted, now, values, uuids, digests(source.node, boot), afresh)
+    return Past(boot, booted, now, values, uuids, digests(node, boot), afresh)
 
 
 def _read(directory: str) -> Stored:

@@ -18,6 +18,8 @@ SET_ASIDE, PARTIAL, LOCK = f"{FILE_NAME}.damaged", f"{FILE_NAME}.new", f"{FILE_N
 def save(directory: str, past: Past, new: list[Remember]) -> list[str]:
     """Add one run's values, and return notices for its report. Nothing that goes wrong here fails a node."""
     notices: list[str] = []
+    if past.borrowed:
+        return notices
     if past.afresh:
         notices.append(f"The history in {directory} is that of another machine, so a new one begins")
     try:
