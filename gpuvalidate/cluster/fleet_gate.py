@@ -4,14 +4,18 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from gpuvalidate.cluster.dry_run import DryRunApi
 from gpuvalidate.cluster.event_loop import EventLoop
 from gpuvalidate.cluster.pod_report import BusyNode
 from gpuvalidate.cluster.schedule import Schedule
+from gpuvalidate.fleet.dry_run import DryRun
 from gpuvalidate.gate.kubernetes.gating import Gate, GateResult
 from gpuvalidate.gate.kubernetes.record import current_record
-from gpuvalidate.kube.api import ApiError, Object
-from gpuvalidate.kube.nodes import CONDITION, condition_of
+from gpuvalidate.gate.kubernetes.taints import has_taint
+from gpuvalidate.kube.api import NODES, ApiError, Object
+from gpuvalidate.kube.nodes import CONDITION, HOLD, TAINT, condition_of
 from gpuvalidate.report.model import Report
+from gpuvalidate.report.wording import natural
 
 
 class FleetGate:
@@ -25,6 +29,7 @@ class FleetGate:
         self._changes: dict[str, list[str]] = {}  # a change or a note, and the nodes that got it
         self._withheld: dict[str, str] = {}  # a node, and why it was not tainted
         self._any_reopened = False
+        self._is_dry_run = isinstance(gate.api, DryRunApi)
 
     def note_job(self, name: str) -> None:
         """A Job cannot prove healed what others record while it runs."""
@@ -66,6 +71,19 @@ class FleetGate:
             summary.setdefault(f"not tainted: {reason}", []).append(name)
         return summary
 
+    def dry_run(self) -> DryRun | None:
+        """Compare the real Nodes with the copies that the gate worked on. None unless this is a dry run."""
+        if not self._is_dry_run:
+            return None
+        found = DryRun(spare=sorted(self._withheld, key=natural))
+        by_change = {(False, True): found.close, (True, False): found.reopen, (True, True): found.stay_closed}
+        for name in sorted(self._schedule.nodes, key=natural):
+            node = self._schedule.nodes[name]
+            change = _is_closed(node), _is_closed(self._gate.api.get(NODES, name) or node)
+            if change in by_change:
+                by_change[change].append(name)
+        return found
+
     def _gate_node(self, report: Report, node: Object | None) -> GateResult | ApiError:
         # A node that gave no report has said nothing about its GPUs: a wrong image must not taint it.
         if report.causes and not report.checks:
@@ -77,12 +95,19 @@ class FleetGate:
         if isinstance(result, ApiError):
             self._on_problem(f"Gating failed: {result}")
             return
-        for text in result.changes + result.notes:
+        changes = result.changes
+        if self._is_dry_run:
+            changes = [f"would have {change}" for change in changes]
+        for text in changes + result.notes:
             self._changes.setdefault(text, []).append(name)
         if result.withheld:
             self._withheld[name] = result.withheld
         if result.reopened:
             self._any_reopened = True
+
+
+def _is_closed(node: Object) -> bool:
+    return has_taint(node, TAINT) or has_taint(node, HOLD)
 
 
 def _caught(call: Callable[[], GateResult]) -> GateResult | ApiError:

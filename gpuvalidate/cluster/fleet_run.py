@@ -56,14 +56,9 @@ class FleetRun:
         self._jobs = JOBS.within(settings.namespace)
         self._jobs_started = 0
         self._loop = EventLoop(on_error=self._fail)
-        self._gate = FleetGate(gate, schedule, self._loop, on_problem=self._add_problem)
+        self.gate = FleetGate(gate, schedule, self._loop, on_problem=self._add_problem)
         self._not_yet_listed: set[Resource] = set()
         self._stopped = False
-
-    @property
-    def gating(self) -> dict[str, list[str]]:
-        """What --publish and --taint did or withheld, and to which nodes."""
-        return self._gate.summary()
 
     def run(self, on_progress: Callable[["FleetRun"], None], on_report: Callable[[Report], None]) -> list[Report]:
         """Return a report for every node, also when the run is cut short. `on_report` gets each as it arrives."""
@@ -83,7 +78,7 @@ class FleetRun:
             self._loop.stop()
             self._delete_jobs()
         if not self._stopped:
-            self._gate.retry_withheld()
+            self.gate.retry_withheld()
         if self.schedule.too_many_failed and not self.schedule.finished:
             self._add_problem(f"The run stopped early at --max-failed {self.schedule.selection.max_failed}")
         return self.schedule.all_reports()
@@ -104,7 +99,7 @@ class FleetRun:
         reports = self.schedule.take_new_reports()
         for report in reports:
             on_report(report)
-        self._gate.apply(reports)
+        self.gate.apply(reports)
 
     def _most_at_once(self) -> int:
         """A load test keeps new pods off its node, so by default it leaves most of a live cluster open."""
@@ -120,7 +115,7 @@ class FleetRun:
         self._jobs_started += 1
         job = RunningJob(node, f"gpuvalidate-{self._run_id}-{self._jobs_started}")
         self.running[job.name] = job
-        self._gate.note_job(node)
+        self.gate.note_job(node)
         if self.settings.has_load_test and HOSTNAME_LABEL not in labels_of(self.schedule.nodes[node]):
             log.warning("%s lacks the label %s, so new pods are not kept off its load test", node, HOSTNAME_LABEL)
         manifest = node_job(self.settings, self._run_id, job.name, node, self._node_options())
@@ -182,7 +177,7 @@ class FleetRun:
     def _on_node(self, change: WatchEvent) -> None:
         if change.kind == "seen":
             self.schedule.update_node(change.name, change.object)
-            self._gate.review(change.name)
+            self.gate.review(change.name)
         else:
             self.schedule.remove_node(change.name)
 

@@ -14,6 +14,7 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     namespace: str
     service_account: str | None = None
     config_map: str | None = None
+    state_dir: str = ""  # on the node
     seconds: float = 900
     options: tuple[str, ...] = ()
     has_load_test: bool = False
@@ -29,6 +30,8 @@ def node_job(settings: JobSettings, run: str, name: str, node: str, extra_option
         arguments.append("--config=/etc/gpuvalidate/config.yaml")
         volumes.append({"name": "config", "configMap": {"name": settings.config_map}})
         mounts.append({"name": "config", "mountPath": "/etc/gpuvalidate", "readOnly": True})
+    if settings.state_dir:  # it is not mounted, so the run only reads it, beneath /host: see history/borrowing.py
+        arguments.append(f"--state-dir={settings.state_dir}")
     arguments += ["--termination-log=/dev/termination-log", "--json=-", "--log-format=json"]
     container = {
         "name": "gpuvalidate",

@@ -4,8 +4,11 @@ import logging
 import time
 from typing import Any
 
+from msgspec.structs import replace
+
 from gpuvalidate.api.option import field_of
 from gpuvalidate.api.settings import Settings
+from gpuvalidate.cluster.dry_run import DryRunApi
 from gpuvalidate.cluster.fleet_run import FleetRun
 from gpuvalidate.cluster.job import JobSettings
 from gpuvalidate.cluster.schedule import Schedule, Selection
@@ -16,6 +19,7 @@ from gpuvalidate.commands.shared.node_config import load_test_in
 from gpuvalidate.commands.shared.node_reports import read_baseline
 from gpuvalidate.errors import UsageError
 from gpuvalidate.fleet.summary import Fleet, summarize
+from gpuvalidate.gate.kubernetes.gating import Gate
 from gpuvalidate.kube.api import Api, ApiError
 from gpuvalidate.kube.credentials import NoCredentials
 from gpuvalidate.kube.nodes import TAINT
@@ -25,6 +29,7 @@ from gpuvalidate.options.commands import GatingSettings
 from gpuvalidate.options.fleet import FleetSettings
 from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
+from gpuvalidate.report.model import Report
 from gpuvalidate.report.wording import natural
 
 log = logging.getLogger(__name__)
@@ -163,6 +168,7 @@ def _job_settings(api: Api, settings: FleetSettings, node_arguments: list[str]) 
         namespace=namespace,
         service_account=settings.service_account,
         config_map=settings.config_map,
+        state_dir=settings.state_dir,
         seconds=settings.node_timeout or NODE_TIMEOUT + on_nodes.get("wait", 0) + _time_for(load_test),
         options=tuple(node_arguments),
         has_load_test=bool(load_test),
@@ -170,23 +176,37 @@ def _job_settings(api: Api, settings: FleetSettings, node_arguments: list[str]) 
     return job, refusal
 
 
-def _run_jobs(api: Api, sources: Sources, node_arguments: list[str]) -> Fleet:
-    settings, of_nodes = sources.settings(FleetSettings, "cluster"), sources.settings(Settings, "cluster")
-    baseline = read_baseline(settings.baseline)
-    gate = make_gate(sources.settings(GatingSettings, "cluster"), api)
+def _gate(api: Api, sources: Sources, schedule: Schedule, dry_run: bool) -> tuple[Gate, str]:
+    """Return the gate and, in a dry run, why a real one would refuse --taint. Raises ApiError and UsageError."""
+    gating = sources.settings(GatingSettings, "cluster")
+    if dry_run:
+        gate = make_gate(replace(gating, taint=True), DryRunApi(api, schedule.nodes))
+        return gate, gate.tolerations.refusal(TAINT)
+    gate = make_gate(gating, api)
     if gate.taint and (refusal := gate.tolerations.refusal(TAINT)):
         raise UsageError(f"--taint: {refusal}")
-    selection = Selection(
+    return gate, ""
+
+
+def _selection(settings: FleetSettings, expect_driver: str | None) -> Selection:
+    return Selection(
         selector=settings.selector,
         names=settings.nodes,
-        expect_driver=of_nodes.expect_driver,
+        expect_driver=expect_driver,
         expect_nodes=settings.expect_nodes,
         wait=settings.wait,
         max_failed=settings.max_failed,
         leave_out=settings.leave_out,
     )
+
+
+def _run_jobs(api: Api, sources: Sources, node_arguments: list[str]) -> Fleet:
+    settings, of_nodes = sources.settings(FleetSettings, "cluster"), sources.settings(Settings, "cluster")
+    baseline = read_baseline(settings.baseline)
+    schedule = Schedule(_selection(settings, of_nodes.expect_driver))
+    gate, refusal_of_taint = _gate(api, sources, schedule, settings.dry_run)
     job, refusal_of_config = _job_settings(api, settings, node_arguments)
-    run = FleetRun(api, Schedule(selection), job, settings.parallel, gate)
+    run = FleetRun(api, schedule, job, settings.parallel, gate)
     progress = FleetProgress()
     try:
         reports = run.run(progress.show, progress.announce)
@@ -194,7 +214,8 @@ def _run_jobs(api: Api, sources: Sources, node_arguments: list[str]) -> Fleet:
         progress.clear()
     if refusal_of_config and any(report.seen.load_test for report in reports):
         log.warning("new pods were not kept off the load test that --config-map asks for: %s", refusal_of_config)
-    left_out = run.schedule.left_out
+    _warn_of_no_history(settings.state_dir, reports)
+    left_out = schedule.left_out
     if left_out and not reports:
         run.problems.append("Every node was left out")
     found = len(reports) + len(left_out)
@@ -206,8 +227,20 @@ def _run_jobs(api: Api, sources: Sources, node_arguments: list[str]) -> Fleet:
         strict=of_nodes.strict,
         baseline=baseline,
         since=_node_options(node_arguments).get("since", 0.0),
+        tolerate=settings.tolerate,
+        max_failed=settings.max_failed,
     )
-    fleet.gating = run.gating
+    fleet.gating, fleet.dry_run = run.gate.summary(), run.gate.dry_run()
+    if refusal_of_taint:  # it must be said also if no node failed
+        fleet.gating.setdefault(f"not tainted: {refusal_of_taint}", [])
+        fleet.gating["a real run with --taint would not start without that toleration"] = []
     for name in sorted(left_out, key=natural):
         fleet.left_out.setdefault(left_out[name], []).append(name)
     return fleet
+
+
+def _warn_of_no_history(state_dir: str, reports: list[Report]) -> None:
+    """A node may keep none. But if a directory was named and no node has one there, the name is probably wrong."""
+    validated = [report for report in reports if report.checks]
+    if state_dir != FleetSettings().state_dir and validated and not any(report.seen.history for report in validated):
+        log.warning("--state-dir: no node has a history in %s that could be used", state_dir)

@@ -60,6 +60,7 @@ def _merge(sources: Sources) -> Fleet:
         distinct=distinct,
         baseline=baseline,
         since=settings.since,
+        tolerate=of_fleet.tolerate,
     )
     fleet.files_left_out = paths.left_out
     return fleet

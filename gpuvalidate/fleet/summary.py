@@ -7,12 +7,14 @@ from typing import Literal
 from msgspec import Struct, field
 
 from gpuvalidate.fleet.codes import OUTLIER, TOO_FEW
+from gpuvalidate.fleet.dry_run import DryRun
 from gpuvalidate.fleet.expectations import hold_strictly, hold_to_driver, hold_to_gpu_count
 from gpuvalidate.fleet.kernels import Kernels, count_kernels
 from gpuvalidate.fleet.outliers.comparison import Comparison, Outlier, Spread
 from gpuvalidate.fleet.outliers.findings import as_finding, forget_outliers
 from gpuvalidate.fleet.skew import Skew, find_skew
 from gpuvalidate.fleet.suspects import Suspect, find_gaps, find_suspects, narrow
+from gpuvalidate.fleet.tolerance import Tolerance, tolerance_of
 from gpuvalidate.report.model import EXIT_STATUS, SCHEMA, Finding, Report, Verdict
 from gpuvalidate.report.wording import natural
 from gpuvalidate.text import counted
@@ -46,11 +48,12 @@ class Fleet(Struct, kw_only=True):
 
     schema: int = SCHEMA  # as in a node's report
     kind: Literal["fleet"] = "fleet"  # it tells this report from a node's
-    verdict: Verdict  # fail if there is any cause; otherwise undecided if a node or the run is
+    verdict: Verdict  # fail if there is a cause, or else undecided if a node or the run is; but see tolerance
     causes: list[Group] = []  # the most widespread first
     warnings: list[Group] = []  # the most widespread first
     undecided: dict[str, list[str]] = {}  # a reason, and the nodes that it left undecided
     problems: list[str] = []  # what kept the run as a whole from deciding
+    tolerance: Tolerance | None = None  # null without --tolerate; if it lists nodes, the verdict is pass
     since: float = 0.0  # --since in seconds, or else the longest that a node's report has
     suspects: list[Suspect] = []  # the nodes with events, the gravest and earliest first; they change no verdict
     event_gaps: dict[str, list[str]] = {}  # a reason, and the nodes whose events may be missing for it
@@ -62,6 +65,7 @@ class Fleet(Struct, kw_only=True):
     left_out: dict[str, list[str]] = {}  # a reason, such as "cordoned", and the nodes that were not validated
     files_left_out: dict[str, list[str]] = {}  # a reason, and the files of a directory that `merge` did not read
     gating: dict[str, list[str]] = {}  # what --publish and --taint did or withheld, and to which nodes
+    dry_run: DryRun | None = None  # null without --dry-run; with it, gating too says only what would have been done
     started: str = ""  # ISO 8601, UTC
     seconds: float = 0.0  # how long the run took
     version: str = __version__  # of gpuvalidate
@@ -92,8 +96,10 @@ class Fleet(Struct, kw_only=True):
 
     @property
     def reservations(self) -> list[str]:
-        """What the headline does not tell: warnings, nodes without peers, GPUs that ran no kernel, and suspects."""
+        """What the headline does not tell, such as warnings, nodes without peers, and GPUs that ran no kernel."""
         parts = []
+        if self.tolerance and self.tolerance.summary:
+            parts.append(self.tolerance.summary)
         if warned := sum(bool(report.warnings) for report in self.nodes):
             parts.append(f"{warned} with warnings")
         if alone := {name for names in self.not_compared.values() for name in names}:
@@ -102,6 +108,8 @@ class Fleet(Struct, kw_only=True):
             parts.append(self.kernels.shortfall)
         if self.suspects:
             parts.append(counted(len(self.suspects), "suspect"))
+        if self.dry_run:
+            parts.append(self.dry_run.summary)
         return parts
 
 
@@ -123,6 +131,8 @@ def summarize(
     strict: bool = False,
     baseline: Sequence[Report] = (),
     since: float = 0.0,
+    tolerate: str = "",
+    max_failed: int = 0,
 ) -> Fleet:
     """Sum up the nodes' reports, and add to each what the fleet shows of it.
 
@@ -156,6 +166,8 @@ def summarize(
     if distinct is None:
         distinct = len(nodes)
     _hold_to_count(fleet, distinct, expect_nodes)
+    if tolerate:
+        fleet.tolerance = tolerance_of(tolerate, nodes, min(distinct, len(nodes)), _never_tolerated(fleet, max_failed))
     fleet.verdict = _verdict(fleet)
     _add_suspects(fleet, since)
     return fleet
@@ -205,7 +217,20 @@ def _hold_to_count(fleet: Fleet, found: int, expected: int) -> None:
         fleet.problems.append("No GPU node was found")
 
 
+def _never_tolerated(fleet: Fleet, max_failed: int) -> str:
+    """Return what is wrong with the run as a whole, or an empty text."""
+    if 0 < max_failed <= sum(report.verdict == "fail" for report in fleet.nodes):
+        return f"--max-failed {max_failed} was reached"
+    if any(not group.nodes for group in fleet.causes):
+        return "nodes are missing"
+    if fleet.problems:
+        return "the run itself had a problem"
+    return ""
+
+
 def _verdict(fleet: Fleet) -> Verdict:
+    if fleet.tolerance and fleet.tolerance.nodes:
+        return "pass"
     if fleet.causes:
         return "fail"
     if fleet.problems or fleet.undecided:

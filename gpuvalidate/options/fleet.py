@@ -5,7 +5,18 @@ from typing import Annotated
 from msgspec import Struct
 
 from gpuvalidate.api.option import Option
-from gpuvalidate.api.values import count, duration, matching, one_of, path, several, text, time_limit
+from gpuvalidate.api.values import (
+    count,
+    duration,
+    matching,
+    node_path,
+    number_or_share,
+    one_of,
+    path,
+    several,
+    text,
+    time_limit,
+)
 
 _object_name = matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "gpuvalidate or gpu-7")
 _node_names = several(lambda word: _object_name(word.lower().removeprefix("node/")))
@@ -71,6 +82,15 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
             " and the test runs with its node open and no extra time.",
         ),
     ] = None
+    state_dir: Annotated[
+        str,
+        Option(
+            "where a watcher keeps its history on each node",
+            "DIR",
+            node_path,
+            details="Each Job reads that history if its node has one, and never changes it.",
+        ),
+    ] = "/var/lib/gpuvalidate"
     parallel: Annotated[
         int | None,
         Option(
@@ -93,6 +113,19 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
     expect_nodes: Annotated[
         int, Option("fewer nodes than this fail the run", "N", count, heading="what must hold", also=("merge",))
     ] = 0
+    tolerate: Annotated[
+        str,
+        Option(
+            "pass although this many nodes, or this share of them, fail or are undecided",
+            "N|P%",
+            number_or_share,
+            details="They are still listed and gated. A share is of the nodes in the report, and is rounded down."
+            " Nothing is tolerated if no node passed, if --expect-nodes is not met, if --max-failed is reached, or if"
+            " the run itself had a problem.",
+            default="none",
+            also=("merge",),
+        ),
+    ] = ""
     baseline: Annotated[
         str | None,
         Option(
@@ -126,3 +159,13 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
             default="0",
         ),
     ] = 0.0
+
+    dry_run: Annotated[
+        bool,
+        Option(
+            "validate, and say which nodes --taint would close or reopen; mark none",
+            details="It writes no taint, condition, annotation or event, and needs no right to patch a Node. It must"
+            " be able to list DaemonSets. The exit status is that of the validation.",
+            heading="gating",
+        ),
+    ] = False

@@ -45,6 +45,9 @@ def _about_the_whole(fleet: Fleet) -> Report:
         report.checks.append(
             CheckResult("cluster.left-out", "cluster", "skipped", reason=why, skip_kind="not-selected")
         )
+    if fleet.tolerance and fleet.tolerance.nodes:  # their own failures stay, so say why the run passed
+        notes = [fleet.tolerance.summary, ", ".join(fleet.tolerance.nodes)]
+        report.checks.append(CheckResult("cluster.tolerated", "cluster", "passed", notes=notes))
     if causes:
         report.verdict = "fail"
     return report

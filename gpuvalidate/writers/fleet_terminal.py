@@ -129,6 +129,12 @@ def _skew(skew: Skew, style: Style) -> list[str]:
     return lines
 
 
+def with_nodes(text: str, nodes: list[str]) -> str:
+    if not nodes:
+        return text
+    return f"{text} [{some_of(nodes)}]"
+
+
 def _asides(fleet: Fleet) -> list[tuple[str, str]]:
     asides = [("undecided", problem) for problem in fleet.problems]
     for label, nodes_by_text in (
@@ -139,7 +145,7 @@ def _asides(fleet: Fleet) -> list[tuple[str, str]]:
         ("left out", fleet.files_left_out),
         ("gating", fleet.gating),
     ):
-        asides += [(label, f"{text} [{some_of(nodes)}]") for text, nodes in nodes_by_text.items()]
+        asides += [(label, with_nodes(text, nodes)) for text, nodes in nodes_by_text.items()]
     if fleet.nodes:
         asides.append(("kernels", fleet.kernels.summary))
     return asides

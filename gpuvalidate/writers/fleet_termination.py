@@ -2,6 +2,7 @@
 
 from gpuvalidate.fleet.summary import Fleet
 from gpuvalidate.text import some_of
+from gpuvalidate.writers.fleet_terminal import with_nodes
 from gpuvalidate.writers.termination import SIGNATURE as SIGNATURE
 from gpuvalidate.writers.termination import within_limit
 
@@ -11,6 +12,8 @@ def render(fleet: Fleet) -> str:
     if fleet.nodes and not fleet.kernels.shortfall:
         lines.append(f"NOTE {fleet.kernels.summary}")
     lines += [f"UNDECIDED {problem}" for problem in fleet.problems]
+    if fleet.dry_run:
+        lines += [f"DRY RUN {with_nodes(text, nodes)}" for text, nodes in fleet.gating.items()]
     for group in fleet.causes:
         lines += [f"FAIL {group.code}: {group.summary} [{some_of(group.nodes) or 'fleet'}]"]
         lines += [*(f"  {line}" for line in group.evidence[:1]), f"  Fix: {group.fix}"]

@@ -51,3 +51,15 @@ def test_a_killed_runs_job_expires():
 def test_the_chart_knows_gpu_nodes_by_the_same_labels():
     values = yaml.safe_load((Path(__file__).parents[2] / "k8s/chart/values.yaml").read_text())
     assert {term["key"]: term.get("values", [None])[0] for term in values["gpuNodeLabels"]} == GPU_LABELS
+
+
+@pytest.mark.parametrize(("options", "directory"), [([], "/var/lib/gpuvalidate"), (["--state-dir=/srv/h"], "/srv/h")])
+def test_the_job_is_told_of_the_nodes_history_and_can_write_nowhere(server, tmp_path, options, directory):
+    cluster = Cluster(server, tmp_path)
+    cluster.add("a")
+    outcome = cluster.run(*options)
+    [container] = cluster.last_job["spec"]["template"]["spec"]["containers"]
+    assert f"--state-dir={directory}" in container["args"]
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert all(mount["readOnly"] for mount in container["volumeMounts"])
+    assert ("no node has a history" in outcome.log) == bool(options)
