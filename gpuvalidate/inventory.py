@@ -134,6 +134,7 @@ class Inventory(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     applications: dict[str, dict[str, str]] = {}  # each Python environment that was judged: its GPU packages' versions
 
+    holders: Varying[dict[str, list[str]]] = {}  # with --node-name: each GPU with a cause, and its pods' UIDs
     selected_gpus: list[str] = []  # the run's --gpus
     slurm_job_gpus: list[str] = []  # the GPUs that may be the Slurm job's, as --gpus names them
     history: bool = False  # whether the run had a history

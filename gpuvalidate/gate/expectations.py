@@ -5,7 +5,7 @@ What a node has met is a list of texts such as `expect-ports=8`. Each gate keeps
 
 from collections.abc import Collection
 
-from gpuvalidate.gate.flaws import Flaw
+from gpuvalidate.gate.flaws import Flaw, option_of
 from gpuvalidate.report.model import Expectation, Report
 
 COUNTS = ("expect-gpus", "expect-ports")
@@ -35,10 +35,19 @@ def is_withdrawn(flaw: Flaw, report: Report, met: Collection[str]) -> bool:
     """Whether the config file that asked for what the node never had has stopped asking."""
     if not flaw.config or flaw.config != report.config or not was_never_met(flaw, met):
         return False
-    if any(not set(each.checks).isdisjoint(flaw.checks) for each in report.expectations):
-        return False  # another value is expected now, so the check must pass
+    option = option_of(flaw.expected)
+    if option in report.configured or option in (option_of(each.stated) for each in report.expectations):
+        return False  # another value may be expected now, so the check must pass
+    if _has_fewer(option, report, met):
+        return False  # the mistake may have covered up a loss
     unasked = ("not-applicable", "not-selected")
     return any(result.id in flaw.checks and result.skip_kind in unasked for result in report.checks)
+
+
+def _has_fewer(option: str, report: Report, met: Collection[str]) -> bool:
+    """Whether the report shows a count below one that the node once had."""
+    now = [each for each in _counts_in(report) if option_of(each) == option]
+    return any(not _includes(count, each) for count in now for each in met if option_of(each) == option)
 
 
 def _is_met(expectation: Expectation, report: Report) -> bool:
@@ -48,10 +57,14 @@ def _is_met(expectation: Expectation, report: Report) -> bool:
 
 def _counts_in(report: Report) -> list[str]:
     """Return the counts that the node meets, whether or not anybody expects them yet."""
-    adapters = [adapter for adapter in report.seen.adapters or () if adapter.for_jobs]
-    ports = sum(port.state == "ACTIVE" for adapter in adapters for port in adapter.ports)
-    counts = {"expect-gpus": report.seen.gpu_count, "expect-ports": ports}
-    return [f"{option}={count}" for option, count in counts.items() if count]
+    seen = report.seen
+    counts = []
+    if seen.gpu_count is not None:
+        counts.append(f"expect-gpus={seen.gpu_count}")
+    if seen.adapters:
+        ports = [port for adapter in seen.adapters if adapter.for_jobs for port in adapter.ports]
+        counts.append(f"expect-ports={sum(port.state == 'ACTIVE' for port in ports)}")
+    return counts
 
 
 def _includes(met: str, expected: str) -> bool:

@@ -60,6 +60,11 @@ def upgraded(flaw: Flaw) -> Flaw:
     return replace(flaw, repeats=tuple(REPEATS.get(check, "") for check in flaw.checks))
 
 
+def option_of(expected: str) -> str:
+    """Return expect-ports for expect-ports=8."""
+    return expected.partition("=")[0]
+
+
 def is_gpu(subject: str) -> bool:
     return subject.startswith("gpu ")
 
@@ -120,7 +125,7 @@ def _expectation_behind(checks: tuple[str, ...], report: Report) -> tuple[str, s
     for expectation in report.expectations:
         if not checks or not set(checks) <= set(expectation.checks):
             continue
-        if expectation.from_config:
+        if option_of(expectation.stated) in report.configured:
             return expectation.stated, report.config
         return expectation.stated, ""
     return "", ""

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from msgspec.structs import replace
 
-from gpuvalidate.gate.expectations import is_withdrawn
+from gpuvalidate.gate.expectations import is_withdrawn, was_never_met
 from gpuvalidate.gate.flaws import Flaw, flaws_in, gpus_seen, is_gpu, listed_gpus
 from gpuvalidate.inventory import KERNEL, ListedGpu
 from gpuvalidate.report.model import CheckResult, Report
@@ -32,7 +32,7 @@ def flaws_after(
     shown = {flaw.key: flaw for flaw in flaws_in(report, now)}
     for flaw in flaws:
         if again := shown.get(flaw.key):
-            shown[flaw.key] = _seen_again(flaw, again)
+            shown[flaw.key] = _seen_again(flaw, again, met or ())
         elif flaw in provable and _is_over(flaw, report, met):
             del remaining[flaw.key]
     return list((remaining | shown).values())
@@ -87,13 +87,13 @@ def met_busy_gpus(report: Report) -> bool:
     return runs is not None and runs.busy > 0
 
 
-def _seen_again(flaw: Flaw, again: Flaw) -> Flaw:
+def _seen_again(flaw: Flaw, again: Flaw, met: Collection[str]) -> Flaw:
     """Return the newer flaw, with what the older one knew: since when, how often, and on which GPUs."""
     selected: tuple[str, ...] = ()
     if flaw.selected and again.selected:
         selected = tuple(sorted({*flaw.selected, *again.selected}))
-    if not flaw.expected:  # an earlier release stored it, which did not note what the node had met
-        again = replace(again, expected="", config="")
+    if not was_never_met(flaw, met):  # a later mistake in the config does not excuse it
+        again = replace(again, expected=flaw.expected, config=flaw.config)
     return replace(
         again,
         uuid=again.uuid or flaw.uuid,

@@ -32,15 +32,21 @@ def new_condition(node: Object, kind: str, status: str, reason: str, message: st
 
 def node_event(node: Object, reason: str, message: str, kind: str = "Warning") -> Object:
     """Return the manifest of an Event about this Node."""
-    name = node["metadata"]["name"]
+    event = event_about(node, "Node", node["metadata"]["name"], reason, message, os.urandom(8).hex())
+    return event | {"type": kind}
+
+
+def event_about(item: Object, kind: str, node: str, reason: str, message: str, token: str) -> Object:
+    """Return the manifest of a warning about a Node or a Pod. The token makes its name unique."""
+    identity = {key: item["metadata"][key] for key in ("name", "namespace", "uid") if key in item["metadata"]}
     now = timestamp()
     return {
-        "metadata": {"name": f"{name[:200].rstrip('.-')}.{os.urandom(8).hex()}"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]},
-        "type": kind,
+        "metadata": {"name": f"{identity['name'][:200].rstrip('.-')}.{token}"},
+        "involvedObject": {"apiVersion": "v1", "kind": kind, **identity},
+        "type": "Warning",
         "reason": reason,
         "message": printable(message)[:MESSAGE_LIMIT],
-        "source": {"component": "gpuvalidate", "host": name},
+        "source": {"component": "gpuvalidate", "host": node},
         "firstTimestamp": now,
         "lastTimestamp": now,
         "count": 1,

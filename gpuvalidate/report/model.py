@@ -96,7 +96,6 @@ class Expectation(Struct, frozen=True, kw_only=True):
 
     stated: str  # OPTION=VALUE, such as expect-ports=8
     checks: list[str]  # those that hold the node to it
-    from_config: bool = False  # whether the config file gave it, and not a flag or a variable
 
 
 class Excerpt(Struct, frozen=True, kw_only=True):
@@ -124,6 +123,7 @@ class Report(Struct, kw_only=True):
     waivers: list[str] = []  # the codes that the site ignores, and the checks and validators that its config skips
     expectations: list[Expectation] = []  # what the node had to have
     config: str = ""  # the path of the run's config file
+    configured: list[str] = []  # the options whose value came from that file, and not from a flag or a variable
     leads: list[Lead] = []  # the error messages in pasted text, likeliest first
     events: list[Event] = []  # what happened in the time of --since, oldest first
     window: Window | None = None  # null without --since

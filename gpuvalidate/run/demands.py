@@ -46,8 +46,7 @@ class Demands(Struct, frozen=True, kw_only=True):
             value = getattr(settings, field_of(option))
             if isinstance(value, tuple):
                 value = ",".join(sorted(value))
-            stated = f"{option}={value}"
-            found.append(Expectation(stated=stated, checks=checks, from_config=option in settings.configured))
+            found.append(Expectation(stated=f"{option}={value}", checks=checks))
         return found
 
     def enforce(self, report: Report, unrecorded: Collection[str]) -> None:

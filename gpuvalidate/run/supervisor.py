@@ -87,6 +87,10 @@ class Supervisor:
         report = self._run_and_wait(on_wait)
         if self.settings.since or self._plan.record:
             self._add_events(report)
+        if report.causes and self.settings.node_name and not self.replay:
+            from gpuvalidate.run.holders import add_holders  # a passing run need not import it
+
+            add_holders(report, self.settings)
         if self.settings.state_dir and not self.replay:
             self._save_history(self.settings.state_dir, report)
         return report
@@ -179,6 +183,7 @@ class Supervisor:
             waivers=waivers_of(self.settings),
             expectations=attempt.demands.of_the_node(self.settings),
             config=self.settings.config_file,
+            configured=list(self.settings.configured),
             scope=self.settings.scope,
             replayed=bool(self.replay),
             started=time.strftime("%Y-%m-%dT%H:%M:%SZ", self._started),

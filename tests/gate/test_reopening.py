@@ -279,3 +279,17 @@ def test_no_hold_keeps_away_what_the_node_needs_to_pass(server, member, gate, na
     gate(hold=True).review(member)
     assert (member["spec"]["taints"], record_in(member)["withheld"]) == ([], {HOLD: "toleration"})
     assert reasons(server).count("GPUHoldWithheld") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "This node can run GPU work"),
+        ({"busy": [1]}, "No fault was found, but only 1 of 2 GPUs ran a kernel"),
+        ({"busy": [0, 1]}, "No fault was found, but no kernel ran"),
+        ({"kernel": False}, "No fault was found, but no kernel ran"),
+    ],
+)
+def test_a_pass_claims_only_what_a_kernel_showed(member, gate, options, message):
+    gate().apply(run_on(**options))
+    assert (shown(member), condition_of(member, CONDITION)["message"]) == ("True", message)

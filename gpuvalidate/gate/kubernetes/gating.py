@@ -8,7 +8,8 @@ from gpuvalidate.fleet.kernels import count_kernels
 from gpuvalidate.gate.kubernetes import condition, decisions, repair_requests
 from gpuvalidate.gate.kubernetes.cap import DEFAULT_CAP, Cap
 from gpuvalidate.gate.kubernetes.marks import Marks
-from gpuvalidate.gate.kubernetes.record import awaited_proof
+from gpuvalidate.gate.kubernetes.pod_events import PodEvents
+from gpuvalidate.gate.kubernetes.record import awaited_proof, stored_record
 from gpuvalidate.gate.kubernetes.taints import Tolerations, despite_conflicts
 from gpuvalidate.gate.policy import Policy
 from gpuvalidate.kube.api import Api, Object
@@ -51,6 +52,7 @@ class Gate:
         self.policy = policy or Policy()
         self.cap = Cap(api, cap)
         self.tolerations = Tolerations(api)
+        self._pod_events = PodEvents(api)
 
     @property
     def active(self) -> bool:
@@ -68,6 +70,8 @@ class Gate:
         result = GateResult(node)
         if self.active:
             result.node = despite_conflicts(self.api, node, lambda now: self._apply(report, began_on, now, result))
+        if self.publish:
+            self._pod_events.tell(report, stored_record(result.node).flaws)
         return result
 
     def review(self, node: Object) -> GateResult:

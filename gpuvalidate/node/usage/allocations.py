@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from typing import Any
 
 from msgspec import Struct
 
@@ -20,6 +21,7 @@ from gpuvalidate.node.slurm.config import find_config
 from gpuvalidate.node.system.processes import command_line, pids_by_name
 
 ANY_GPU = "*"
+DRA_CHECKPOINT = "/plugins/gpu.nvidia.com/checkpoint.json"  # in the kubelet's home
 UUID = re.compile(r"(?:GPU|MIG)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 POD_IN_CGROUP = re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})")  # systemd writes _ for -
 SLURM_VARIABLE = re.compile(r"(?:^|\0)(SLURM_JOB_ID|SLURM_JOB_GPUS|SLURM_STEP_GPUS)=([^\0]*)")
@@ -36,6 +38,11 @@ class _PodEntry(Struct):
             return [device_of(each) for ids in self.DeviceIDs.values() for each in ids]
         return [device_of(each) for each in self.DeviceIDs or ()]
 
+    @property
+    def gpus(self) -> list[str]:
+        ours = [each for each in self.devices if GPU_RESOURCE.match(self.ResourceName) or UUID.match(each)]
+        return [each.partition("/")[0] for each in ours]  # GKE calls an instance nvidia0/gi1
+
 
 class _Allocations(Struct):
     PodDeviceEntries: list[_PodEntry] | None = None
@@ -43,6 +50,28 @@ class _Allocations(Struct):
 
 class _CheckpointOfAllocations(Struct):
     Data: _Allocations
+
+
+class _Consumer(Struct):
+    uid: str = ""
+
+
+class _ClaimStatus(Struct):
+    reservedFor: list[_Consumer] | None = None
+
+
+class _Claim(Struct):
+    status: _ClaimStatus | None = None
+    preparedDevices: Any = None  # their layout differs between the driver's releases
+
+
+class _Claims(Struct):
+    preparedClaims: dict[str, _Claim] | None = None
+
+
+class _CheckpointOfClaims(Struct):
+    v1: _Claims | None = None
+    v2: _Claims | None = None
 
 
 @fact
@@ -59,6 +88,22 @@ def allocated_uuids(node: Root, checkpoint: str) -> list[str]:
     return sorted({each for entry in _pod_entries(node, checkpoint) for each in entry.devices if UUID.fullmatch(each)})
 
 
+@fact
+def pods_by_device(node: Root) -> dict[str, list[str]]:
+    """The UIDs of all pods that were given each device, by the keys of `gpus_of_pods`. Some may have ended."""
+    pods: dict[str, list[str]] = {}
+    if not (kubelet := find_kubelet(node)):
+        return pods
+    for entry in _pod_entries(node, kubelet.checkpoint):
+        for device in entry.gpus:
+            pods.setdefault(device, []).append(entry.PodUID)
+    for claim in _prepared_claims(node, kubelet):
+        consumers = (claim.status and claim.status.reservedFor) or []
+        for device in set(UUID.findall(str(claim.preparedDevices))):
+            pods.setdefault(device, []).extend(each.uid for each in consumers)
+    return pods
+
+
 def _of_pods(node: Root, kubelet: Kubelet) -> dict[str, str]:
     """Return the pod that the kubelet gave each GPU to, by device id. Our own pod and ended ones are left out."""
     # The checkpoint keeps a pod that has ended until the next one gets a device.
@@ -69,9 +114,7 @@ def _of_pods(node: Root, kubelet: Kubelet) -> dict[str, str]:
         has_ended = bool(running) and entry.PodUID not in running and not _is_starting(node, kubelet, entry.PodUID)
         if has_ended or entry.PodUID in ours:
             continue
-        for device in entry.devices:
-            if GPU_RESOURCE.match(entry.ResourceName) or UUID.match(device):
-                holders[device.partition("/")[0]] = f"pod {entry.PodUID}"  # GKE calls an instance nvidia0/gi1
+        holders |= dict.fromkeys(entry.gpus, f"pod {entry.PodUID}")
     return holders
 
 
@@ -96,8 +139,14 @@ def _pods_of(node: Root, pid: int | str) -> list[str]:
 
 def _of_dra_claims(node: Root, kubelet: Kubelet) -> dict[str, str]:
     """NVIDIA's DRA driver lists only the claims that it has prepared. Their layout differs between its releases."""
-    text = node.text(f"{kubelet.home}/plugins/gpu.nvidia.com/checkpoint.json", CHECKPOINT_LIMIT) or ""
+    text = node.text(kubelet.home + DRA_CHECKPOINT, CHECKPOINT_LIMIT) or ""
     return dict.fromkeys(UUID.findall(text), "a DRA claim")
+
+
+def _prepared_claims(node: Root, kubelet: Kubelet) -> list[_Claim]:
+    content = read_checkpoint(node, kubelet.home + DRA_CHECKPOINT, _CheckpointOfClaims) or _CheckpointOfClaims()
+    claims = content.v2 or content.v1 or _Claims()
+    return list((claims.preparedClaims or {}).values())
 
 
 @fact
