@@ -56,7 +56,10 @@ class Request(Struct, frozen=True):
         content_type = "application/json"
         if self.verb == "patch":
             content_type = "application/strategic-merge-patch+json"
-        return {"Accept": self.accept, "Content-Type": content_type, "User-Agent": f"gpuvalidate/{__version__}"}
+        headers = {"Accept": self.accept, "Content-Type": content_type, "User-Agent": f"gpuvalidate/{__version__}"}
+        if self.verb == "list":  # 5,000 Nodes are over 100 MB of JSON
+            headers["Accept-Encoding"] = "gzip"
+        return headers
 
 
 class Connection:
