@@ -32,7 +32,7 @@ COMMANDS = {
     "watch": "keep validating, and serve metrics",
     "accept": "tell the history that a GPU or cable was removed on purpose",
     "slurm": "be Slurm's prolog, epilog or health check",
-    "ungate": "remove our taints, label and condition from Kubernetes nodes",
+    "ungate": "remove our taints, label and conditions from Kubernetes nodes",
 }
 EPILOG = """commands:
 {}

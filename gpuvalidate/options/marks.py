@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from gpuvalidate.api.option import Option
-from gpuvalidate.api.values import output, time_limit
+from gpuvalidate.api.values import name, output, several, time_limit
 
 
 class StatusSettings(Struct, frozen=True, kw_only=True):
@@ -43,3 +43,13 @@ class UngateSettings(Struct, frozen=True, kw_only=True):
     only_passes: Annotated[
         bool, Option("remove only the condition, and only where it is True", heading="what to remove")
     ] = False
+    codes: Annotated[
+        tuple[str, ...],
+        Option(
+            "forget only the causes with these codes, validators or patterns; alone, on every node",
+            "CODE,..",
+            several(name),
+            details="A pattern looks like network.*. A node that another cause has closed stays closed, and a hold"
+            " stays. Only a flag may give it.",
+        ),
+    ] = ()

@@ -4,10 +4,11 @@ import time
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from gpuvalidate.fleet.status import as_timestamp
 from gpuvalidate.gate.kubernetes.gating import Gate
-from gpuvalidate.kube.nodes import CONDITION, HOLD, RECORD, REPAIR_CONDITIONS, TAINT, UPGRADE_STATE, condition_of
+from gpuvalidate.kube.nodes import CONDITION, HOLD, RECORD, TAINT, UPGRADE_STATE, condition_of
 from gpuvalidate.report.model import Finding, Report
 from tests.support.apiserver import gpu_node
 from tests.support.command import run_main
@@ -159,12 +160,24 @@ def test_a_withheld_taint_comes_before_a_closed_node(server, gated, status):
     assert f"note: {TAINT} is withheld: --max-tainted is reached [capped]" in outcome.text
 
 
-@pytest.mark.parametrize(("repair", "awaited"), [("reboot", "a reboot"), ("service", "hardware service")])
-def test_a_repair_request_is_what_the_node_waits_for_first(gated, status, repair, awaited):
-    conditions = gated(wrong=[0])["status"]["conditions"]
-    conditions += [{"type": kind, "status": str(name == repair)} for name, kind in REPAIR_CONDITIONS.items()]
-    outcome = status()
-    assert (only(outcome)["repair"], rows(outcome)[0][-1].partition(", ")[0]) == (repair, awaited)
+def test_a_repair_request_is_followed_through_a_reboot_that_did_not_help(server, api, gated, status):
+    def fail():
+        report = run_on(wrong=[0])
+        report.causes = [replace(cause, action="reset-gpu") for cause in report.causes]
+        Gate(api, publish=True, taint=True, request_repairs=True).apply(report)
+
+    def shown():
+        node = only(status())
+        return node["repair"], node["waits_for"], node["notes"]
+
+    proof = "cuda.kernel to pass on gpu 0000:00:00.0"
+    gated()
+    fail()
+    assert shown() == ("reboot", ["a reboot", proof], [])
+    server.node("gpu-1")["status"]["nodeInfo"]["bootID"] = "second"
+    assert shown() == ("reboot", [proof], ["it has had the reboot that was requested"])
+    fail()
+    assert shown() == ("service", ["hardware service", proof], [f"a reboot did not fix {WRONG}"])
 
 
 def test_a_taint_without_a_record_has_no_made_up_age(server, status):

@@ -140,7 +140,7 @@ class _MarkedNode:
     def _obstacles(self) -> list[str]:
         """Return what must happen before a run can pass."""
         obstacles = []
-        if repair := self._repair():
+        if (repair := self._repair()) and not self.record.rebooted:
             obstacles.append(AWAITED_REPAIRS[repair])
         if work := work_in_progress(self.node):
             obstacles.append(f"the GPU Operator ({work})")
@@ -172,6 +172,10 @@ class _MarkedNode:
             notes.append(f"{TAINT} has no recorded cause: a person or an earlier release set it")
         if TAINT in self.stored.closed and TAINT not in self.record.closed:
             notes.append(f"{TAINT} was removed by hand, so the next run forgets the recorded causes")
+        if self.record.beyond_reboot:
+            notes.append(f"a reboot did not fix {', '.join(self.record.beyond_reboot)}")
+        elif self.record.rebooted:
+            notes.append("it has had the reboot that was requested")
         if self.condition and self._is_old():
             notes.append(f"no run has published in the last {duration(self.max_age)} (--max-age): is its watcher up?")
         if is_cordoned(self.node):
