@@ -96,7 +96,7 @@ def test_a_pass_shows_what_its_condition_says(gated, status):
     assert outcome.status == 0, outcome
     for node, shown in zip((with_kernel, without), outcome.report["nodes"], strict=True):
         assert shown["message"] == condition_of(node, CONDITION)["message"]
-        assert f"passed: {shown['message']} [" in outcome.text
+        assert f"passed: {shown['message']} [{shown['node']}]" in outcome.text
 
 
 def without_heartbeat(node):
@@ -110,7 +110,7 @@ def without_heartbeat(node):
         (lambda node: node["metadata"]["labels"].update({UPGRADE_STATE: "drain-required"}), "stale", "drain-required"),
         (lambda node: condition_of(node, CONDITION).update(status="Unknown", reason="Stale"), "stale", "a new pass"),
         (lambda node: published(node, 3 * HOUR), "old", "no run has published in the last 60 min"),
-        (lambda node: published(node, -3 * HOUR), "old", "--max-age"),
+        (lambda node: published(node, -3 * HOUR), "old", "old: An earlier run said: "),
         (without_heartbeat, "old", "--max-age"),
         (lambda node: node["status"]["conditions"].pop(), "unvalidated", "a run with --publish"),
         (lambda node: condition_of(node, "Ready").update(status="Unknown"), "not-ready", "the node to be Ready"),
@@ -178,6 +178,14 @@ def test_a_repair_request_is_followed_through_a_reboot_that_did_not_help(server,
     assert shown() == ("reboot", [proof], ["it has had the reboot that was requested"])
     fail()
     assert shown() == ("service", ["hardware service", proof], [f"a reboot did not fix {WRONG}"])
+
+
+@pytest.mark.parametrize(("had", "doubted"), [(8, True), (9, False)])
+def test_an_expectation_that_the_node_never_met_is_doubted(gated, status, had, doubted):
+    node = gated(wrong=[0])
+    [flaw] = record_in(node)["flaws"]
+    edit_record(node, flaws=[flaw | {"expected": "expect-ports=9"}], met=[f"expect-ports={had}"])
+    assert ("note: it has never met expect-ports=9" in status().text) == doubted
 
 
 def test_a_taint_without_a_record_has_no_made_up_age(server, status):

@@ -6,6 +6,7 @@ import msgspec
 
 from gpuvalidate.durations import duration
 from gpuvalidate.fleet.status import Cause, NodeStatus, State, Verdict, as_timestamp, seconds_of
+from gpuvalidate.gate.expectations import was_never_met
 from gpuvalidate.gate.flaws import TEXT_LIMIT, Flaw
 from gpuvalidate.gate.kubernetes.record import Record, current_record, stored_record
 from gpuvalidate.inventory import KERNEL
@@ -58,7 +59,7 @@ class _MarkedNode:
             verdict=self._verdict(state),
             since=as_timestamp(self._since(state)),
             updated=as_timestamp(self.updated),
-            message=self._message(),
+            message=self._message(state),
             causes=self._causes(),
             repair=self._repair(),
             waits_for=self._obstacles() + self._awaited_runs(state),
@@ -118,10 +119,16 @@ class _MarkedNode:
             return 0
         return seconds_of(self.condition.get("lastTransitionTime"))
 
-    def _message(self) -> str:
-        if self.record.stale and self.condition.get("status", "True") == "True":
-            return f"It needs a new pass, because {self.record.stale}"
-        return str(self.condition.get("message", ""))
+    def _message(self, state: State) -> str:
+        """Return the condition's message, but never let an outdated pass read as a fresh one."""
+        message = str(self.condition.get("message", ""))
+        if state == "passed" or self.condition.get("status") in ("False", "Unknown"):
+            return message
+        if self.record.stale:
+            return f"Waiting for a new pass, because {self.record.stale}"
+        if message:
+            return f"An earlier run said: {message}"
+        return ""
 
     def _causes(self) -> list[Cause]:
         causes = [_cause_of(flaw) for flaw in self.record.flaws]
@@ -165,6 +172,14 @@ class _MarkedNode:
 
     def _notes(self) -> list[str]:
         """No note names a time or a GPU, so that like nodes share it."""
+        notes = self._notes_on_marks() + self._notes_on_causes()
+        if self.condition and self._is_old():
+            notes.append(f"no run has published in the last {duration(self.max_age)} (--max-age): is its watcher up?")
+        if is_cordoned(self.node):
+            notes.append("cordoned")
+        return list(dict.fromkeys(notes))
+
+    def _notes_on_marks(self) -> list[str]:
         notes = [f"{key} is withheld: {WHY_WITHHELD.get(reason, reason)}" for key, reason in self._withheld().items()]
         if self.damaged:
             notes.append(f"the annotation {RECORD} is damaged, so its causes are lost; the next run replaces it")
@@ -172,14 +187,18 @@ class _MarkedNode:
             notes.append(f"{TAINT} has no recorded cause: a person or an earlier release set it")
         if TAINT in self.stored.closed and TAINT not in self.record.closed:
             notes.append(f"{TAINT} was removed by hand, so the next run forgets the recorded causes")
+        return notes
+
+    def _notes_on_causes(self) -> list[str]:
+        notes = [
+            f"it has never met {flaw.expected}, so the expectation may be wrong"
+            for flaw in self.record.flaws
+            if was_never_met(flaw, self.record.met)
+        ]
         if self.record.beyond_reboot:
             notes.append(f"a reboot did not fix {', '.join(self.record.beyond_reboot)}")
         elif self.record.rebooted:
             notes.append("it has had the reboot that was requested")
-        if self.condition and self._is_old():
-            notes.append(f"no run has published in the last {duration(self.max_age)} (--max-age): is its watcher up?")
-        if is_cordoned(self.node):
-            notes.append("cordoned")
         return notes
 
 
