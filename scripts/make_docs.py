@@ -24,6 +24,7 @@ from gpuvalidate.commands.explain import paragraphs_of
 from gpuvalidate.commands.shared import node_reports
 from gpuvalidate.fleet import codes as fleet_codes
 from gpuvalidate.fleet.schema import report_schema
+from gpuvalidate.gate.flaws import Flaw
 from gpuvalidate.gate.kubernetes.record import Record
 from gpuvalidate.history import stored
 from gpuvalidate.inputs import reading
@@ -265,18 +266,22 @@ def type_in_words(schema: dict) -> str:
 def metrics_page() -> Blocks:
     yield "# Metrics and alerts"
     yield "Every metric has the label `node`."
+    yield (
+        "The verdict and the findings are those of the last run. `watch` adds each cause that is recorded on the Node,"
+        " until it is [cleared](../explanation/proof.md#only-proof-reopens-a-node), and the verdict is then `fail`."
+    )
     yield "## From `watch` and `--textfile`"
     yield metric_table(prometheus.render(report_with_every_metric()))
     yield "## From `watch` alone"
     page = prometheus.Page("gpu-7")
     gate_metrics.add_watch_metrics(page, 0, 0, False, False)
-    gate_metrics.add_gate_metrics(page, Record())
+    gate_metrics.add_gate_metrics(page, Record(flaws=[Flaw(code="", subject="")]))
     yield metric_table(page.text())
     yield "## Alerts"
     path = "k8s/chart/files/alerts.yaml"
-    yield f"[`{path}`](../../{path}) is a plain rule file."
-    for group in yaml.safe_load((TOP / path).read_text())["groups"]:
-        yield "\n".join(map(alert_item, group["rules"]))
+    yield f"[`{path}`](../../{path}) is a plain rule file. Each alert links to its section of the runbook."
+    groups = yaml.safe_load((TOP / path).read_text())["groups"]
+    yield "\n".join(alert_item(rule) for group in groups for rule in group["rules"] if "alert" in rule)
 
 
 def report_with_every_metric() -> Report:
@@ -286,7 +291,7 @@ def report_with_every_metric() -> Report:
         "verdict": "fail",
         **dict.fromkeys(["causes", "warnings", "ignored"], (finding,)),
         "measurements": [{"name": "fp32", "value": 1}],
-        "inventory": {"host_memory": {"counters": {"uncorrectable": 0}}},
+        "inventory": {"gpus": [{"index": 0}], "host_memory": {"counters": {"uncorrectable": 0}}},
     }
     return msgspec.convert(report, Report)
 
@@ -313,7 +318,8 @@ def alert_item(rule: dict) -> str:
     when = rule["labels"]["severity"]
     if "for" in rule:
         when += f", after {rule['for']}"
-    return f"- `{rule['alert']}` ({when}): {escaped(text)}"
+    section = f"../how-to/runbook.md#{rule['alert'].lower()}"
+    return f"- [`{rule['alert']}`]({section}) ({when}): {escaped(text)}"
 
 
 # The Python API

@@ -2,9 +2,10 @@
 
 import time
 
+from gpuvalidate.gate.flaws import Flaw
 from gpuvalidate.gate.kubernetes.record import Record
-from gpuvalidate.kube.nodes import HOLD, TAINT
-from gpuvalidate.writers.prometheus import Page
+from gpuvalidate.kube.nodes import HOLD, REPAIR_CONDITIONS, TAINT
+from gpuvalidate.writers.prometheus import Page, Sample
 
 TAINTS = {"failed": TAINT, "pending": HOLD}  # by the value of the label `taint`
 REASONS = [("failed", "cap"), ("failed", "toleration"), ("pending", "toleration")]
@@ -18,7 +19,7 @@ def add_watch_metrics(page: Page, runs: int, interval: float, suspended: bool, a
 
 
 def add_gate_metrics(page: Page, record: Record) -> None:
-    """Add the state of the node's taints to the page of Prometheus metrics."""
+    """Add the state of the node's taints, of its recorded causes and of its repair."""
     now = time.time()
     page.add(
         "gpuvalidate_gate_closed",
@@ -36,3 +37,24 @@ def add_gate_metrics(page: Page, record: Record) -> None:
         [({"taint": name, "reason": reason}, record.withheld.get(TAINTS[name]) == reason) for name, reason in REASONS],
     )
     page.add("gpuvalidate_gate_unproven", "Causes whose check has not passed since.", len(record.flaws))
+    page.add(
+        "gpuvalidate_gate_cause_timestamp_seconds",
+        "When a cause that is recorded on the Node was first seen. The serial is that of the GPU which had it.",
+        _recorded_causes(record.flaws),
+    )
+    page.add(
+        "gpuvalidate_gate_repair",
+        "1 while this repair is requested for the node.",
+        [({"repair": repair}, repair == record.repair) for repair in REPAIR_CONDITIONS],
+    )
+
+
+def _recorded_causes(flaws: list[Flaw]) -> list[Sample]:
+    """Return one sample for each code and subject, also where several checks have found it."""
+    oldest: dict[tuple[str, str], Flaw] = {}
+    for flaw in sorted(flaws, key=lambda flaw: flaw.since):
+        oldest.setdefault((flaw.code, flaw.subject), flaw)
+    return [
+        ({"code": flaw.code, "subject": flaw.subject, "serial": flaw.serial, "waits_for": flaw.needs}, flaw.since)
+        for flaw in oldest.values()
+    ]

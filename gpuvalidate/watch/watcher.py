@@ -15,6 +15,7 @@ from gpuvalidate.run.supervisor import Supervisor
 from gpuvalidate.run.waiting import await_change
 from gpuvalidate.watch.gate_metrics import add_gate_metrics, add_watch_metrics
 from gpuvalidate.watch.metrics_server import MetricsServer
+from gpuvalidate.watch.node_metrics import NodeMetrics
 from gpuvalidate.writers import prometheus
 from gpuvalidate.writers.news import News
 
@@ -37,6 +38,7 @@ class Watcher:
         self._runs = 0
         self._suspended = ""  # why no run may start, such as a driver upgrade
         self._findings_log = News(log)
+        self._node_metrics = NodeMetrics(settings.textfile)
 
     def run(self) -> None:
         """Validate, serve the result and wait, until a signal arrives."""
@@ -81,13 +83,13 @@ class Watcher:
         self._log_changes(report)
         self._last = report
         self._runs += 1
-        writers.write_files(report, self.settings)
+        writers.write_files(report, replace(self.settings, textfile=None))  # NodeMetrics writes that
         if self.gate:
             self.gate.add(report)
         return supervisor.fingerprints
 
     def _is_suspended(self) -> bool:
-        """Ask the cluster whether this node is being worked on, and log when that changes."""
+        """Ask the cluster whether this node is being worked on. Log when that changes, and show the Node."""
         if not self.gate:
             return False
         reason = self.gate.busy()
@@ -96,6 +98,7 @@ class Watcher:
         elif self._suspended and not reason:
             log.info("resumed")
         self._suspended = reason
+        self._update_metrics()  # what the Node says must not wait for a run, which may hang
         return bool(reason)
 
     def _log_changes(self, report: Report) -> None:
@@ -109,12 +112,10 @@ class Watcher:
             log.info("verdict: %s", report.verdict)
 
     def _update_metrics(self) -> None:
-        """Give the metrics server a new page: the last run's metrics, the watcher's and the gate's."""
+        """Give the metrics server a new page: the node's metrics, the watcher's and the gate's."""
         node = self.settings.node_name or ""
-        last_run = ""
         if self._last:
             node = self._last.node
-            last_run = prometheus.render(self._last)
         page = prometheus.Page(node)
         api_failing = bool(self.gate and self.gate.trouble)
         add_watch_metrics(page, self._runs, self.interval, bool(self._suspended), api_failing)
@@ -122,7 +123,9 @@ class Watcher:
         if self.gate:
             record = self.gate.record
         add_gate_metrics(page, record)
-        self.server.show(last_run + page.text(), next_within=self.interval + self.settings.run_limit + API_SECONDS)
+        self._node_metrics.update(node, self._last, record.flaws)
+        text = self._node_metrics.text + page.text()
+        self.server.show(text, next_within=self.interval + self.settings.run_limit + API_SECONDS)
 
 
 def _with_kernel(settings: Settings) -> Settings:

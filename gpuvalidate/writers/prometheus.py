@@ -58,12 +58,23 @@ class Page(Collector):
 def render(report: Report) -> str:
     report = node_only(report)  # the alerts say that the node is broken
     page = Page(report.node)
+    add_verdict(page, report)
+    add_run(page, report)
+    return page.text()
+
+
+def add_verdict(page: Page, report: Report) -> None:
+    """Add what is wrong with the node. A textfile must begin with this."""
     page.add(
         "gpuvalidate_verdict",
-        "1 for the verdict of the last run, 0 for the others.",
+        "1 for the verdict, 0 for the others.",
         [({"verdict": verdict}, verdict == report.verdict) for verdict in get_args(Verdict)],
     )
     _add_findings(page, report)
+
+
+def add_run(page: Page, report: Report) -> None:
+    """Add when the run was, and what it saw."""
     statuses = Counter(result.status for result in report.checks)
     page.add(
         "gpuvalidate_checks",
@@ -76,9 +87,20 @@ def render(report: Report) -> str:
     seen = report.seen
     versions = {"driver": seen.driver, "kernel": seen.kernel, "toolkit": seen.toolkit}
     page.add("gpuvalidate_info", "Versions that the last run saw.", [({"version": __version__, **versions}, 1)])
+    _add_gpus(page, report)
     _add_measurements(page, report)
     _add_counters(page, report)
-    return page.text()
+
+
+def _add_gpus(page: Page, report: Report) -> None:
+    """The value is a time, so that a query can tell which of the boards that a slot has had was the last."""
+    seen = {(gpu.subject, gpu.serial or "", gpu.uuid or ""): _ended(report) for gpu in report.seen.gpus or ()}
+    if seen:
+        page.add(
+            "gpuvalidate_gpu_seen_timestamp_seconds",
+            "When the last run saw this GPU. The serial is empty if the GPU does not tell it.",
+            _samples(("subject", "serial", "uuid"), seen),
+        )
 
 
 def _add_measurements(page: Page, report: Report) -> None:
@@ -126,13 +148,13 @@ def _add_findings(page: Page, report: Report) -> None:
                 actions[finding.code, kind, finding.subject, finding.action] += 1
     page.add(
         "gpuvalidate_findings",
-        "Findings of the last run. gpuvalidate explain CODE says what one means.",
+        "The findings. gpuvalidate explain CODE says what one means.",
         _samples(("code", "kind", "subject"), findings),
     )
     # A metric of its own, since one more label would make new series of those that alerts already follow.
     page.add(
         "gpuvalidate_actions",
-        "Findings of the last run, with what their fix comes down to.",
+        "The findings, with what their fix comes down to.",
         _samples(("code", "kind", "subject", "action"), actions),
     )
 

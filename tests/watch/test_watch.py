@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from gpuvalidate.gate.kubernetes.gating import Gate
 from gpuvalidate.kube.nodes import CONDITION, HOLD, UPGRADE_STATE, condition_of, taints_of
 from gpuvalidate.watch.metrics_server import MOST_CLIENTS, Address, MetricsServer
 from tests.support.apiserver import ApiServer, gpu_node
 from tests.support.command import COMMAND, run_main
-from tests.support.daemons import Daemon, eventually, get, promtool
+from tests.support.daemons import Daemon, eventually, get, promtool, sample
+from tests.support.gpu_reports import WRONG, run_on
 
 ONE_CHECK = ("--only", "driver.module-loaded")
 RUNS = "gpuvalidate_watch_runs_total"
@@ -35,7 +37,24 @@ def test_a_driver_change_starts_a_run_long_before_the_interval(node, watch):
     assert watcher.process.returncode == 0
     assert promtool("check", "metrics", text=page) == (0, "")
     rules = (Path(__file__).parents[2] / "k8s/chart/files/alerts.yaml").read_text()
-    assert set(re.findall(r"gpuvalidate_\w+", rules)) <= set(re.findall(r"(?m)^\w+", page))
+    served = {*re.findall(r"gpuvalidate_\w+", page), "gpuvalidate_gpu_seen_timestamp_seconds"}  # it saw no GPU
+    assert set(re.findall(r"gpuvalidate_\w+", rules)) <= served
+
+
+@pytest.mark.parametrize("labels", [{}, {UPGRADE_STATE: "pod-restart-required"}], ids=["a run hangs", "suspended"])
+def test_a_recorded_cause_shows_before_the_first_run_also_where_it_does_not_taint(
+    node, watch, server, api, tmp_path, labels
+):
+    node.healthy(gpus=1).nvml(init="hang")
+    member = server.add("nodes", gpu_node("gpu-7"))
+    Gate(api, publish=True, taint=False).apply(run_on("gpu-7", wrong=[0]))
+    member["metadata"]["labels"] |= labels
+    file = tmp_path / "node.prom"
+    place = ["--node-name=gpu-7", "--kubeconfig", server.kubeconfig, "--textfile", file]
+    with watch("--only=driver.nvml", "--probe-timeout=5m", *place) as watcher:
+        watcher.until(lambda: watcher.metric("gpuvalidate_findings", code=WRONG, kind="cause"))
+        assert (watcher.metric("gpuvalidate_verdict", verdict="fail"), watcher.metric(RUNS)) == (1, 0)
+        assert sample(file.read_text(), "gpuvalidate_findings", code=WRONG, kind="cause") == 1
 
 
 def test_an_image_for_a_pod_that_the_watcher_does_not_start_is_no_demand(node, watch):
