@@ -9,6 +9,7 @@ from .answers import examined_gpus
 from .xids import clearing_its_xids
 
 MOST_RETIRED_PAGES = 63
+MANY_RETIRED_PAGES = 60
 MANY_REMAPPED_ROWS = 512
 REPLACE = "Drain the node and have the GPU replaced; its vendor will want the output of nvidia-bug-report.sh"
 
@@ -38,10 +39,11 @@ WORN_OUT = Code(
 )
 WEARING = Code(
     "health.memory-wearing",
-    "The GPU has passed a limit of remapped rows or SRAM errors, but still works.",
+    "The GPU has passed a limit of remapped rows, retired pages or SRAM errors, but still works.",
     action="inspect-hardware",
     rule=f"It warns at {MANY_REMAPPED_ROWS} rows remapped for uncorrectable errors, or when the driver says that its"
-    " threshold for SRAM errors is exceeded.",
+    f" threshold for SRAM errors is exceeded. It also warns at {MANY_RETIRED_PAGES} retired pages, shortly before the"
+    " GPU can retire no more.",
 )
 INFOROM = Code(
     "health.inforom-corrupt",
@@ -121,6 +123,8 @@ def wear(nvml_gpus: list[Gpu]) -> Findings:
             evidence.append("SRAM error threshold exceeded: yes")
         if (gpu.remapped_rows or 0) >= MANY_REMAPPED_ROWS:
             evidence.append(f"rows remapped for uncorrectable errors: {gpu.remapped_rows}")
+        if MANY_RETIRED_PAGES <= (gpu.retired_pages or 0) < MOST_RETIRED_PAGES:  # then it is worn out
+            evidence.append(f"retired pages: {gpu.retired_pages}, of at most {MOST_RETIRED_PAGES}")
         if evidence:
             yield Caution(
                 f"The memory of {gpu.label} is wearing out",

@@ -19,6 +19,7 @@ from .rates import WITHOUT_AN_UPTIME, Counter, judge_counter
 CORRECTED_SINCE_BOOT = Limit(per_minute=10, at_least=10_000)
 CORRECTED_SINCE_LAST_RUN = Limit(per_minute=10, at_least=1000)
 MANY_ROWS = 63  # as many as the pages that an older GPU can retire
+MANY_UNCORRECTABLE_ROWS = 7  # one short of the eight that fill a bank
 
 CORRECTED = Code(
     "health.corrected-ecc",
@@ -32,8 +33,10 @@ REMAPPED = Code(
     "health.remapped-rows",
     "The GPU has remapped many memory rows, or has a bank with no spare row left.",
     action="inspect-hardware",
-    rule=f"It warns at {MANY_ROWS} remapped rows, which is DCGM's limit for the retired pages of older GPUs. It also"
-    " warns of a bank with no spare row: by NVIDIA's RMA policy, the next remapping fails there.",
+    rule="By NVIDIA's RMA policy, remapping fails in a bank that has already remapped eight rows for uncorrectable"
+    " errors, and only a failure qualifies the GPU for a return. So it warns of a bank with no spare row, and at"
+    f" {MANY_UNCORRECTABLE_ROWS} such rows, which may all be in one bank. That limit is ours. It also warns at"
+    f" {MANY_ROWS} remapped rows of either kind, which is DCGM's limit for the retired pages of older GPUs.",
 )
 HOST_MEMORY = Code(
     "health.host-memory",
@@ -94,7 +97,7 @@ def _many_rows(gpu: Gpu) -> Findings:
     uncorrectable, corrected = gpu.remapped_rows or 0, gpu.remapped_rows_corrected or 0
     if gpu.remap_failed or uncorrectable >= MANY_REMAPPED_ROWS:  # other checks say more
         return
-    if gpu.full_banks or uncorrectable + corrected >= MANY_ROWS:
+    if gpu.full_banks or uncorrectable >= MANY_UNCORRECTABLE_ROWS or uncorrectable + corrected >= MANY_ROWS:
         evidence = [f"remapped rows: {uncorrectable} for uncorrectable errors, {corrected} for corrected ones"]
         if gpu.full_banks:
             evidence.append(f"banks with no spare row: {gpu.full_banks}")

@@ -28,6 +28,7 @@ test_pages_used_up = nvml_twins("health.memory-worn-out", {"retired_pages": 63},
 test_remap_pending = nvml_twins("health.pending-remap", {"remap_pending": 1, "recovery_action": 1}, {})
 test_retirement = nvml_twins("health.pending-retirement", {"retirement_pending": 1}, {}, T4, warning=True)
 test_many_rows = nvml_twins("health.memory-wearing", {"remapped_rows": 512}, {"remapped_rows": 511}, warning=True)
+test_many_pages = nvml_twins("health.memory-wearing", {"retired_pages": 60}, {"retired_pages": 59}, T4, warning=True)
 test_sram = nvml_twins("health.memory-wearing", {"sram_exceeded": 1}, {}, clues=["SRAM"], warning=True)
 test_inforom = nvml_twins(
     "health.inforom-corrupt", {"nvmlDeviceValidateInforom": 14}, {"nvmlDeviceValidateInforom": 3}, warning=True

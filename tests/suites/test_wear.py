@@ -28,9 +28,10 @@ def nvml_twins(code, bad, good, clues=(), fix="", gpus=2):
 test_replays = nvml_twins("health.pcie-errors", {"pcie_replays": 1900}, {"pcie_replays": 1800}, ["15.4 a minute"])
 test_corrected = nvml_twins("health.corrected-ecc", {"ecc_corrected": 10_000}, {"ecc_corrected": 9999})
 test_rows = nvml_twins(
-    "health.remapped-rows", {"remapped_rows": 3, "remapped_rows_corrected": 60}, {"remapped_rows": 62}
+    "health.remapped-rows", {"remapped_rows": 3, "remapped_rows_corrected": 60}, {"remapped_rows_corrected": 62}
 )
-test_full_bank = nvml_twins("health.remapped-rows", {"remapped_rows": 8, "full_banks": 1}, {"remapped_rows": 8})
+test_uncorrectable_rows = nvml_twins("health.remapped-rows", {"remapped_rows": 7}, {"remapped_rows": 6}, ["7 for unc"])
+test_full_bank = nvml_twins("health.remapped-rows", {"remapped_rows": 2, "full_banks": 1}, {"remapped_rows": 2})
 test_hot = nvml_twins("health.hot-at-idle", {"temperature": 80}, {"temperature": 79}, ["80 C"])
 test_hot_under_work = nvml_twins("health.hot-at-idle", {"temperature": 84}, {"temperature": 84, "processes": 1})
 test_hot_unseen_work = nvml_twins("health.hot-at-idle", {"temperature": 84}, {"temperature": 84, "utilization": 90})
