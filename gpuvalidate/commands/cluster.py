@@ -56,7 +56,7 @@ def _validate(sources: Sources, node_arguments: list[str]) -> Fleet:
     given = sources.read(table.of("cluster"))
     node_arguments = _passed_on(given) + node_arguments
     _verify_options(sources, given, node_arguments)
-    verify_codes(sources.settings(GatingSettings, "cluster"))
+    verify_codes(_gating(sources))
     started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     clock = time.monotonic()
     try:
@@ -176,11 +176,19 @@ def _job_settings(api: Api, settings: FleetSettings, node_arguments: list[str]) 
     return job, refusal
 
 
+def _gating(sources: Sources) -> GatingSettings:
+    """A dry run is there to say what --taint would do, so it implies that option."""
+    gating = sources.settings(GatingSettings, "cluster")
+    if sources.settings(FleetSettings, "cluster").dry_run:
+        return replace(gating, taint=True)
+    return gating
+
+
 def _gate(api: Api, sources: Sources, schedule: Schedule, dry_run: bool) -> tuple[Gate, str]:
     """Return the gate and, in a dry run, why a real one would refuse --taint. Raises ApiError and UsageError."""
-    gating = sources.settings(GatingSettings, "cluster")
+    gating = _gating(sources)
     if dry_run:
-        gate = make_gate(replace(gating, taint=True), DryRunApi(api, schedule.nodes))
+        gate = make_gate(gating, DryRunApi(api, schedule.nodes))
         return gate, gate.tolerations.refusal(TAINT)
     gate = make_gate(gating, api)
     if gate.taint and (refusal := gate.tolerations.refusal(TAINT)):
@@ -223,6 +231,7 @@ def _run_jobs(api: Api, sources: Sources, node_arguments: list[str]) -> Fleet:
         reports,
         run.problems,
         settings.expect_nodes,
+        expect_driver=of_nodes.expect_driver,
         distinct=found,
         strict=of_nodes.strict,
         baseline=baseline,

@@ -90,7 +90,13 @@ OUTLIER = Code(
     " has is never an outlier."
     "\n\n"
     "A count, a rate or a power limit is also an outlier if it is below the best peers'. This does not hold for a count"
-    " of 1, 2, 4, 8 or 16 GPUs, since nodes are sold in those sizes.",
+    " of 1, 2, 4, 8 or 16 GPUs, since nodes are sold in those sizes."
+    "\n\n"
+    "A driver is an outlier if another one is on twice as many of the baseline's nodes with that GPU model. Without"
+    " such nodes, --strict holds it to the run's own in the same way, so two nodes outvote one. With --expect-driver,"
+    " that version is judged instead."
+    "\n\n"
+    "An outlier gets no finding if the node's own cause or warning tells the same fault, such as a port that is down.",
 )
 
 CODES = (

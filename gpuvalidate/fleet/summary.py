@@ -11,10 +11,14 @@ from gpuvalidate.fleet.dry_run import DryRun
 from gpuvalidate.fleet.expectations import hold_strictly, hold_to_driver, hold_to_gpu_count
 from gpuvalidate.fleet.kernels import Kernels, count_kernels
 from gpuvalidate.fleet.outliers.comparison import Comparison, Outlier, Spread
+from gpuvalidate.fleet.outliers.drivers import odd_drivers
+from gpuvalidate.fleet.outliers.explained import explaining_code
 from gpuvalidate.fleet.outliers.findings import as_finding, forget_outliers
+from gpuvalidate.fleet.outliers.readings import DRIVER
 from gpuvalidate.fleet.skew import Skew, find_skew
 from gpuvalidate.fleet.suspects import Suspect, find_gaps, find_suspects, narrow
 from gpuvalidate.fleet.tolerance import Tolerance, tolerance_of
+from gpuvalidate.fleet.wear import Wear, find_wear
 from gpuvalidate.report.model import EXIT_STATUS, SCHEMA, Finding, Report, Verdict
 from gpuvalidate.report.wording import natural
 from gpuvalidate.text import counted
@@ -57,9 +61,10 @@ class Fleet(Struct, kw_only=True):
     since: float = 0.0  # --since in seconds, or else the longest that a node's report has
     suspects: list[Suspect] = []  # the nodes with events, the gravest and earliest first; they change no verdict
     event_gaps: dict[str, list[str]] = {}  # a reason, and the nodes whose events may be missing for it
-    skew: list[Skew] = []  # the versions in which the nodes differ; it does not change the verdict
+    skew: list[Skew] = []  # the versions in which the nodes differ; only an outlier can change the verdict
     kernels: Kernels = field(default_factory=Kernels)  # a busy GPU runs no kernel, and its node can still pass
-    outliers: list[Outlier] = []  # each is also a finding in its node's report
+    outliers: list[Outlier] = []  # each is also a finding in its node's report, unless one there explains it
+    wear: list[Wear] = []  # the highest counts first; they change no verdict
     spreads: list[Spread] = []  # each measurement over each group of like nodes
     not_compared: dict[str, list[str]] = {}  # a reason, and the nodes in which it may hide an outlier
     left_out: dict[str, list[str]] = {}  # a reason, such as "cordoned", and the nodes that were not validated
@@ -83,6 +88,12 @@ class Fleet(Struct, kw_only=True):
             for notice in report.notices:
                 nodes_by_notice.setdefault(notice, []).append(report.node)
         return nodes_by_notice
+
+    @property
+    def skew_to_show(self) -> list[Skew]:
+        """The skew, without that of the driver if outliers already tell all of it."""
+        told = {outlier.node for outlier in self.outliers if outlier.name == DRIVER}
+        return [skew for skew in self.skew if not (skew.key == DRIVER and skew.odd and told.issuperset(skew.odd))]
 
     @property
     def headline(self) -> str:
@@ -140,14 +151,17 @@ def summarize(
     """
     nodes = sorted(reports, key=lambda report: natural(report.node))
     comparison = Comparison(nodes, baseline)
-    outliers = _by_node(comparison.outliers)
+    outliers = comparison.outliers
+    if not expect_driver:  # without --strict, the skew says it, since a rollout is no fault
+        outliers += odd_drivers(nodes, baseline, among_peers=strict)
+    outliers_of = _by_node(outliers)
     for report in nodes:
         forget_outliers(report)
         if expect_driver:
             hold_to_driver(report, expect_driver)
         if expect_gpus is not None:
             hold_to_gpu_count(report, expect_gpus)
-        report.warnings += map(as_finding, outliers.get(report.node, []))
+        _add_outliers(report, outliers_of.get(report.node, []))
         if strict:
             hold_strictly(report)
     fleet = Fleet(
@@ -159,7 +173,8 @@ def summarize(
         undecided=_undecided(nodes),
         skew=find_skew(nodes),
         kernels=count_kernels(nodes),
-        outliers=sorted(comparison.outliers, key=lambda outlier: natural(outlier.node)),
+        outliers=sorted(outliers, key=lambda outlier: natural(outlier.node)),
+        wear=find_wear(nodes),
         spreads=comparison.spreads,
         not_compared={why: sorted(names, key=natural) for why, names in comparison.not_compared.items()},
     )
@@ -171,6 +186,12 @@ def summarize(
     fleet.verdict = _verdict(fleet)
     _add_suspects(fleet, since)
     return fleet
+
+
+def _add_outliers(report: Report, outliers: list[Outlier]) -> None:
+    for outlier in outliers:
+        outlier.explained_by = explaining_code(outlier, report)
+    report.warnings += [as_finding(outlier) for outlier in outliers if not outlier.explained_by]
 
 
 def _add_suspects(fleet: Fleet, since: float) -> None:

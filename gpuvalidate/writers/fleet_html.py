@@ -1,9 +1,11 @@
-"""One self-contained HTML page for a fleet: like causes grouped, then a grid of nodes that can be filtered."""
+"""One self-contained HTML page for a fleet: an overview, like causes grouped, and a grid of nodes to filter."""
 
 from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.fleet.summary import Fleet, Group, verdict_word
+from gpuvalidate.fleet.wear import by_meaning
 from gpuvalidate.report.model import Report, overall
 from gpuvalidate.text import counted
+from gpuvalidate.writers.fleet_overview import folded, name_links, overview
 from gpuvalidate.writers.fleet_suspects import suspect_parts
 from gpuvalidate.writers.html import finding_card, status_cell
 from gpuvalidate.writers.markup import PAGE_STARTS, Markup, page, pairs, section, tag
@@ -11,7 +13,6 @@ from gpuvalidate.writers.plots import plots
 from gpuvalidate.writers.signature import Signature
 
 SIGNATURE = Signature("a fleet's HTML report", PAGE_STARTS, foreign=rb"\n<title>[A-Z]+ (?!\d+ nodes?[:;<])[^<]*<")
-MOST_NAMES = 12
 # The page is whole without it. A link to a node clears the filter, which may hide that node.
 FILTER = """
 const box = document.getElementById("filter"), count = document.getElementById("count");
@@ -42,17 +43,19 @@ def render(fleet: Fleet) -> str:
         "; ".join([fleet.headline, *fleet.reservations]),
         remarks,
         fleet.version,
+        *overview(fleet.nodes, anchors),
         *section("Causes", _group_cards(fleet.causes, "failed", anchors)),
+        *section("Gating", _text_cards(fleet.gating, anchors)),
         *section("Suspects", [*suspect_parts(fleet, anchors), *_text_cards(fleet.event_gaps, anchors, class_="error")]),
         *section("Undecided", _text_cards(undecided | fleet.undecided, anchors, class_="error")),
         *section("Warnings", _group_cards(fleet.warnings, "warned", anchors)),
         *section("Measurements", plots(fleet, anchors)),
         *section("Not compared", _text_cards(fleet.not_compared, anchors)),
         *section("Version skew", pairs(_version_rows(fleet, anchors))),
+        *section("Wear", _wear_cards(fleet, anchors)),
         *section("Notes", _text_cards(fleet.notices, anchors)),
         *section("Left out", _name_cards(fleet.left_out)),
         *section("Files left out", _name_cards(fleet.files_left_out)),
-        *section("Gating", _text_cards(fleet.gating, anchors)),
         *section("Nodes", _grid(fleet.nodes)),
         script=FILTER,
     )
@@ -70,23 +73,29 @@ def _name_cards(names_by_reason: dict[str, list[str]]) -> list[Markup]:
     return [tag("article", f"{why}: {', '.join(names)}") for why, names in names_by_reason.items()]
 
 
+def _wear_cards(fleet: Fleet, anchors: Anchors) -> list[Markup]:
+    cards = []
+    for meaning, wear in by_meaning(fleet.wear).items():
+        lines = [
+            tag("div", f"{each.count} on ", tag("a", each.node, href=f"#{anchors[each.node]}"), f" {each.subject}")
+            for each in wear
+        ]
+        cards.append(tag("article", tag("h3", meaning), *folded(lines)))
+    return cards
+
+
 def _version_rows(fleet: Fleet, anchors: Anchors) -> list[Markup]:
     return [
         tag("tr", tag("th", f"{skew.key} {version}"), tag("td", _links(nodes, anchors)))
-        for skew in fleet.skew
+        for skew in fleet.skew_to_show
         for version, nodes in skew.versions.items()
     ]
 
 
 def _links(nodes: list[str], anchors: Anchors) -> Markup:
-    """A link to each node's row. All but the first few are folded."""
     if not nodes:
         return tag("div")
-    links = [tag("span", tag("a", name, href=f"#{anchors.get(name, '')}"), " ") for name in nodes]
-    shown, folded = links[:MOST_NAMES], links[MOST_NAMES:]
-    if folded:
-        shown.append(tag("details", tag("summary", f"{len(folded)} more"), *folded))
-    return tag("div", tag("b", f"{counted(len(nodes), 'node')}: "), *shown)
+    return tag("div", tag("b", f"{counted(len(nodes), 'node')}: "), *name_links(nodes, anchors))
 
 
 def _grid(nodes: list[Report]) -> list[Markup]:

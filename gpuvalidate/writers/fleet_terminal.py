@@ -3,6 +3,7 @@
 from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.fleet.skew import SKEW_KEYS, Skew
 from gpuvalidate.fleet.summary import Fleet, Group, verdict_word
+from gpuvalidate.fleet.wear import by_meaning
 from gpuvalidate.inventory import Inventory
 from gpuvalidate.report.model import Report
 from gpuvalidate.report.wording import figure
@@ -27,7 +28,7 @@ def render(fleet: Fleet, style: Style = PLAIN) -> str:
         _spreads(fleet, style),
         *(_group("cause", RED, group, style) for group in fleet.causes),
         *(_group("warn", YELLOW, group, style) for group in fleet.warnings),
-        *(_skew(skew, style) for skew in fleet.skew),
+        *(_skew(skew, style) for skew in fleet.skew_to_show),
         suspect_lines(fleet, style),
         terminal.aside_lines(_asides(fleet), style),
         style.block(f"{label}  ", code, "; ".join([closing, *fleet.reservations])),
@@ -146,6 +147,9 @@ def _asides(fleet: Fleet) -> list[tuple[str, str]]:
         ("gating", fleet.gating),
     ):
         asides += [(label, with_nodes(text, nodes)) for text, nodes in nodes_by_text.items()]
+    for meaning, wear in by_meaning(fleet.wear).items():
+        counts = [f"{each.count} on {each.node} {each.subject}" for each in wear]
+        asides.append(("wear", f"{meaning}: {some_of(counts, most=4)}"))
     if fleet.nodes:
         asides.append(("kernels", fleet.kernels.summary))
     return asides

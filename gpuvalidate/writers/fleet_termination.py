@@ -20,5 +20,5 @@ def render(fleet: Fleet) -> str:
     lines += [f"UNDECIDED {why} [{some_of(nodes)}]" for why, nodes in fleet.undecided.items()]
     lines += [f"LEFT OUT {why} [{some_of(nodes)}]" for why, nodes in fleet.left_out.items()]
     lines += [f"WARN {group.code}: {group.summary} [{some_of(group.nodes)}]" for group in fleet.warnings]
-    lines += [f"SKEW {skew.key}: {', '.join(skew.versions)}" for skew in fleet.skew]
+    lines += [f"SKEW {skew.key}: {', '.join(skew.versions)}" for skew in fleet.skew_to_show]
     return within_limit(lines)

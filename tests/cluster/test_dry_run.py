@@ -41,7 +41,7 @@ def dry_run(cluster, *options):
     return outcome
 
 
-@pytest.mark.parametrize("options", [[], ["--taint"], ["--taint", "--publish"]])
+@pytest.mark.parametrize("options", [[], ["--taint"], ["--publish", "--request-repairs"]])
 def test_it_says_which_nodes_would_close(cluster, options):
     break_only(cluster, "b")
     outcome = dry_run(cluster, *options)

@@ -114,9 +114,22 @@ def test_a_thousand_nodes_stay_usable(browse):
         return seen""",
     )
     assert (len(seen["order"]), seen["order"][0], seen["order"][25:27]) == (1000, "gpu-40", ["gpu-333", "gpu-97"])
-    assert seen["cause"] < 200 and abs(seen["header"]) < 2 and not seen["overflow"], "causes in view, header pinned"
+    assert seen["cause"] < 500 and abs(seen["header"]) < 2 and not seen["overflow"], "causes in view, header pinned"
     assert seen["filtered"] == [25, 10, ["gpu-97", "gpu-970"]]
     assert (seen["linked"], seen["afterwards"]) == ("gpu-40", 1000)
+
+
+@pytest.mark.parametrize("size", [5, 5000])
+def test_the_first_screen_shows_every_node_and_the_first_cause(browse, size):
+    seen = browse(
+        render_fleet(summarize(map(node_report, range(38, 38 + size)))),
+        """const tiles = all('#overview .cards a, #overview .squares a'), box = each => each.getBoundingClientRect();
+        const colour = tile => frames[0].getComputedStyle(tile).backgroundColor;
+        return {shown: tiles.filter(tile => box(tile).width >= 6 && box(tile).right < 1200).length,
+                cause: box(all('article h3')[0]).bottom, standsOut: colour(tiles[2]) != colour(tiles[1]),
+                linked: page.getElementById(tiles[2].hash.slice(1)).cells[0].textContent}""",
+    )
+    assert (seen["shown"], seen["linked"], seen["standsOut"], seen["cause"] < 800) == (size, "gpu-40", True, True)
 
 
 def test_each_measurement_is_plotted_and_its_outlier_is_marked(browse):

@@ -27,6 +27,7 @@ class Outlier(Struct, kw_only=True):
     peers: str = ""  # what they have in common
     measured: bool = True  # a measurement, and not a part of the inventory
     baseline: bool = False  # the peers are the baseline's nodes
+    explained_by: str = ""  # the code of the node's own finding that tells this fault, if any
 
 
 class Spread(Struct, kw_only=True):

@@ -24,6 +24,11 @@ ADVICE = {
     readings.MODEL: OutlierAdvice(
         "The GPU model", "Unless the node is built so, have the GPU exchanged for the usual model", "inspect-hardware"
     ),
+    readings.DRIVER: OutlierAdvice(
+        "The driver",
+        "Give the node the usual driver. If its own is meant, name that with --expect-driver",
+        "reconfigure",
+    ),
     readings.VBIOS: OutlierAdvice(
         "The VBIOS", "Ask the node's vendor which VBIOS these GPUs should have", "reconfigure"
     ),

@@ -11,6 +11,7 @@ from gpuvalidate.text import counted
 
 GPU_COUNT = "gpu-count"
 MODEL = "model"
+DRIVER = "driver"
 VBIOS = "vbios"
 POWER_LIMIT = "power-limit"
 NVLINKS = "nvlinks"
@@ -20,6 +21,7 @@ FIRMWARE = "firmware"
 MTU = "mtu"
 PARTITION_KEYS = "partition-keys"
 NODE = "node"
+UNKNOWN_MODEL = "unknown model"
 
 
 class Topic(NamedTuple):
@@ -74,7 +76,7 @@ def listed(nodes: Iterable[Report]) -> Series:
 
 
 def _kind(gpu: ListedGpu) -> str:
-    model = gpu.name or "unknown model"
+    model = gpu.name or UNKNOWN_MODEL
     if gpu.mig == "enabled":
         return f"{model} in MIG mode"
     return model
