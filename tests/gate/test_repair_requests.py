@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
+from gpuvalidate.gate.kubernetes.forgetting import Forgetting
 from gpuvalidate.gate.kubernetes.gating import Gate
 from gpuvalidate.gate.kubernetes.marks import Marks
 from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
@@ -187,7 +188,7 @@ def test_reopening_by_hand_ends_the_request(api, booted, gate):
     gate().review(booted)
     assert requested(booted) == ""
     gate().apply(failing())
-    assert Marks(api, booted, now=0).forget(lambda flaw: flaw.code == WRONG)
+    assert Forgetting([WRONG])(Marks(api, booted, now=0))
     assert (shown(booted), requested(booted)) == ("-", "")
     gate().apply(failing())
     Marks(api, booted, now=0).remove_all()

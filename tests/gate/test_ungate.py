@@ -165,3 +165,10 @@ def test_a_hold_that_is_first_seen_here_begins_now(server, ungate):
     node["metadata"]["annotations"][RECORD] = json.dumps(record_in(node) | {"closed": {TAINT: 1}})
     ungate("--codes", WRONG)
     assert record_in(server.node("a"))["closed"] == {HOLD: pytest.approx(time.time(), abs=600)}
+
+
+def test_a_cause_for_which_no_run_asked_for_the_taint_keeps_it_too(server, api, ungate, mixed):
+    Gate(api, publish=True, taint=False).apply(run_on("ecc", wrong=[0], ecc=[1]))
+    outcome = ungate("--codes", ECC_ERRORS, "--nodes=ecc")
+    assert outcome.text.splitlines()[0] == f"ecc: forgot {ECC_ERRORS}; it stays closed for {WRONG}"
+    assert mixed()["ecc"] == "False failed"

@@ -4,8 +4,11 @@ from collections.abc import Collection
 
 from gpuvalidate.gate.flaws import Flaw
 from gpuvalidate.gate.kubernetes.marks import Marks
+from gpuvalidate.gate.kubernetes.record import unproven
+from gpuvalidate.gate.kubernetes.repair_requests import wanted_repair
 from gpuvalidate.gate.policy import matches
-from gpuvalidate.kube.nodes import HOLD, TAINT
+from gpuvalidate.kube.events import new_condition
+from gpuvalidate.kube.nodes import CONDITION, HOLD, TAINT, condition_of
 
 
 class Forgetting:
@@ -21,13 +24,31 @@ class Forgetting:
         # It takes several patches, and the first drops the flaws. A second try needs them to finish the job.
         record.flaws += [flaw for flaw in self._forgotten if flaw not in record.flaws]
         self._forgotten = [flaw for flaw in record.flaws if self._chooses(flaw.code)]
-        record.published = tuple(code for code in record.published if not self._chooses(code))
-        if not marks.forget(lambda flaw: self._chooses(flaw.code)):
+        if not self._forgotten:
             return ""
+        record.keep_only([flaw for flaw in record.flaws if flaw not in self._forgotten])
+        record.published = tuple(code for code in record.published if not self._chooses(code))
+        _update_marks(marks)
         return "; ".join([f"forgot {_codes(self._forgotten)}", *_what_stays(marks)])
 
     def _chooses(self, code: str) -> bool:
         return any(matches(code, pattern) for pattern in self._patterns)
+
+
+def _update_marks(marks: Marks) -> None:
+    """Take away the marks for which no flaw is left."""
+    record = marks.record
+    if not record.tainting:
+        record.withheld.pop(TAINT, None)
+    if TAINT in record.closed and not record.flaws:
+        marks.remove_taint(TAINT)
+    if record.repair:
+        marks.request(wanted_repair(record))
+    if not record.flaws:  # that is no pass, so the next run decides
+        marks.remove_conditions(CONDITION)
+    elif condition_of(marks.node, CONDITION).get("status") == "False":
+        marks.set_conditions(new_condition(marks.node, CONDITION, "False", "Failed", unproven(record)))
+    marks.save(through_status=False)
 
 
 def _what_stays(marks: Marks) -> list[str]:

@@ -3,15 +3,11 @@
 Each patch holds only for the version of the Node on which the decision was made. Otherwise it fails with status 409.
 """
 
-from collections.abc import Callable
-
-from gpuvalidate.gate.flaws import Flaw
 from gpuvalidate.gate.kubernetes import repair_requests
-from gpuvalidate.gate.kubernetes.record import Record, current_record, unproven
+from gpuvalidate.gate.kubernetes.record import Record, current_record
 from gpuvalidate.gate.kubernetes.taints import taints_without
 from gpuvalidate.gate.repairs import Repair
 from gpuvalidate.kube.api import NODES, Api, Object
-from gpuvalidate.kube.events import new_condition
 from gpuvalidate.kube.nodes import (
     CONDITION,
     HOLD,
@@ -83,34 +79,15 @@ class Marks:
         marked = others != taints_of(self.node) or self.labelled or RECORD in annotations_of(self.node)
         if marked:
             self._patch({"spec": {"taints": others}}, labels={TAINT: None})
-        return self._remove_conditions(*OUR_CONDITIONS) or marked
-
-    def forget(self, chosen: Callable[[Flaw], bool]) -> bool:
-        """Drop these flaws without proof, and the marks that only they asked for. Return whether there were any."""
-        record = self.record
-        if not any(map(chosen, record.flaws)):
-            return False
-        record.keep_only([flaw for flaw in record.flaws if not chosen(flaw)])
-        if not record.tainting:
-            record.withheld.pop(TAINT, None)
-        if TAINT in record.closed and not record.tainting:
-            self.remove_taint(TAINT)
-        if record.repair:
-            self.request(repair_requests.wanted_repair(record))
-        if not record.flaws:  # that is no pass, so the next run decides
-            self._remove_conditions(CONDITION)
-        elif condition_of(self.node, CONDITION).get("status") == "False":
-            self.set_conditions(new_condition(self.node, CONDITION, "False", "Failed", unproven(record)))
-        self.save(through_status=False)
-        return True
+        return self.remove_conditions(*OUR_CONDITIONS) or marked
 
     def withdraw_pass(self) -> bool:
         """Remove the condition if it is True, and return whether it was. What marks a broken node stays."""
         if condition_of(self.node, CONDITION).get("status") != "True":
             return False
-        return self._remove_conditions(CONDITION)
+        return self.remove_conditions(CONDITION)
 
-    def _remove_conditions(self, *kinds: str) -> bool:
+    def remove_conditions(self, *kinds: str) -> bool:
         """Return whether the Node had any of them."""
         present = [kind for kind in kinds if condition_of(self.node, kind)]
         if present:

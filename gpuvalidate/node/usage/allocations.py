@@ -109,7 +109,7 @@ def _of_pods(node: Root, kubelet: Kubelet) -> dict[str, str]:
     # The checkpoint keeps a pod that has ended until the next one gets a device.
     running = {uid for pid in _pids(node) for uid in _pods_of(node, pid)} or set(node.names(f"{kubelet.home}/pods"))
     ours = _pods_of(node, "self")
-    holders = {}
+    holders: dict[str, str] = {}
     for entry in _pod_entries(node, kubelet.checkpoint):
         has_ended = bool(running) and entry.PodUID not in running and not _is_starting(node, kubelet, entry.PodUID)
         if has_ended or entry.PodUID in ours:
