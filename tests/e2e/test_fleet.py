@@ -7,9 +7,14 @@ import subprocess
 
 import pytest
 
-from gpuvalidate.kube.nodes import CONDITION, TAINT, condition_of, taints_of
-from tests.e2e.kube import wait_for
-from tests.support.command import COMMAND, Outcome
+from gpuvalidate.kube.nodes import CONDITION, RECORD, TAINT, condition_of, taints_of
+from tests.e2e.kube import PROJECT, wait_for
+from tests.e2e.releases import gate, pointed_at
+from tests.support.baseline import SHORT_LOAD_TEST
+from tests.support.command import COMMAND, Outcome, validate
+from tests.support.history import at
+from tests.support.network import add_adapters
+from tests.support.tree import UPTIME
 
 pytestmark = pytest.mark.e2e
 
@@ -61,6 +66,61 @@ def test_a_failure_taints_the_node_and_a_pass_lifts_it(cluster, namespace, sweep
         cluster.kubectl("taint", "node", cluster.node, "team-")
         cluster.run(COMMAND, "ungate", "--all")
     nothing_left(cluster, namespace)
+
+
+def test_a_dry_run_marks_nothing_and_one_bad_node_is_tolerated(cluster, sweep):
+    """The second node has no kubelet, so it fails. Only the first can give a report that would close it."""
+    cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "dead"}})
+    try:
+        events = cluster.kubectl("get", "events", "-n", "default", "--field-selector=source=gpuvalidate", "-o", "name")
+        options = [f"--nodes={cluster.node},dead", "--tolerate=50%"]
+        outcome = sweep(*options, "--dry-run", "--taint", "--publish", on_node=["--expect-gpus=9"])
+        assert (outcome.status, outcome.report["dry_run"]["close"]) == (1, [cluster.node]), outcome
+        assert gate(cluster) == (None, False)
+        assert RECORD not in cluster.get("node", cluster.node)["metadata"]["annotations"]
+        now = cluster.kubectl("get", "events", "-n", "default", "--field-selector=source=gpuvalidate", "-o", "name")
+        assert set(now.split()) <= set(events.split())
+
+        outcome = sweep(*options)
+        assert (outcome.status, outcome.report["tolerance"]["nodes"]) == (0, ["dead"]), outcome
+        assert outcome.codes == ["cluster.node-not-ready"]
+    finally:
+        cluster.kubectl("delete", "node", "dead")
+
+
+def test_strict_sees_the_flapping_port_that_the_watcher_saw(node, sweep):
+    """The port is up, and its counter means nothing without an earlier reading."""
+    [port] = add_adapters(node, 1)
+    history = node.root / "var/lib/gpuvalidate"
+    for minute, drops in enumerate([40, 43]):
+        node.write(f"{port}/counters/link_downed", f"{drops}\n")
+        validate(at(node, UPTIME + 60 * minute), "--only=network", "--state-dir", history)
+    before = {path: path.read_bytes() for path in history.iterdir()}
+    outcome = sweep("--strict", on_node=["--only=network"])
+    assert (outcome.codes, outcome.report["nodes"][0]["notices"]) == (["network.port-flapping"], []), outcome
+    assert {path: path.read_bytes() for path in history.iterdir()} == before
+
+
+def test_a_repaired_node_is_accepted_only_with_its_marks_lifted(cluster, image, namespace, node, sweep, tmp_path):
+    def accept(*on_node):
+        script = [PROJECT / "examples/accept/kubernetes.sh", 8, cluster.node, f"--image={image}"]
+        script += [f"--namespace={namespace}", "--", *pointed_at(node), *on_node]
+        shell = f'cd {tmp_path} && PATH={COMMAND.parent}:$PATH {SHORT_LOAD_TEST} exec "$@"'
+        done = cluster.run("sh", "-c", shell, "sh", *script, check=False)
+        cordoned = cluster.get("node", cluster.node)["spec"].get("unschedulable", False)
+        return done, (done.returncode, "are accepted" in done.stderr, cordoned, gate(cluster))
+
+    try:
+        sweep("--publish", "--taint", "--taint-grace=0", on_node=["--expect-ports=1"])
+        assert gate(cluster) == ("False", True)
+        add_adapters(node, 1)
+        done, state = accept()  # it passes, but does not count the ports
+        assert (state, f"{cluster.node} {TAINT}" in done.stderr) == ((1, False, True, ("False", True)), True), done
+        done, state = accept("--expect-ports=1")
+        assert state == (0, True, False, ("True", False)), done
+    finally:
+        cluster.kubectl("uncordon", cluster.node)
+        cluster.run(COMMAND, "ungate", "--all")
 
 
 @pytest.mark.parametrize(
