@@ -60,16 +60,16 @@ class FleetGate:
         if not self._any_reopened:
             return
         self._gate.publish = False
-        for name in self._withheld.keys() & self._schedule.done.keys():
+        for name in sorted(self._withheld.keys() & self._schedule.done.keys(), key=natural):
             del self._withheld[name]
             self._record(name, self._gate_node(self._schedule.done[name], self._schedule.nodes.get(name)))
 
     def summary(self) -> dict[str, list[str]]:
         """Return each change, each note, and each reason for withholding a taint, with its nodes."""
-        summary = {text: list(dict.fromkeys(nodes)) for text, nodes in self._changes.items()}
+        summary = {text: list(nodes) for text, nodes in self._changes.items()}
         for name, reason in self._withheld.items():
             summary.setdefault(f"not tainted: {reason}", []).append(name)
-        return summary
+        return {text: sorted(set(nodes), key=natural) for text, nodes in summary.items()}
 
     def dry_run(self) -> DryRun | None:
         """Compare the real Nodes with the copies that the gate worked on. None unless this is a dry run."""

@@ -165,7 +165,8 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
         Option(
             "validate, and say which nodes --taint would close or reopen; mark none",
             details="It writes no taint, condition, annotation or event, and needs no right to patch a Node. It must"
-            " be able to list DaemonSets. The exit status is that of the validation.",
+            " be able to list DaemonSets. Beyond --max-tainted, which nodes are spared depends on whose reports come"
+            " last. The exit status is that of the validation.",
             heading="gating",
         ),
     ] = False
