@@ -14,7 +14,7 @@ from gpuvalidate.cluster.job import JobSettings
 from gpuvalidate.cluster.schedule import Schedule, Selection
 from gpuvalidate.commands.shared.cluster_progress import FleetProgress
 from gpuvalidate.commands.shared.fleet_report import report_on_fleet
-from gpuvalidate.commands.shared.gating import make_gate, verify_codes
+from gpuvalidate.commands.shared.gating import make_gate, verify_gating
 from gpuvalidate.commands.shared.node_config import load_test_in
 from gpuvalidate.commands.shared.node_reports import read_baseline
 from gpuvalidate.errors import UsageError
@@ -56,7 +56,7 @@ def _validate(sources: Sources, node_arguments: list[str]) -> Fleet:
     given = sources.read(table.of("cluster"))
     node_arguments = _passed_on(given) + node_arguments
     _verify_options(sources, given, node_arguments)
-    verify_codes(_gating(sources))
+    verify_gating(_gating(sources))
     started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     clock = time.monotonic()
     try:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gpuvalidate import signals, writers
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.commands.shared import preparing
-from gpuvalidate.commands.shared.gating import make_gate, verify_codes
+from gpuvalidate.commands.shared.gating import make_gate, verify_gating
 from gpuvalidate.errors import UsageError
 from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
 from gpuvalidate.inventory import KERNEL
@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
     watch = sources.settings(WatchSettings, "watch")
     gating = sources.settings(GatingSettings, "watch")
     settings = _for_watching(preparing.prepare(sources), watch)
-    _verify_gating(settings, gating, watch.hold)
+    _verify_options(settings, gating, watch.hold)
     _log_what_the_daemon_does(settings.log_level)
 
     with MetricsServer(Address(*watch.listen)) as server, _gate(settings, gating, watch.hold) as gate:
@@ -50,14 +50,14 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _verify_gating(settings: Settings, gating: GatingSettings, hold: bool) -> None:
+def _verify_options(settings: Settings, gating: GatingSettings, hold: bool) -> None:
     if (gating.publish or gating.taint) and not settings.node_name:
         raise UsageError("--publish and --taint need --node-name")
     if hold and not gating.taint:
         raise UsageError("--hold needs --taint")
     if hold and "skip" in settings.flags and skipped(settings, KERNEL):
         raise UsageError(f"--hold waits for {KERNEL}, which --skip leaves out; to do without it, skip it in the config")
-    verify_codes(gating)
+    verify_gating(gating)
 
 
 def _for_watching(settings: Settings, watch: WatchSettings) -> Settings:

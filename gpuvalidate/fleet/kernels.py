@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from gpuvalidate.inventory import KERNEL
 from gpuvalidate.report.model import Report
 from gpuvalidate.text import counted
 
@@ -31,16 +30,9 @@ class Kernels(Struct):
 def count_kernels(nodes: list[Report]) -> Kernels:
     total = Kernels()
     for report in nodes:
-        ran, gpus = kernels_on(report)
+        ran, gpus = report.kernels
         total.ran += ran
         total.gpus += gpus
         if ran < gpus or not ran:
             total.untested.append(report.node)
     return total
-
-
-def kernels_on(report: Report) -> tuple[int, int]:
-    """How many of a node's GPUs ran a kernel, and how many it has."""
-    gpus = report.gpu_count or len(report.seen.gpus or ())
-    ran = sum(len(result.subjects) for result in report.checks if result.id == KERNEL)
-    return ran, max(gpus, ran)

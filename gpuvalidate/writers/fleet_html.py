@@ -1,6 +1,5 @@
 """One self-contained HTML page for a fleet: an overview, like causes grouped, and a grid of nodes to filter."""
 
-from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.fleet.summary import Fleet, Group, verdict_word
 from gpuvalidate.fleet.wear import by_meaning
 from gpuvalidate.report.model import Report, overall
@@ -133,7 +132,7 @@ def _row(report: Report, anchor: str, validators: list[str]) -> Markup:
 
 
 def _kernels_cell(report: Report) -> Markup:
-    ran, gpus = kernels_on(report)
+    ran, gpus = report.kernels
     if not gpus:
         return tag("td")
     if ran < gpus:

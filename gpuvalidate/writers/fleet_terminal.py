@@ -1,6 +1,5 @@
 """The fleet's report for a person: one table, then each cause once, with its nodes."""
 
-from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.fleet.skew import SKEW_KEYS, Skew
 from gpuvalidate.fleet.summary import Fleet, Group, verdict_word
 from gpuvalidate.fleet.wear import by_meaning
@@ -68,7 +67,7 @@ def _gpu_count(seen: Inventory) -> str:
 
 
 def _kernels(report: Report) -> str:
-    ran, gpus = kernels_on(report)
+    ran, gpus = report.kernels
     if not gpus:
         return "-"
     return f"{ran} of {gpus}"

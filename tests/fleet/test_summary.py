@@ -6,7 +6,6 @@ import msgspec
 import pytest
 
 from gpuvalidate import writers
-from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.fleet.summary import summarize
 from gpuvalidate.report.model import CheckResult, Finding, Report
 from gpuvalidate.writers import fleet_terminal
@@ -72,7 +71,7 @@ def test_the_last_releases_reports_count_devices(tested, busy, ran):
     report.inventory["workload"] = {"tested": tested, "busy": busy}
     report.checks.append(CheckResult("cuda.kernel", "cuda", "passed"))
     old = without_new_keys(msgspec.to_builtins(report))
-    assert kernels_on(report_from(old, "a.json")) == (ran, 8)
+    assert report_from(old, "a.json").kernels == (ran, 8)
 
 
 def test_a_real_run_counts_its_kernels(node, validate, tmp_path):

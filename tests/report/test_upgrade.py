@@ -8,7 +8,6 @@ import pytest
 
 from gpuvalidate.errors import UsageError
 from gpuvalidate.fleet.codes import CODES
-from gpuvalidate.fleet.kernels import kernels_on
 from gpuvalidate.gate.policy import Policy
 from gpuvalidate.report import upgrade
 from gpuvalidate.writers.json import parse, report_from
@@ -62,7 +61,7 @@ def test_the_last_releases_report_of_another_driver_still_taints_no_node():
 
 def test_the_first_releases_kernel_counts_for_each_gpu():
     [content] = json.loads((STORED / "release-0.1.0/fleet.json").read_text())["nodes"]
-    assert kernels_on(report_from(content, "fleet")) == (2, 2)
+    assert report_from(content, "fleet").kernels == (2, 2)
 
 
 @pytest.mark.parametrize("damage", [{"node": 3}, {"checks": [3]}, {"verdict": "caf\udce9"}, {"caf\udce9": 1}])

@@ -18,7 +18,7 @@ def make_gate(gating: GatingSettings, api: Api, hold: bool = False) -> Gate:
     return Gate(api, gating.publish, gating.taint, gating.max_tainted, policy, hold, gating.request_repairs)
 
 
-def verify_codes(gating: GatingSettings) -> None:
+def verify_gating(gating: GatingSettings) -> None:
     """Raise UsageError for options that do not fit, or a misspelt code with which a broken node would stay open."""
     if gating.request_repairs and not (gating.publish and gating.taint):
         raise UsageError("--request-repairs needs --publish and --taint")
