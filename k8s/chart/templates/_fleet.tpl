@@ -78,6 +78,9 @@ spec:
 {{- end }}
 {{- end }}
 {{- include "gpuvalidate.option" (list "tolerate" .tolerate) }}
+{{- if $.Values.watch.enabled }}
+{{- include "gpuvalidate.option" (list "state-dir" $.Values.watch.stateDir) }}
+{{- end }}
 {{- if .dryRun }}
 - --dry-run
 {{- end }}

@@ -91,11 +91,13 @@ labels:
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 {{- /* A pod that holds a faulty GPU gets an event in its own namespace. */}}
-- {apiGroups: [""], resources: [pods], verbs: [get]}
+- {apiGroups: [""], resources: [pods], verbs: [list]}
 {{- include "gpuvalidate.rules.events" . }}
 {{- end }}
 {{- if .taint }}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+{{- end }}
+{{- if or .taint .dryRun }}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
 {{- end }}
 {{- end }}
