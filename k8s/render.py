@@ -1,14 +1,19 @@
 #!/usr/bin/env python3
-"""Give the Helm chart the package's version, and write the plain manifests from the chart.
+"""Give the Helm chart the package's version and table of DaemonSets, and write the plain manifests from the chart.
 
 Run it after each change to either. A test fails until then.
 """
 
+import json
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
+
+from msgspec.structs import asdict
+
+from gpuvalidate.gate.kubernetes.needed import NEEDED
+from gpuvalidate.version import __version__
 
 HERE = Path(__file__).resolve().parent
 HEADER = "# Made from k8s/chart by k8s/render.py. Change it in an overlay or a copy.\n"
@@ -33,14 +38,23 @@ MANIFESTS = {
     "init-container/app-image.yaml": ("example", f"{EXAMPLE},example.name=app-image,example.inAppImage=true"),
 }
 ONLY_FOR_HELM = re.compile(r"^# Source: .*\n|^ *annotations:\n(?: *(?:helm\.sh|checksum)/.*\n)+", re.MULTILINE)
-VERSION = runpy.run_path(str(HERE.parent / "gpuvalidate/version.py"))["__version__"]
 VERSION_KEY = re.compile(r"\b(version|appVersion|newTag): [\w.]+")
 
 
 def with_version() -> dict[Path, str]:
     """Return the files that are written by hand but for the version."""
     paths = [HERE / "chart/Chart.yaml", HERE / "kustomization.yaml"]
-    return {path: VERSION_KEY.sub(rf"\1: {VERSION}", path.read_text()) for path in paths}
+    return {path: VERSION_KEY.sub(rf"\1: {__version__}", path.read_text()) for path in paths}
+
+
+def table_of_daemon_sets() -> dict[Path, str]:
+    lines = [
+        "{{- /* Made from gpuvalidate/gate/kubernetes/needed.py by k8s/render.py. */ -}}",
+        '{{- define "gpuvalidate.needed" -}}',
+        *(f"- {json.dumps(asdict(row))}" for row in NEEDED),
+        "{{- end }}",
+    ]
+    return {HERE / "chart/templates/_needed.tpl": "\n".join(lines) + "\n"}
 
 
 def render(helm: str = "helm") -> dict[Path, str]:
@@ -60,5 +74,5 @@ def write(files: dict[Path, str]) -> None:
 
 
 if __name__ == "__main__":
-    write(with_version())
+    write(with_version() | table_of_daemon_sets())
     write(render(*sys.argv[1:2]))

@@ -1,18 +1,14 @@
 """Our two taints on a Node, and the DaemonSets that they would keep off it."""
 
-import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from gpuvalidate.gate.kubernetes.needed import place_to_tolerate
 from gpuvalidate.kube.api import DAEMON_SETS, Api, ApiError, Object
-from gpuvalidate.kube.nodes import HOLD, labels_of, read_node, taints_of
+from gpuvalidate.kube.nodes import HOLD, read_node, taints_of
 
 Result = TypeVar("Result")
-NVIDIA_DAEMON_SET = re.compile(r"nvidia|gpu-feature-discovery|dcgm")
-# A new node gets no driver before it has its labels, nor with GPUDirect RDMA before it has the adapters' driver.
-# HOLD is the taint that keeps a new node closed until its first pass. Only our watcher lifts it.
-NEEDED_TO_LIFT_A_HOLD = re.compile(r"node-feature-discovery|nfd-worker|mofed|gpuvalidate")
 CONFLICT = 409
 TRIES_AFTER_CONFLICT = 8
 TOLERATIONS_SECONDS = 60  # for how long the list of DaemonSets is reused
@@ -49,7 +45,7 @@ class Tolerations:
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._blocked: dict[str, list[str]] = {}  # by taint
+        self._blocked: dict[str, dict[str, list[str]]] = {}  # by taint
         self._expires: dict[str, float] = {}
 
     def refusal(self, key: str) -> str:
@@ -59,35 +55,27 @@ class Tolerations:
             self._expires[key] = time.monotonic() + TOLERATIONS_SECONDS
         if not self._blocked[key]:
             return ""
+        advice = [f"For {', '.join(names)}, add it to {place}" for place, names in sorted(self._blocked[key].items())]
         return (
-            f"the taint {key} would keep these DaemonSets off the node that needs them:"
-            f" {', '.join(self._blocked[key])}. Add this toleration to them (the GPU Operator's value is"
-            f" daemonsets.tolerations): {{key: {key}, operator: Exists, effect: NoSchedule}}"
+            f"the taint {key} would keep DaemonSets off the node that needs them."
+            f" Give them the toleration {{key: {key}, operator: Exists, effect: NoSchedule}}. {'. '.join(advice)}"
         )
 
 
-def _blocked_daemon_sets(api: Api, key: str) -> list[str]:
-    """Return NAMESPACE/NAME for each DaemonSet that a closed node needs, and that does not tolerate the taint."""
-    blocked = []
+def _blocked_daemon_sets(api: Api, key: str) -> dict[str, list[str]]:
+    """Return NAMESPACE/NAME for each needed DaemonSet that does not tolerate the taint, by where to change that."""
+    blocked: dict[str, list[str]] = {}
     for daemon_set in api.list(DAEMON_SETS):
+        metadata = daemon_set["metadata"]
         tolerations = daemon_set["spec"]["template"]["spec"].get("tolerations") or []
-        if _is_needed(daemon_set, key) and not any(_tolerates(toleration, key) for toleration in tolerations):
-            blocked.append(f"{daemon_set['metadata']['namespace']}/{daemon_set['metadata']['name']}")
+        place = place_to_tolerate(daemon_set, key)
+        if place and not any(_tolerates(toleration, key) for toleration in tolerations):
+            blocked.setdefault(place, []).append(f"{metadata['namespace']}/{metadata['name']}")
     return blocked
 
 
 def _is_ours(taint: Object, key: str) -> bool:
     return taint["key"] == key and taint.get("effect") == "NoSchedule"
-
-
-def _is_needed(daemon_set: Object, key: str) -> bool:
-    """Return whether a node with this taint needs the DaemonSet in order to become healthy and lose the taint."""
-    name = daemon_set["metadata"]["name"]
-    owners = {owner["kind"] for owner in daemon_set["metadata"].get("ownerReferences") or ()}
-    if owners & {"ClusterPolicy", "NVIDIADriver"} or NVIDIA_DAEMON_SET.search(name):
-        return True
-    application = labels_of(daemon_set).get("app.kubernetes.io/name", "")
-    return key == HOLD and bool(NEEDED_TO_LIFT_A_HOLD.search(f"{name} {application}"))
 
 
 def _tolerates(toleration: Object, key: str) -> bool:
