@@ -104,6 +104,7 @@ watch:
   hold: false  # with taint: keep new pods off a node that joins, reboots or is upgraded, until a kernel has passed
   holdTimeout: ""  # a node that is held for longer counts as failed; default 30m
   requestRepairs: false  # with publish and taint: set the conditions that ask a repair engine for a reboot or service
+  confine: true  # where the cluster has admission policies, a watcher may change only our marks on its own Node
   strict: false  # warnings fail
   stateDir: /var/lib/gpuvalidate  # on the node, for its history; empty: keep none
   args: []
