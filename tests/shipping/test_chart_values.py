@@ -144,7 +144,7 @@ def test_a_taint_comes_with_events_and_a_workload_pod_with_claims():
 def test_who_publishes_may_tell_pods_in_any_namespace(account):
     rendered = chart(*ALL, f"{account}.publish=true")
     cluster_wide = {key: each for key, each in rendered.items() if key[0] == "ClusterRole"}
-    assert rights(cluster_wide, account) >= {"create events", "get pods"}
+    assert rights(cluster_wide, account) >= {"create events", "list pods"}
 
 
 @pytest.mark.parametrize(
@@ -174,6 +174,7 @@ def test_an_upgrade_that_reuses_the_released_values_renders():
     shared = [*FOR_A_POD, "taintOn", "taintGrace", "strict", "requestRepairs"]
     newer = ["commonLabels", "image.digest", "ungate", "watch.hold", "watch.stateDir", "watch.holdTimeout"]
     newer += ["watch.dashboard", "watch.prometheusRule.runbookUrl", "fleet.dryRun", "fleet.tolerate"]
+    newer += ["watch.confine"]
     newer += [f"fleet.{name}" for name in (*shared, "mode", "schedule", "leaveOut", "reportsVolume")]
     newer += [f"watch.{name}" for name in shared] + [f"nodeJob.{name}" for name in FOR_A_POD]
     assert chart(*EVERYTHING, *(f"{name}=null" for name in newer)) == chart(*EVERYTHING, "watch.stateDir=")

@@ -41,7 +41,8 @@ def rights(rendered, account):
 
 
 def test_the_plain_manifests_are_the_charts():
-    for path, text in runpy.run_path(str(K8S / "render.py"))["render"](tool("helm")).items():
+    script = runpy.run_path(str(K8S / "render.py"))
+    for path, text in (script["table_of_daemon_sets"]() | script["render"](tool("helm"))).items():
         assert path.read_text() == text, "run k8s/render.py"
 
 
@@ -91,7 +92,11 @@ def test_rights_to_change_anything_come_only_with_their_option():
 
 
 def test_releases_in_two_namespaces_share_no_cluster_wide_object():
-    one, other = ({key for key in chart(*EVERYTHING, namespace=name) if "Cluster" in key[0]} for name in "ab")
+    def cluster_wide(namespace):
+        rendered = chart(*EVERYTHING, "watch.publish=true", namespace=namespace)
+        return {key for key in rendered if key[0].startswith(("Cluster", "ValidatingAdmission"))}
+
+    one, other = cluster_wide("a"), cluster_wide("b")
     assert one
     assert not one & other
 
