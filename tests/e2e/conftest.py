@@ -6,6 +6,8 @@ import os
 
 import pytest
 
+from gpuvalidate.kube.nodes import UPGRADE_STATE
+from tests.e2e.gated import Gated
 from tests.e2e.kube import Cluster, wait_for
 from tests.support.command import COMMAND
 
@@ -60,6 +62,18 @@ def namespace(cluster):
     wait_for(lambda: not cluster.run("kubectl", "get", "-n", name, *wanted, check=False).returncode, f"no {wanted}")
     yield name
     cluster.kubectl("delete", "namespace", name, "--wait=false")
+
+
+@pytest.fixture
+def gated(cluster, image, namespace, node, tmp_path):
+    (tmp_path / "log").touch()
+    cluster.kubectl("delete", "events", "--all", "-n", "default")
+    handle = Gated(cluster, image, namespace, node.healthy(gpus=2), tmp_path / "log")
+    yield handle
+    cluster.kubectl("delete", "daemonsets,pods", "--all", "-n", namespace)
+    handle.label(f"{UPGRADE_STATE}-")
+    cluster.kubectl("uncordon", cluster.node)
+    cluster.run(COMMAND, "ungate", "--all")
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import contextlib
 import json
 import subprocess
 
-from gpuvalidate.kube.nodes import RECORD
+from gpuvalidate.kube.nodes import RECORD, condition_of
 from tests.e2e.kube import wait_for
 from tests.support.command import COMMAND, Outcome
 from tests.support.daemons import sample
@@ -23,6 +23,13 @@ print(connection.getresponse().read().decode())
 
 def pause(**more):
     return {"name": "main", "image": "localhost/pause:latest", "imagePullPolicy": "Never", **more}
+
+
+GPU_POD = {"containers": [pause(resources={"limits": {"nvidia.com/gpu": 1}})]}
+
+
+def is_unschedulable(pod):
+    return condition_of(pod, "PodScheduled").get("reason") == "Unschedulable"
 
 
 class Gated:

@@ -9,27 +9,13 @@ import pytest
 
 from gpuvalidate.cluster.job import JobSettings, node_job
 from gpuvalidate.kube.nodes import HOLD, RECORD, TAINT, UPGRADE_STATE, condition_of
-from tests.e2e.gated import CHECKS, Gated, pause
+from tests.e2e.gated import CHECKS, GPU_POD, is_unschedulable, pause
 from tests.e2e.kube import PROJECT, ready, wait_for
 from tests.support.command import COMMAND
 from tests.support.marks import EXISTS, record_in
 from tests.support.node import Node
 
 pytestmark = pytest.mark.e2e
-
-GPU_POD = {"containers": [pause(resources={"limits": {"nvidia.com/gpu": 1}})]}
-
-
-@pytest.fixture
-def gated(cluster, image, namespace, node, tmp_path):
-    (tmp_path / "log").touch()
-    cluster.kubectl("delete", "events", "--all", "-n", "default")
-    handle = Gated(cluster, image, namespace, node.healthy(gpus=2), tmp_path / "log")
-    yield handle
-    cluster.kubectl("delete", "daemonsets,pods", "--all", "-n", namespace)
-    handle.label(f"{UPGRADE_STATE}-")
-    cluster.kubectl("uncordon", cluster.node)
-    cluster.run(COMMAND, "ungate", "--all")
 
 
 @pytest.fixture(scope="module")
@@ -55,10 +41,6 @@ def granted(cluster):
         folder.mknod(name, *numbers)
     yield
     folder.remove("*")
-
-
-def is_unschedulable(pod):
-    return condition_of(pod, "PodScheduled").get("reason") == "Unschedulable"
 
 
 def test_only_a_kernel_on_the_faulty_gpu_reopens_the_node(gated, node):
