@@ -43,10 +43,30 @@ if ! gpuvalidate merge "$reports/nodes" --strict --expect-gpus="$gpus" \
     exit 1
 fi
 for name in $names; do
-    if scontrol show node "$name" | grep -q "Reason=$reason"; then
-        scontrol update NodeName="$name" State=RESUME
+    if scontrol show node "$name" | grep -Eq "^ *Reason=$reason( : (reboot [a-z ]+|Not responding))*( \[|\$)"; then
+        scontrol update NodeName="$name" State=RESUME || true # the states are looked at below
     else
         echo "$name is left as it is: somebody changed its state during the test" >&2
     fi
 done
+
+# A node that was down takes jobs only once it has answered the controller.
+for _ in 1 2 3 4 5 6 7 8 9 10; do
+    scontrol show node "$nodes" | grep -q '^ *State=IDLE+NOT_RESPONDING ' || break
+    sleep 3
+done
+all_open=yes
+for name in $names; do
+    state=$(scontrol show node "$name" | sed -n 's/^ *State=\([^ ]*\).*/\1/p')
+    case $state in
+    "" | *DRAIN* | DOWN* | *FAIL* | *INVALID* | *NOT_RESPONDING* | FUTURE* | UNKNOWN*)
+        echo "$name passed, but takes no jobs: its state is ${state:-unknown}. See: sinfo -R --nodes=$name" >&2
+        all_open=no
+        ;;
+    esac
+done
+if [ $all_open = no ]; then
+    echo "Not all of the nodes are back in service. The reports are in $reports" >&2
+    exit 1
+fi
 echo "The nodes are accepted. The reports are in $reports" >&2

@@ -5,7 +5,7 @@
 #   HealthCheckNodeState=IDLE,CYCLE
 # slurmd kills this script after 60 seconds, so keep --timeout well below that.
 
-# Slurm gives this script no PATH, and none of your variables.
+# Slurm gives this script no PATH, and none of your variables. scontrol is also looked for beside slurmd.
 PATH=/opt/gpuvalidate/bin:/usr/local/bin:/usr/bin:/bin
 export PATH
 [ ! -f /etc/gpuvalidate/config.yaml ] || export GPUVALIDATE_CONFIG=/etc/gpuvalidate/config.yaml

@@ -1,5 +1,6 @@
 """gpuvalidate slurm: what Slurm's prolog, epilog and health check run."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -10,10 +11,14 @@ from gpuvalidate.api.settings import Settings
 from gpuvalidate.commands.shared.preparing import prepare
 from gpuvalidate.errors import UsageError
 from gpuvalidate.gate.slurm import hooks
-from gpuvalidate.gate.slurm.controller import SlurmError
 from gpuvalidate.gate.slurm.draining import SlurmGate
+from gpuvalidate.gate.slurm.program import SlurmError
 from gpuvalidate.gate.slurm.store import Store
+from gpuvalidate.history.past import BOOT_ID
+from gpuvalidate.node.access.facts import Facts, Unreadable
+from gpuvalidate.node.access.root import Root
 from gpuvalidate.options import Parser, Sources, table
+from gpuvalidate.options.slurm import SlurmSettings
 from gpuvalidate.text import printable
 from gpuvalidate.writers.files import write_stream
 
@@ -28,10 +33,11 @@ def main(arguments: list[str]) -> int:
         usage="%(prog)s prolog|epilog|health-check --state-dir DIR [OPTIONS]",
     )
     parser.add_argument("hook", choices=HOOKS, help="what slurmd is running")
-    parser.add_options(table.RUN)
+    parser.add_options(table.of("slurm"))
     flags = parser.parse_args(arguments)
-    settings = prepare(Sources(flags))
-    gate = _gate(settings)
+    sources = Sources(flags)
+    settings = prepare(sources)
+    gate = _gate(settings, sources.settings(SlurmSettings, "slurm"))
     try:
         result = HOOKS[flags.hook](gate, replace(settings, scope="node"))
     except SlurmError as error:
@@ -41,11 +47,17 @@ def main(arguments: list[str]) -> int:
     return result.status
 
 
-def _gate(settings: Settings) -> SlurmGate:
+def _gate(settings: Settings, options: SlurmSettings) -> SlurmGate:
     if not (name := os.environ.get("SLURMD_NODENAME")):
         raise UsageError("SLURMD_NODENAME is not set. slurmd sets it; by hand, set it to this node's name in Slurm")
     if not settings.state_dir:
         raise UsageError("--state-dir is required: it keeps what drained the node")
     if settings.replay:
         raise UsageError("--replay: a replayed file must not drain or resume this node")
-    return SlurmGate(name, Store(settings.state_dir))
+    return SlurmGate(name, Store(settings.state_dir), options, _boot_id(settings))
+
+
+def _boot_id(settings: Settings) -> str:
+    with contextlib.suppress(Unreadable):
+        return Root(settings.host_root, Facts(), mounts=settings.mounts).value(BOOT_ID) or ""
+    return ""

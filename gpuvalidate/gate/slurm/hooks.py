@@ -9,15 +9,18 @@ from msgspec.structs import replace
 
 from gpuvalidate import writers
 from gpuvalidate.api.settings import Settings
-from gpuvalidate.gate.slurm import controller
+from gpuvalidate.gate.flaws import Flaw
 from gpuvalidate.gate.slurm.controller import NodeState
-from gpuvalidate.gate.slurm.draining import PREFIX, SlurmGate, reason_for
+from gpuvalidate.gate.slurm.draining import Decision, SlurmGate, headline_of
+from gpuvalidate.gate.slurm.program import SlurmError
+from gpuvalidate.gate.slurm.store import Drain
+from gpuvalidate.gate.slurm.telling import lines_of
 from gpuvalidate.node.access.child import Child, NoAnswer
 from gpuvalidate.node.access.facts import Facts, Unreadable
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.slurm.job import agreed, gpus_in_variables, readings
 from gpuvalidate.node.slurm.numbers import slurm_numberings
-from gpuvalidate.report.model import Report
+from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.report.node_only import node_only
 from gpuvalidate.run.selection import without_workloads
 from gpuvalidate.run.supervisor import Supervisor
@@ -41,8 +44,9 @@ def prolog(gate: SlurmGate, settings: Settings) -> Result:
     if not (gpus := _job_gpus(settings)):
         return NOTHING_TO_DO
     with gate.store.lock("gpus", HEALTH_CHECK_SECONDS, shared=True):
+        known = gate.store.memory().waiting
         report = _validate_for_job(replace(settings, gpus=gpus, expect_idle=False))
-        return _result_for_job(gate, report, "prolog")
+        return _result_for_job(gate, report, known, "prolog")
 
 
 def epilog(gate: SlurmGate, settings: Settings) -> Result:
@@ -52,10 +56,11 @@ def epilog(gate: SlurmGate, settings: Settings) -> Result:
     markers = without_workloads(settings.markers)
     settings = replace(settings, gpus=gpus, markers=markers, expect_idle=True, require_workload=False)
     with gate.store.lock("gpus", HEALTH_CHECK_SECONDS, shared=True):
+        known = gate.store.memory().waiting
         report = _validate_for_job(replace(settings, wait=0))
         if any(cause.kind == "left-by-job" for cause in report.causes):
-            report = _validate_for_job(_for_a_second_look(settings))
-        return _result_for_job(gate, report, "epilog")
+            report = _validate_for_job(_for_a_second_look(gate, settings))
+        return _result_for_job(gate, report, known, "epilog")
 
 
 def health_check(gate: SlurmGate, settings: Settings) -> Result:
@@ -64,25 +69,42 @@ def health_check(gate: SlurmGate, settings: Settings) -> Result:
     with gate.store.lock("gpus", seconds=0) as is_free:
         if not is_free:
             return NOTHING_TO_DO
-        state = controller.node_state(gate.name)
+        state = gate.controller.node_state(gate.name)
         drain = gate.our_drain(state)
-        if not drain and state.reason.startswith(PREFIX):
+        if not state.is_closed:
+            gate.store.forget()  # of a drain that an administrator has ended
+        if not drain and state.is_closed_by_us:
             return Result(0, ["There is no record of what drained the node, so resume it yourself once it is fixed"])
+        if drain and gate.is_late_from_our_reboot(state):
+            gate.controller.drain(gate.name, drain.reason)  # Slurm 22.05 dropped it
+            return _check_health(gate, settings, state, drain, is_late=True)
         if not state.is_idle or (state.reason and not drain):
             return NOTHING_TO_DO
-        known = []
-        if drain:
-            known = drain.flaws
-        if any(flaw.kind == "left-by-job" for flaw in known):
-            settings = replace(settings, expect_idle=True)
-        report = _validate(settings)
-        if _is_cpu_node(state, report):
-            return NOTHING_TO_DO
-        if report.causes:
-            return _failed(report, gate.close(report, "health-check", known))
-        if drain and report.verdict == "pass":
-            return Result(0, gate.reopen(report, known))
-        return _without_a_cause(report)
+        return _check_health(gate, settings, state, drain, is_late=False)
+
+
+def _check_health(gate: SlurmGate, settings: Settings, state: NodeState, drain: Drain | None, is_late: bool) -> Result:
+    known = gate.store.memory().waiting
+    if drain:
+        known = [*known, *drain.flaws]
+    if any(flaw.kind == "left-by-job" for flaw in known):
+        settings = replace(settings, expect_idle=True)
+    report = _validate(settings)
+    if _is_cpu_node(state, report):
+        return NOTHING_TO_DO
+    warnings = gate.note(report, known)
+    if report.causes:
+        decision = gate.close(report, known)
+        lines = _news(gate, report, "health-check", warnings, decision)
+        if decision.news:
+            lines.insert(0, _first_line(report, decision))
+        if not decision.why_not:
+            lines += gate.repair(report)
+        return Result(_status(decision), lines)
+    lines = _news(gate, report, "health-check", warnings)
+    if drain and report.verdict == "pass":
+        lines += gate.reopen(report, known, is_late)
+    return _without_a_cause(report, lines)
 
 
 def _is_cpu_node(state: NodeState, report: Report) -> bool:
@@ -113,14 +135,14 @@ def _validate_for_job(settings: Settings) -> Report:
     return _validate(replace(settings, gpus=gpus))
 
 
-def _for_a_second_look(settings: Settings) -> Settings:
+def _for_a_second_look(gate: SlurmGate, settings: Settings) -> Settings:
     """Return the settings for another run, after the first found a GPU in use.
 
     On a shared GPU a process is normal. On any other, it gets time to exit.
     """
     try:
-        is_shared = controller.shares_its_gpus(os.environ.get("SLURM_JOB_ID", ""))
-    except controller.SlurmError as error:
+        is_shared = gate.controller.shares_its_gpus(os.environ.get("SLURM_JOB_ID", ""))
+    except SlurmError as error:
         log.warning("leaked processes are not checked, since the job may have shared its GPUs: %s", error)
         is_shared = True
     if is_shared:
@@ -135,21 +157,58 @@ def _validate(settings: Settings) -> Report:
     return node_only(report)
 
 
-def _result_for_job(gate: SlurmGate, report: Report, hook: str) -> Result:
-    if not report.causes:
-        return _without_a_cause(report)
+def _result_for_job(gate: SlurmGate, report: Report, known: list[Flaw], hook: str) -> Result:
+    """Each job that meets a cause gets a line, so that the log tells which jobs did."""
     job = "".join(filter(str.isdecimal, os.environ.get("SLURM_JOB_ID", "")))
-    lines = gate.close(report, f"{hook}-job-{job}", known=[])
-    return _failed(report, lines or ["The node is already drained for this"])
+    label = f"{hook}-job-{job}"
+    warnings = gate.note(report, known)
+    if not report.causes:
+        return _without_a_cause(report, _news(gate, report, label, warnings))
+    decision = gate.close(report, known)
+    lines = [_first_line(report, decision), *_news(gate, report, label, warnings, decision)]
+    if hook == "prolog" and job and decision.turns_jobs_away:
+        lines.append(_requeue(gate, job))
+    return Result(_status(decision), lines)
 
 
-def _failed(report: Report, lines: list[str]) -> Result:
-    if not lines:
-        return Result(1, [])
-    return Result(1, [f"FAIL {reason_for(report).removeprefix(PREFIX)}", *lines])
+def _requeue(gate: SlurmGate, job: str) -> str:
+    """Keep the job off the node without a drain, which a prolog that fails would bring."""
+    try:
+        gate.controller.requeue(job)
+    except SlurmError as error:
+        return f"The job is not requeued: {error}"
+    return "The job is requeued"
 
 
-def _without_a_cause(report: Report) -> Result:
+def _status(decision: Decision) -> int:
+    """Return 1 only for a closed node. The scripts pass it on, and Slurm drains for it whatever the cap says."""
+    if decision.failed:
+        return 3
+    if decision.why_not:
+        return 0
+    return 1
+
+
+def _first_line(report: Report, decision: Decision) -> str:
+    if decision.why_not:
+        return f"NOT DRAINED for {headline_of(report)}; {decision.why_not}"
+    return f"FAIL {headline_of(report)}"
+
+
+def _news(
+    gate: SlurmGate, report: Report, label: str, warnings: list[Finding], decision: Decision | None = None
+) -> list[str]:
+    """Return the evidence and the fix of what is new. If anything is, keep the report on disk."""
+    lines = [line for warning in warnings for line in lines_of(warning, "WARNING ")]
+    if decision and decision.news:
+        lines += [line for cause in report.causes for line in lines_of(cause)]
+        lines.append(decision.news)
+    if lines and (path := gate.store.keep_report(report, label)):
+        lines.append(f"The whole report is in {path}")
+    return lines
+
+
+def _without_a_cause(report: Report, lines: list[str]) -> Result:
     if report.verdict == "pass":
-        return NOTHING_TO_DO
-    return Result(report.exit_status, [f"UNDECIDED, so the node stays as it is: {report.headline}"])
+        return Result(0, lines)
+    return Result(report.exit_status, [f"UNDECIDED, so the node stays as it is: {report.headline}", *lines])

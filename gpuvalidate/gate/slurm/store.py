@@ -1,4 +1,4 @@
-"""The files in STATE-DIR/slurm: why we drained the node, the reports that showed it, and two locks."""
+"""The files in STATE-DIR/slurm: why we drained the node, what else we remember, some reports, and two locks."""
 
 import contextlib
 import fcntl
@@ -13,6 +13,7 @@ import tenacity
 
 from gpuvalidate import writers
 from gpuvalidate.gate.flaws import Flaw, upgraded
+from gpuvalidate.gate.slurm.memory import Memory
 from gpuvalidate.report.model import Report
 from gpuvalidate.writers.files import write_atomically
 
@@ -34,6 +35,7 @@ class Store:
     def __init__(self, state_dir: str) -> None:
         self._directory = Path(state_dir, "slurm")
         self._drain = self._directory / "drain.json"
+        self._memory = self._directory / "memory.json"
         self._reports = self._directory / "reports"
         with _logged(f"create {self._reports}"):
             self._reports.mkdir(parents=True, exist_ok=True)
@@ -57,6 +59,19 @@ class Store:
     def forget(self) -> None:
         with _logged(f"remove {self._drain}"):
             self._drain.unlink(missing_ok=True)
+
+    def memory(self) -> Memory:
+        """Return what was remembered. It is empty if nothing was, or if it cannot be read."""
+        with _logged(f"read {self._memory}"), contextlib.suppress(FileNotFoundError):
+            return msgspec.json.decode(self._memory.read_bytes(), type=Memory)
+        return Memory()
+
+    def remember(self, memory: Memory) -> bool:
+        """Store it, and return whether that worked."""
+        with _logged(f"write {self._memory}"):
+            write_atomically(str(self._memory), msgspec.json.encode(memory))
+            return True
+        return False
 
     def keep_report(self, report: Report, label: str) -> Path | None:
         """Save the report beside the latest others, and return its path."""
@@ -102,5 +117,5 @@ def _acquire(descriptor: int, seconds: float, shared: bool) -> bool:
 def _logged(attempt: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, msgspec.DecodeError) as error:
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
         log.warning("cannot %s: %s", attempt, error)

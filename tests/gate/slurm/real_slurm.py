@@ -1,6 +1,7 @@
 """A real Slurm with three nodes, in namespaces of its own: it has only loopback, and changes no file of this machine.
 
 The scripts in examples/slurm run unchanged. Each slurmd has its own /etc/gpuvalidate and /var/lib/gpuvalidate.
+That of gpu-1 is installed in /opt/slurm, and has no scontrol on the scripts' PATH.
 """
 
 import json
@@ -43,7 +44,7 @@ NodeName=gpu-1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=4 Gres=
 NodeName=gpu-2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=4 Gres=gpu:4,shard:8 Weight=2
 NodeName=cpu-1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17003 CPUs=4
 PartitionName=all Nodes=ALL Default=YES
-RebootProgram=/bin/true
+RebootProgram=/etc/slurm/reboot.sh
 """
 GRES = """
 NodeName=gpu-1 Name=gpu File=/dev/nvidia[0-3]
@@ -58,6 +59,9 @@ cd {home}/$SLURMD_NODENAME
 mv ticket running 2>/dev/null || exit 0
 /etc/slurm/health-check.sh
 mv running done
+"""
+REBOOT = """#!/bin/sh
+echo >>/var/lib/gpuvalidate/reboots
 """
 
 
@@ -121,6 +125,7 @@ class Slurm:
         (etc / "gres.conf").write_text(GRES)
         (etc / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\nConstrainDevices=yes\n")
         _write_script(etc / "on-a-ticket.sh", ON_A_TICKET.format(home=self.home))
+        _write_script(etc / "reboot.sh", REBOOT)
         (self.home / "bin").mkdir()
         (self.home / "bin/gpuvalidate").symlink_to(COMMAND)
         _write_script(self.home / "bin/logger", f"#!/bin/sh\ncat >>{self.home}/syslog\n")
@@ -131,7 +136,17 @@ class Slurm:
 
     def _start_slurmd(self, name, *options):
         mounts = 'mount --bind "$0/etc" /etc/gpuvalidate; mount --bind "$0/state" /var/lib/gpuvalidate'
-        self.run("unshare", "--mount", "sh", "-ec", f'{mounts}; slurmd "$@"', self.home / name, "-N", name, *options)
+        slurmd = "slurmd"
+        if name == "gpu-1":
+            mounts += "; mount --bind /dev/null /usr/bin/scontrol"
+            slurmd = "/opt/slurm/sbin/slurmd"
+        self.run("unshare", "--mount", "sh", "-ec", f'{mounts}; {slurmd} "$@"', self.home / name, "-N", name, *options)
+
+    def reboots(self, name):
+        """How often the node's slurmd has run RebootProgram."""
+        path = self.home / name / "state/reboots"
+        path.touch()
+        return len(path.read_text())
 
     def restart_after_reboot(self, name):
         """Replace the node's slurmd, which ends the old one, with one that says that the node has just booted."""

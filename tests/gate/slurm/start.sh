@@ -18,6 +18,8 @@ done
 mkdir -p /etc/slurm /etc/gpuvalidate /opt/gpuvalidate/bin /var/lib/gpuvalidate /run/munge
 mount --bind "$home/slurm" /etc/slurm
 mount --bind "$home/bin" /opt/gpuvalidate/bin
+install -D /usr/sbin/slurmd /opt/slurm/sbin/slurmd
+install -D /usr/bin/scontrol /opt/slurm/bin/scontrol
 
 # Slurm sees only the device cgroup that was made for it.
 mount -t tmpfs tmpfs /sys/fs/cgroup

@@ -1,7 +1,6 @@
 """gpuvalidate slurm when its surroundings fail, with a stand-in for scontrol. test_real_slurm.py has the stories."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -17,44 +16,6 @@ from tests.support.command import run_main
 from tests.support.history import remove_gpu
 from tests.support.paths import STORED
 from tests.support.slurm import renumber, run_job
-
-SCONTROL = """#!/bin/sh
-cd "$(dirname "$0")"
-[ ! -e "$1-fails" ] || { echo "Unable to contact slurm controller" >&2; exit 1; }
-case $1:$3 in
-show:*) cat shown ;;
-update:State=DRAIN) printf '   State=IDLE+DRAIN\\n   %s [root@2026-01-01T00:00:00]\\n' "$4" >shown ;;
-update:State=UNDRAIN) echo '   State=IDLE' >shown ;;
-esac
-"""
-
-
-class Hooks:
-    def __init__(self, node, directory):
-        self.node, self.directory = node, directory
-        self.shown, self.state = directory / "shown", directory / "state"
-        self.shown.write_text("   State=IDLE\n")
-        (directory / "scontrol").write_text(SCONTROL)
-        (directory / "scontrol").chmod(0o755)
-
-    def run(self, hook, *more):
-        only = "--only=driver.nvml,health.ecc,cuda.kernel"
-        return run_main("slurm", hook, f"--host-root={self.node.root}", f"--state-dir={self.state}", only, *more)
-
-    @property
-    def is_drained(self):
-        return "DRAIN" in self.shown.read_text()
-
-
-@pytest.fixture
-def hooks(node, tmp_path, monkeypatch):
-    """A node whose GPU 0 has ECC errors, with a job on that GPU."""
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
-    for name, value in {"SLURMD_NODENAME": "gpu-7", "SLURM_JOB_ID": "42", "SLURM_JOB_GPUS": "0"}.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("SLURM_SCRIPT_CONTEXT", "prolog_slurmd")
-    node.healthy().nvml(ecc_errors={0: 4})
-    return Hooks(node, tmp_path)
 
 
 def test_a_second_jobs_fault_must_heal_too(hooks, node, monkeypatch):
@@ -99,14 +60,11 @@ def test_the_epilog_keeps_an_administrators_reason(hooks):
     assert "new fans" in hooks.shown.read_text()
 
 
-@pytest.mark.parametrize("mishap", ["damaged record", "no state directory", "state unknown"])
+@pytest.mark.parametrize("mishap", ["damaged record", "no state directory"])
 def test_without_a_record_the_node_is_drained_and_never_resumed(hooks, node, mishap):
     if mishap == "no state directory":
         hooks.state.write_text("a file")
-    if mishap == "state unknown":
-        (hooks.directory / "show-fails").touch()
     assert (hooks.run("prolog").status, hooks.is_drained) == (1, True)
-    (hooks.directory / "show-fails").unlink(missing_ok=True)
     if mishap == "damaged record":
         (hooks.state / "slurm/drain.json").write_text("{")
     node.nvml()

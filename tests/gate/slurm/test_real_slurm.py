@@ -9,6 +9,8 @@ import pytest
 from tests.e2e.kube import PROJECT, wait_for
 from tests.gate.slurm.real_slurm import GPUS, Slurm, documented_settings, missing
 from tests.support.baseline import SHORT_LOAD_TEST, write_baseline
+from tests.support.history import reboot
+from tests.support.network import add_adapters, port_down
 from tests.support.node import Node
 from tests.support.slurm import renumber
 
@@ -32,7 +34,8 @@ def cluster(tmp_path_factory):
         pytest.skip(reason)
     home = tmp_path_factory.mktemp("slurm")
     with Slurm(home) as started:
-        started.configure("gpu-2", Node(home / "roots/gpu-2").healthy(gpus=GPUS))
+        started.sound_node = Node(home / "roots/gpu-2").healthy(gpus=GPUS)
+        started.configure("gpu-2", started.sound_node)
         yield started
     shutil.rmtree(home / "roots")
 
@@ -177,6 +180,61 @@ def test_a_reboot_through_slurm_leaves_the_drain_ours(slurm, node):
     assert slurm.health_check() == ""
 
 
+def test_a_fault_leads_through_a_reboot_to_a_resumed_node_with_no_person(slurm, node):
+    slurm.configure("gpu-1", node, reboot=True)
+    node.nvml(ecc_errors={0: 4})
+    slurm.health_check()
+    wait_for(lambda: slurm.reboots("gpu-1"), slurm.logs)
+    reboot(node).nvml()
+    slurm.restart_after_reboot("gpu-1")
+    assert slurm.reason().startswith(ECC)
+    assert slurm.health_check() == ""
+    run_job(slurm, "true", "--gres=gpu:1")
+
+    node.nvml(ecc_errors={0: 4})
+    assert slurm.health_check().startswith("gpuvalidate: needs service, a reboot did not help: health.ecc-errors")
+    assert "REBOOT" not in slurm.run("scontrol", "show", "node", "gpu-1")
+    assert slurm.reboots("gpu-1") == 1
+
+
+def test_a_wrong_expectation_drains_one_node_and_taking_it_back_resumes_that(slurm, node):
+    slurm.configure("gpu-1", node, **{"expect-gpus": 9})
+    slurm.configure("gpu-2", slurm.sound_node, **{"expect-gpus": 9})
+    wait_for(lambda: "State=IDLE " in slurm.run("scontrol", "show", "node", "gpu-1"), slurm.logs)
+    try:
+        job = slurm.wait_for_job(slurm.submit("true", "--gres=gpu:1"), "COMPLETED")
+        assert (job["NodeList"], job["Restarts"], slurm.reason("gpu-2")) == ("gpu-2", "1", "")
+        assert slurm.reason().startswith("gpuvalidate: driver.gpu-count")
+        assert "the node has 4; the cap of 1 drained node is reached" in slurm.syslog()
+        slurm.configure("gpu-1", node)
+        assert slurm.health_check() == ""
+    finally:
+        slurm.configure("gpu-2", slurm.sound_node)
+        slurm.reset("gpu-2")
+
+
+def test_during_the_grace_only_the_arriving_task_is_requeued_and_a_dead_port_is_logged_once(slurm, node):
+    port = add_adapters(node, 4)[1]
+    slurm.configure("gpu-1", node, **{"expect-ports": 4})
+    script = "touch task-$SLURM_ARRAY_TASK_ID.ran; sleep 600"
+    array = slurm.submit(script, HERE, "--gres=gpu:1", "--array=0-1", "--hold")
+    slurm.run("scontrol", "release", f"{array}_0")
+    wait_for((slurm.home / "task-0.ran").exists, slurm.logs)
+    port_down(node, port)
+    slurm.run("scontrol", "release", f"{array}_1")  # the last task has the array's own id
+    wait_for(lambda: "The job is requeued" in slurm.syslog(), slurm.logs)
+    slurm.wait_for_job(f"{array}_1", "PENDING")
+    assert (slurm.reason(), slurm.job(f"{array}_0")["JobState"]) == ("", "RUNNING")
+    assert not (slurm.home / "task-1.ran").exists()
+
+    slurm.configure("gpu-1", node)
+    slurm.run("scancel", array)
+    slurm.wait_until_no_job_is_left()
+    assert slurm.health_check() == ""
+    assert slurm.syslog().count("WARNING network.port-down") == 1
+    assert "network.port-down" in [each["code"] for report in slurm.reports() for each in report["warnings"]]
+
+
 def test_inside_a_job_only_its_gpus_run_a_kernel_and_hidden_ones_do_no_harm(slurm, node, tmp_path):
     held_job(slurm, "--gres=gpu:1")
     # The real cgroup denies the device files. The stand-in for NVML must be told to refuse those GPUs.
@@ -233,12 +291,12 @@ def test_the_srun_recipe_tests_whole_nodes(slurm, node):
 
 
 def accept(slurm, node, nodes="gpu-1", baseline=(), during=""):
-    """Run the recipe, and return its stdout. A stand-in for ssh reaches gpu-1 alone, and first runs `during`."""
+    """Run the recipe, and return its output. A stand-in for ssh reaches gpu-1 alone, and first runs `during`."""
     ssh = slurm.home / "bin/ssh"
     ssh.write_text(SSH.format(during=during))
     ssh.chmod(0o755)
     script = [PROJECT / "examples/accept/slurm.sh", GPUS, nodes, f"--host-root={node.root}"]
-    return slurm.run("env", SHORT_LOAD_TEST, *baseline, *script, check=False)
+    return slurm.run("sh", "-c", '"$@" 2>&1; echo "status $?"', "-", "env", SHORT_LOAD_TEST, *baseline, *script)
 
 
 def test_a_new_node_is_resumed_only_once_it_is_accepted(slurm, node):
@@ -249,7 +307,7 @@ def test_a_new_node_is_resumed_only_once_it_is_accepted(slurm, node):
     assert slurm.health_check() == "acceptance test"
     node.cuda()
     printed = accept(slurm, node, baseline=baseline)
-    assert slurm.reason() == "", printed
+    assert (slurm.reason(), "are accepted" in printed, printed.endswith("status 0\n")) == ("", True, True), printed
 
 
 def test_a_new_node_that_does_not_answer_is_not_accepted(slurm, node):
@@ -261,5 +319,6 @@ def test_a_new_node_that_does_not_answer_is_not_accepted(slurm, node):
 
 
 def test_accepting_keeps_a_drain_that_an_administrator_made_meanwhile(slurm, node):
-    assert "PASS" in accept(slurm, node, during="scontrol update NodeName=gpu-1 State=DRAIN Reason=fans")
+    printed = accept(slurm, node, during="scontrol update NodeName=gpu-1 State=DRAIN Reason=fans")
+    assert ("PASS" in printed, "accepted" in printed, printed.endswith("status 1\n")) == (True, False, True), printed
     assert slurm.reason() == "fans"
