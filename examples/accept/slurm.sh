@@ -37,7 +37,7 @@ done
 wait
 
 # merge gives the verdict. The empty file of a node that did not answer does not pass.
-if ! gpuvalidate merge "$reports/nodes" --strict --expect-gpus="$gpus" \
+if ! gpuvalidate merge "$reports/nodes" --strict --tolerate=0 --expect-gpus="$gpus" \
     --json="$reports/fleet.json" --html="$reports/fleet.html"; then
     echo "The nodes stay drained. The reports are in $reports" >&2
     exit 1
