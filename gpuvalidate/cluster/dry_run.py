@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from functools import reduce
 from typing import Any
 
+from gpuvalidate.gate.kubernetes.taints import CONFLICT
 from gpuvalidate.kube.api import NODES, Api, ApiError, Object, Request, Resource
 from gpuvalidate.kube.nodes import labels_of
 
 READING_VERBS = ("get", "list", "watch")
-CONFLICT, NOT_FOUND = 409, 404
+NOT_FOUND = 404
 
 
 class DryRunApi(Api):

@@ -177,10 +177,10 @@ def _job_settings(api: Api, settings: FleetSettings, node_arguments: list[str]) 
 
 
 def _gating(sources: Sources) -> GatingSettings:
-    """A dry run is there to say what --taint would do, so it implies that option."""
+    """A dry run is there to say what --taint would do, so it implies that option. One run outlasts no grace."""
     gating = sources.settings(GatingSettings, "cluster")
     if sources.settings(FleetSettings, "cluster").dry_run:
-        return replace(gating, taint=True)
+        return replace(gating, taint=True, taint_grace=0)
     return gating
 
 

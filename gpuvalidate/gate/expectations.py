@@ -38,16 +38,8 @@ def is_withdrawn(flaw: Flaw, report: Report, met: Collection[str]) -> bool:
     option = option_of(flaw.expected)
     if option in report.configured or option in (option_of(each.stated) for each in report.expectations):
         return False  # another value may be expected now, so the check must pass
-    if _has_fewer(option, report, met):
-        return False  # the mistake may have covered up a loss
     unasked = ("not-applicable", "not-selected")
     return any(result.id in flaw.checks and result.skip_kind in unasked for result in report.checks)
-
-
-def _has_fewer(option: str, report: Report, met: Collection[str]) -> bool:
-    """Whether the report shows a count below one that the node once had."""
-    now = [each for each in _counts_in(report) if option_of(each) == option]
-    return any(not _includes(count, each) for count in now for each in met if option_of(each) == option)
 
 
 def _is_met(expectation: Expectation, report: Report) -> bool:

@@ -23,6 +23,7 @@ class Flaw(Struct, frozen=True, kw_only=True, omit_defaults=True):
     action: str = ""  # what the fix comes down to; empty in what an earlier release stored
     uuid: str = ""  # of the GPU that the subject names
     serial: str = ""  # of that GPU's board
+    driver: str = ""  # the version that was loaded
     gpus: int = 0  # how many the node had; 0 if the report does not say
     selected: tuple[str, ...] = ()  # the --gpus of the run that showed it
     warning: bool = False  # only --strict or the config made it a cause
@@ -110,6 +111,7 @@ def _flaw(report: Report, fault: Finding, subject: str, checks: tuple[str, ...],
         action=fault.action or "",
         uuid=gpu.uuid or "",
         serial=gpu.serial or "",
+        driver=report.seen.driver,
         gpus=_gpus_before(report, subject),
         selected=tuple(report.seen.selected_gpus),
         warning=warning,

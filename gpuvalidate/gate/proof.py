@@ -92,12 +92,15 @@ def _seen_again(flaw: Flaw, again: Flaw, met: Collection[str]) -> Flaw:
     selected: tuple[str, ...] = ()
     if flaw.selected and again.selected:
         selected = tuple(sorted({*flaw.selected, *again.selected}))
-    if not was_never_met(flaw, met):  # a later mistake in the config does not excuse it
-        again = replace(again, expected=flaw.expected, config=flaw.config)
+    if flaw.expected and not was_never_met(flaw, met):  # a later mistake in the config does not excuse it
+        again = replace(again, expected=flaw.expected)
+    if again.action == "wait" and flaw.action:  # a port that was dead before the boot is not merely starting
+        again = replace(again, action=flaw.action)
     return replace(
         again,
         uuid=again.uuid or flaw.uuid,
         serial=again.serial or flaw.serial,
+        config=flaw.config,
         gpus=max(flaw.gpus, again.gpus),
         selected=selected,
         since=flaw.since,

@@ -166,7 +166,7 @@ class FleetSettings(Struct, frozen=True, kw_only=True):
             "validate, and say which nodes --taint would close or reopen; mark none",
             details="It writes no taint, condition, annotation or event, and needs no right to patch a Node. It must"
             " be able to list DaemonSets. Beyond --max-tainted, which nodes are spared depends on whose reports come"
-            " last. The exit status is that of the validation.",
+            " last. It gives no cause --taint-grace. The exit status is that of the validation.",
             heading="gating",
         ),
     ] = False

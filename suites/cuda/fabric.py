@@ -2,7 +2,7 @@
 
 import pynvml
 
-from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, Root, Settings, check
+from gpuvalidate import GPU, SOME_GPU, Caution, Code, Examined, Fault, Findings, NotApplicable, Root, Settings, check
 from gpuvalidate.arguments import IfKnown, Lazy
 from gpuvalidate.node.driver.layout import Driver
 from gpuvalidate.node.kernel.loaded import LoadedModule
@@ -127,7 +127,17 @@ def fabric(
     if board:
         yield Examined()
     if state.members or not board:
+        yield from _examined_members(nvml, settings, state)
+
+
+def _examined_members(nvml: Nvml, settings: Settings, state: FabricState) -> Findings:
+    """Where no GPU tells a fabric state, only CUDA's error 802 shows a fault. So a CUDA that starts is the proof."""
+    try:
         yield from examined_gpus(_may_have_a_fabric(nvml, settings), "NVLink fabric state", "fabric_state")
+    except NotApplicable:
+        if not state.cuda_started:
+            raise
+        yield Examined()
 
 
 def _may_have_a_fabric(nvml: Nvml, settings: Settings) -> list[Gpu]:

@@ -89,3 +89,9 @@ def test_a_tolerated_node_is_still_gated(cluster):
     outcome = cluster.run("--taint", "--tolerate=20%")
     assert (outcome.status, outcome.report["tolerance"]["nodes"], closed(cluster.server)) == (0, ["b"], ["b"])
     assert cluster.run("--tolerate=20%", "--max-failed=1").status == 1
+
+
+def test_a_cause_that_can_heal_counts_as_one_that_stays(cluster):
+    break_only(cluster, "a")
+    cluster.answers["a"].causes[0].heals = True
+    assert dry_run(cluster).report["dry_run"]["close"] == ["a"]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gpuvalidate.gate.kubernetes.record import stored_record
 from gpuvalidate.gate.policy import Policy
 from gpuvalidate.kube.nodes import RECORD
 from tests.support.history import remove_gpu
@@ -65,11 +66,18 @@ def test_a_node_that_once_had_its_ports_needs_proof(node, after, before):
     assert after("") == CLOSED
 
 
-@pytest.mark.parametrize("at_the_loss", ["expect-gpus: 2", "expect-gpus: 3"])
-def test_a_mistake_does_not_cover_up_a_loss(node, after, at_the_loss):
+def test_a_port_that_only_warns_does_not_keep_a_mistake_from_being_undone(node, after):
+    ports = add_adapters(node)
+    assert after("") == OPEN
+    port_down(node, ports[0])
+    assert after("expect-ports: 9") == CLOSED
+    assert after("") == OPEN
+
+
+def test_a_mistake_does_not_cover_up_a_loss(node, after):
     assert after("expect-gpus: 2") == OPEN
     remove_gpu(node)
-    assert after(at_the_loss) == CLOSED
+    assert after("expect-gpus: 2") == CLOSED
     assert after("expect-gpus: 3") == CLOSED
     assert after("") == CLOSED
 
@@ -79,5 +87,6 @@ def test_an_earlier_release_did_not_note_what_the_node_had_met(booted, after):
     record = record_in(booted)
     del record["met"], record["flaws"][0]["expected"], record["flaws"][0]["config"]
     booted["metadata"]["annotations"][RECORD] = json.dumps(record)
-    assert after("expect-gpus: 3") == CLOSED
+    assert [after("expect-gpus: 3") for _ in range(2)] == [CLOSED, CLOSED]
+    assert not stored_record(booted).flaws_for("service")
     assert after("") == CLOSED

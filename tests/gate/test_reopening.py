@@ -14,6 +14,7 @@ from gpuvalidate.kube.nodes import CONDITION, HOLD, RECORD, TAINT, UPGRADE_STATE
 from tests.support.apiserver import gpu_node
 from tests.support.gpu_reports import ECC_ERRORS, WRONG, run_on, subject
 from tests.support.marks import EXISTS, add_daemon_set, reasons, record_in, shown
+from tests.support.node import A100
 
 DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
 
@@ -293,3 +294,12 @@ def test_no_hold_keeps_away_what_the_node_needs_to_pass(server, member, gate, na
 def test_a_pass_claims_only_what_a_kernel_showed(member, gate, options, message):
     gate().apply(run_on(**options))
     assert (shown(member), condition_of(member, CONDITION)["message"]) == ("True", message)
+
+
+def test_a_fabric_that_only_cudas_error_showed_is_proven_when_cuda_starts(booted, node, gate_by_a_run):
+    node.healthy(model=A100).cuda(init=802)
+    gate_by_a_run("--only=cuda", policy=Policy(grace=0))
+    assert (shown(booted), record_in(booted)["tainting"]) == ("False failed", ["cuda.fabric-not-ready"])
+    node.cuda()
+    gate_by_a_run("--only=cuda")
+    assert shown(booted) == "True"

@@ -12,6 +12,7 @@ from gpuvalidate.gate.kubernetes.gating import Gate
 from gpuvalidate.gate.kubernetes.marks import Marks
 from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
 from gpuvalidate.gate.policy import Policy
+from gpuvalidate.kube.api import ApiError
 from gpuvalidate.kube.nodes import OUR_CONDITIONS, RECORD, REPAIR_CONDITIONS, condition_of
 from gpuvalidate.report.model import Report
 from tests.support.apiserver import gpu_node
@@ -128,6 +129,9 @@ def test_another_fault_gets_its_own_reboot_only_after_the_request_has_ended(boot
 
     booted.update(still_asked)
     gate().apply(failing())
+    assert requested(booted) == "reboot"  # a driver that is starting may give an error once
+    backdate_reboots(booted, 301)
+    gate().apply(failing())
     assert requested(booted) == "service"
 
 
@@ -153,6 +157,55 @@ def test_no_reboot_for_a_node_that_also_needs_service(booted, gate):
     gate().apply(failing())
     gate().apply(failing("inspect-hardware", ecc=[0], kernel=False))
     assert requested(booted) == "service"
+
+
+def test_a_detour_through_service_brings_no_second_reboot(server, booted, gate):
+    gate().apply(failing())
+    reboot(booted)
+    gate().apply(failing("inspect-hardware", ecc=[0], kernel=False))
+    gate().apply(passing(kernel=False))
+    assert requested(booted) == "service"
+    gate().apply(passing())
+    assert (requested(booted), reasons(server).count(REBOOT)) == ("", 1)
+
+
+def test_a_dead_port_that_looks_as_if_it_were_starting_keeps_its_request(booted, gate):
+    gate().apply(failing("inspect-hardware"))
+    reboot(booted)
+    gate().apply(failing("wait", heals=True))
+    assert requested(booted) == "service"
+
+
+def test_a_gpu_that_does_not_come_back_from_the_reboot_needs_service(booted, gate):
+    gate().apply(failing())
+    reboot(booted)
+    gate().review(booted)
+    backdate_reboots(booted, 301)
+    gate().apply(passing(gpus={0: "GPU-a"}))
+    assert requested(booted) == "service"
+
+
+@pytest.mark.parametrize(("slot", "driver"), [(0, "550.90.12"), (1, "570.86.15")])
+def test_the_same_code_on_another_gpu_or_driver_is_another_fault(booted, gate, slot, driver):
+    gate().apply(failing())
+    reboot(booted)
+    gate().apply(passing())
+    report = failing(wrong=[slot])
+    report.inventory["driver"] = driver
+    gate().apply(report)
+    assert requested(booted) == "reboot"
+
+
+def test_a_node_is_not_reopened_while_its_request_cannot_be_ended(server, booted, gate):
+    gate().apply(failing())
+    only_taint = gate(publish=False, request_repairs=False)
+    server.allow = {"get nodes", "patch nodes"}
+    with pytest.raises(ApiError):
+        only_taint.apply(passing())
+    assert (shown(booted), requested(booted)) == ("False failed", "reboot")
+    server.allow = None
+    only_taint.apply(passing())
+    assert (shown(booted), requested(booted)) == ("False", "")
 
 
 def test_requests_obey_the_cap_and_the_grace(server, booted, gate):

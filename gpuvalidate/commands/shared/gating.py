@@ -15,7 +15,15 @@ log = logging.getLogger(__name__)
 
 def make_gate(gating: GatingSettings, api: Api, hold: bool = False) -> Gate:
     policy = Policy(gating.taint_on, gating.taint_grace, gating.hold_timeout)
-    return Gate(api, gating.publish, gating.taint, gating.max_tainted, policy, hold, gating.request_repairs)
+    return Gate(
+        api,
+        publish=gating.publish,
+        taint=gating.taint,
+        cap=gating.max_tainted,
+        policy=policy,
+        hold=hold,
+        request_repairs=gating.request_repairs,
+    )
 
 
 def verify_gating(gating: GatingSettings) -> None:

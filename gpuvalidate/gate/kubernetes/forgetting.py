@@ -40,10 +40,10 @@ def _update_marks(marks: Marks) -> None:
     record = marks.record
     if not record.tainting:
         record.withheld.pop(TAINT, None)
-    if TAINT in record.closed and not record.flaws:
-        marks.remove_taint(TAINT)
     if record.repair:
         marks.request(wanted_repair(record))
+    if TAINT in record.closed and not record.flaws:
+        marks.remove_taint(TAINT)
     if not record.flaws:  # that is no pass, so the next run decides
         marks.remove_conditions(CONDITION)
     elif condition_of(marks.node, CONDITION).get("status") == "False":

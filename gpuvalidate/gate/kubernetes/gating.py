@@ -98,6 +98,8 @@ class Gate:
         if self.publish:
             self._publish(marks, condition.state_after(report, record), result)
         marks.save(through_status=not self.taint)  # first of all, so that no later error can lose a flaw
+        if record.repair:  # before the taint goes, or an engine could reboot a node that is open again
+            self._keep_request(marks, result)
         if self.taint:
             self._keep_hold(marks, result, passed=f"it has passed, and {count_kernels([report]).summary}")
             self._keep_taint(marks, proven, result)
@@ -158,9 +160,9 @@ class Gate:
             self._close(marks, result)
 
     def _keep_request(self, marks: Marks, result: GateResult) -> None:
-        """Keep the repair conditions current. Any run that publishes ends a request for which no cause is left."""
+        """Keep the repair conditions current. Any run ends a request for which no cause is left."""
         before, wanted = marks.record.repair, repair_requests.wanted_repair(marks.record)
-        if not (self.request_repairs or (self.publish and before and not wanted)):
+        if not (self.request_repairs or (before and not wanted)):
             return
         marks.request(wanted)
         if before and before != wanted:

@@ -74,6 +74,8 @@ class Marks:
 
     def remove_all(self) -> bool:
         """Leave nothing of ours on the Node. Return whether there was anything."""
+        if self.record.repair:  # first, or an engine could reboot a node that is open again
+            self.request("")
         self.record = Record()
         others = taints_without(self.node, TAINT, HOLD)
         marked = others != taints_of(self.node) or self.labelled or RECORD in annotations_of(self.node)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gpuvalidate.gate.flaws import Flaw, upgraded
 from gpuvalidate.gate.kubernetes.taints import has_taint
-from gpuvalidate.gate.repairs import Reboot, Repair, repair_of
+from gpuvalidate.gate.repairs import Reboot, Repair, repair_of, targets_of
 from gpuvalidate.kube.api import Object
 from gpuvalidate.kube.maintenance import upgrade_labels, work_in_progress
 from gpuvalidate.kube.nodes import HOLD, RECORD, TAINT, annotations_of, boot_id_of
@@ -117,9 +117,9 @@ def _follow_reboot(record: Record, node: Object, now: float) -> None:
     if not record.boot or record.boot == boot_id_of(node):
         return
     record.rebooted = record.repair == "reboot"
-    if codes := {flaw.code for flaw in record.flaws_for("reboot")}:
-        others = [each for each in record.reboots if not codes.issuperset(each.codes)]
-        record.reboots = [*others, Reboot(time=now, codes=tuple(sorted(codes)))]
+    if targets := targets_of(record.flaws_for("reboot")):
+        others = [each for each in record.reboots if each.targets != targets]
+        record.reboots = [*others, Reboot(time=now, targets=targets)]
 
 
 def _change(record: Record, node: Object) -> str:

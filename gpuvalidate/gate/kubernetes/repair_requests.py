@@ -3,7 +3,7 @@
 They are never Unknown, which engines read as recovery. Their reasons are constant, as NVSentinel asks.
 """
 
-from gpuvalidate.gate.flaws import Flaw, faults_in
+from gpuvalidate.gate.flaws import Flaw, faults_in, gpus_seen
 from gpuvalidate.gate.kubernetes.record import Record, awaited_proof, described
 from gpuvalidate.gate.repairs import Repair, had_its_reboot, still_counting
 from gpuvalidate.kube.api import Object
@@ -15,18 +15,23 @@ REASONS = {"reboot": "RebootNeeded", "service": "ServiceNeeded"}
 
 
 def note_failed_reboots(record: Record, report: Report, grace: float, now: float) -> None:
-    """Note the faults that show again after their reboot. The report's run must have begun in this boot.
-
-    An engine acts once on a request that stands, so a new fault meanwhile gets no reboot of its own either.
-    """
+    """Note the faults that a reboot did not fix. The report's run must have begun in this boot."""
     record.reboots = still_counting(record.reboots, record.flaws, now)
     if not record.reboots:
         return
     is_starting = now - record.reboots[-1].time < grace
-    shown = {fault.code for fault in faults_in(report) if not (fault.heals and is_starting)}
-    for flaw in record.flaws_for("reboot"):
-        if flaw.code in shown and (record.rebooted or had_its_reboot(flaw.code, record.reboots)):
-            record.beyond_reboot = sorted({*record.beyond_reboot, flaw.code})
+    unhelped = {flaw.code for flaw in record.flaws_for("reboot") if _is_unhelped(flaw, record, report, is_starting)}
+    record.beyond_reboot = sorted({*record.beyond_reboot, *unhelped})
+
+
+def _is_unhelped(flaw: Flaw, record: Record, report: Report, is_starting: bool) -> bool:
+    shown = [fault for fault in faults_in(report) if fault.code == flaw.code]
+    was_tried = had_its_reboot(flaw, record.reboots)
+    if is_starting:
+        return was_tried and not all(fault.heals for fault in shown)
+    if was_tried:  # a GPU that did not come back shows no fault, and can give no proof
+        return bool(shown) or 0 < gpus_seen(report) < flaw.gpus
+    return bool(shown) and record.rebooted  # an engine acts once on a request that stands
 
 
 def wanted_repair(record: Record) -> Repair:
@@ -35,9 +40,12 @@ def wanted_repair(record: Record) -> Repair:
         return ""
     if _needing_service(record):
         return "service"
-    if record.flaws_for("reboot"):
-        return "reboot"
-    return ""
+    flaws = record.flaws_for("reboot")
+    if not flaws:
+        return ""
+    if all(had_its_reboot(flaw, record.reboots) for flaw in flaws):
+        return record.repair  # it stands until proof, and no new reboot is asked for
+    return "reboot"
 
 
 def conditions(node: Object, record: Record) -> list[Object]:
@@ -59,6 +67,8 @@ def message(record: Record) -> str:
         return f"A reboot should fix this: {described(record.flaws_for('reboot'))}"
     if record.flaws_for("service"):
         return f"The hardware needs service: {described(_needing_service(record))}"
+    if not _needing_service(record):
+        return f"The node waits for {awaited_proof(record)}"
     return f"A reboot did not help: {described(_needing_service(record))}"
 
 

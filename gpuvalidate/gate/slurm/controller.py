@@ -22,10 +22,6 @@ class NodeState(NamedTuple):
     offers_gpus: bool  # in its Gres
 
     @property
-    def is_drained(self) -> bool:
-        return "DRAIN" in self.words
-
-    @property
     def is_closed(self) -> bool:
         """Whether it takes no new job."""
         return not {"DRAIN", "DOWN", "FAIL"}.isdisjoint(self.words)

@@ -11,6 +11,7 @@ from gpuvalidate.gate.expectations import met_after, was_never_met
 from gpuvalidate.gate.flaws import Flaw, faults_in, flaws_in
 from gpuvalidate.gate.policy import Policy
 from gpuvalidate.gate.proof import flaws_after
+from gpuvalidate.gate.repairs import Target
 from gpuvalidate.gate.slurm import rebooting, telling
 from gpuvalidate.gate.slurm.cap import Cap, Count
 from gpuvalidate.gate.slurm.controller import PREFIX, SECONDS, Controller, NodeState
@@ -69,10 +70,11 @@ class SlurmGate:
             unhealed = old.waiting
             if drain := self.store.last_drain():
                 unhealed = [*unhealed, *drain.flaws]
-            new = rebooting.with_reboots_noted(old, self._boot, unhealed, time.time())
+            new = rebooting.with_reboots_noted(old, self._boot, unhealed, flaws_in(report), time.time())
             new = replace(new, met=met_after(old.met, report), warnings=telling.told_after(old.warnings, report))
             if old.waiting and not report.causes:
-                new = replace(new, waiting=_flaws_after(old.waiting, report, known, new.met))
+                # These closed nothing. So any expectation can be withdrawn, or it would keep some later drain for ever.
+                new = replace(new, waiting=_flaws_after(old.waiting, report, known, met=[]))
             if not new.waiting:
                 new = replace(new, why_waiting="")
             if new != old:
@@ -117,14 +119,14 @@ class SlurmGate:
                 return []
             due = self._due_codes(report, drain.flaws)
             flaws = [flaw for flaw in _shown_by(report, drain.flaws) if flaw.code in due]
-            if not (codes := rebooting.codes_to_reboot_for(flaws, self.store.memory())):
+            if not (targets := rebooting.targets_of_a_reboot(flaws, self.store.memory())):
                 return []
             try:
-                return self._reboot(codes)
+                return self._reboot(targets)
             except SlurmError as error:
                 return [f"The node is not rebooted: {error}"]
 
-    def _reboot(self, codes: tuple[str, ...]) -> list[str]:
+    def _reboot(self, targets: tuple[Target, ...]) -> list[str]:
         if not (count := self._cap.count()).has_room:
             return [f"The node is not rebooted: {count.refusal}"]
         state = self.controller.node_state(self.name)
@@ -132,7 +134,7 @@ class SlurmGate:
             return []
         # Slurm 22.05 replaces a reason that already tells of a reboot. Ours must stay, so it is set afresh.
         self.controller.drain(self.name, drain.reason)
-        request = RebootRequest(boot=self._boot, codes=codes)
+        request = RebootRequest(boot=self._boot, targets=targets)
         return [rebooting.request_reboot(self.name, request, self.controller, self.store)]
 
     def _close(self, report: Report, known: list[Flaw]) -> Decision:
@@ -168,9 +170,10 @@ class SlurmGate:
         count = self._cap.count()
         if not count.has_room:
             return Decision(why_not=count.refusal)
-        # A grace whose start cannot be stored would never end.
-        if not self._due_codes(report, drain.flaws) and self.store.remember(self.store.memory()):
-            return self._grace_for(_shown_by(report, drain.flaws))
+        if not self._due_codes(report, drain.flaws):
+            can_store = self.store.remember(self.store.memory())
+            if can_store:  # a grace whose start cannot be stored would never end
+                return self._grace_for(_shown_by(report, drain.flaws))
         self.store.record(drain)
         self.controller.drain(self.name, drain.reason)
         if not self._stays_within_the_cap(count):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from gpuvalidate.gate.flaws import Flaw
-from gpuvalidate.gate.repairs import Reboot
+from gpuvalidate.gate.repairs import Reboot, Target
 
 
 class Told(Struct, frozen=True, kw_only=True):
@@ -16,7 +16,7 @@ class Told(Struct, frozen=True, kw_only=True):
 
 class RebootRequest(Struct, frozen=True, kw_only=True):
     boot: str  # the id of the boot in which we asked
-    codes: tuple[str, ...]
+    targets: tuple[Target, ...]
     accepted: bool = False  # without an answer, Slurm may still have got it
 
 

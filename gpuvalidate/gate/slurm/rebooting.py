@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gpuvalidate.gate.flaws import Flaw
-from gpuvalidate.gate.repairs import Reboot, had_its_reboot, repair_of, still_counting
+from gpuvalidate.gate.repairs import Reboot, Target, had_its_reboot, is_any_left, repair_of, still_counting, targets_of
 from gpuvalidate.gate.slurm.controller import Controller
 from gpuvalidate.gate.slurm.memory import Memory, RebootRequest
 from gpuvalidate.gate.slurm.store import Store
@@ -13,28 +13,28 @@ def has_booted_since(request: RebootRequest, boot: str) -> bool:
     return bool(boot) and boot != request.boot
 
 
-def with_reboots_noted(memory: Memory, boot: str, flaws: list[Flaw], now: float) -> Memory:
-    """Return the memory once a new boot has answered our request. `flaws` are those that have not yet healed."""
+def with_reboots_noted(memory: Memory, boot: str, unhealed: list[Flaw], shown: list[Flaw], now: float) -> Memory:
+    """Return the memory once a new boot has answered our request, or no flaw is left that needs one."""
     request, reboots = memory.request, memory.reboots
     if request and has_booted_since(request, boot):
-        reboots = [*reboots, Reboot(time=now, codes=request.codes)]
+        reboots = [*reboots, Reboot(time=now, targets=request.targets)]
         request = None
-    elif request and not any(flaw.code in request.codes for flaw in flaws):
+    elif request and not is_any_left(request.targets, [*unhealed, *shown]):
         request = None
-    return replace(memory, request=request, reboots=still_counting(reboots, flaws, now))
+    return replace(memory, request=request, reboots=still_counting(reboots, unhealed, now))
 
 
 def outlasted_a_reboot(flaws: list[Flaw], memory: Memory) -> bool:
-    return any(repair_of(flaw, memory.met) and had_its_reboot(flaw.code, memory.reboots) for flaw in flaws)
+    return any(repair_of(flaw, memory.met) and had_its_reboot(flaw, memory.reboots) for flaw in flaws)
 
 
-def codes_to_reboot_for(flaws: list[Flaw], memory: Memory) -> tuple[str, ...]:
-    """Return the codes of those flaws that a reboot should fix, if the node is to get one."""
+def targets_of_a_reboot(flaws: list[Flaw], memory: Memory) -> tuple[Target, ...]:
+    """Return those of the flaws that a reboot should fix, if the node is to get one."""
     if memory.request and memory.request.accepted:
         return ()  # an administrator has cancelled it
     if outlasted_a_reboot(flaws, memory) or any(repair_of(flaw, memory.met) == "service" for flaw in flaws):
         return ()  # it would not reopen the node, and could wipe the evidence
-    return tuple(sorted({flaw.code for flaw in flaws if repair_of(flaw, memory.met) == "reboot"}))
+    return targets_of(flaw for flaw in flaws if repair_of(flaw, memory.met) == "reboot")
 
 
 def request_reboot(name: str, request: RebootRequest, controller: Controller, store: Store) -> str:
@@ -47,4 +47,5 @@ def request_reboot(name: str, request: RebootRequest, controller: Controller, st
         return "The node is not rebooted: that could not be noted in --state-dir"
     controller.reboot(name)
     store.remember(replace(memory, request=replace(request, accepted=True)))
-    return f"Slurm will reboot the node for {', '.join(request.codes)}. It stays drained until it is proven"
+    codes = dict.fromkeys(target.code for target in request.targets)
+    return f"Slurm will reboot the node for {', '.join(codes)}. It stays drained until it is proven"

@@ -112,3 +112,14 @@ def test_a_node_that_once_met_the_expectation_needs_proof(hooks, node):
     assert hooks.run("health-check").status == 1
     hooks.configure({})
     assert "stays drained for driver.gpu-count" in hooks.run("health-check").text
+
+
+def test_a_withdrawn_expectation_that_never_drained_keeps_no_later_drain(hooks, node, lost_port):
+    hooks.run("health-check")
+    hooks.configure({})
+    hooks.run("health-check")
+    hooks.only = "network,health"
+    node.nvml(ecc_errors={0: 4})
+    assert hooks.run("health-check").status == 1
+    node.nvml()
+    assert "is resumed" in hooks.run("health-check").text

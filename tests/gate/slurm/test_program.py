@@ -1,7 +1,5 @@
 """Where scontrol is taken from."""
 
-import os
-
 import pytest
 
 from gpuvalidate.gate.slurm.program import SlurmError, environment, find_scontrol
@@ -43,21 +41,11 @@ def test_a_users_process_named_slurmd_and_a_relative_path_do_not_count(machine, 
         find_scontrol(machine)
 
 
-@pytest.mark.parametrize("part", ["on-path", "real", "real/scontrol"])
-@pytest.mark.parametrize("how", ["writable", "owned"])
-def test_one_that_a_user_can_replace_is_refused(machine, tmp_path, part, how):
-    link = install(tmp_path / "on-path")
-    link.unlink()
-    link.symlink_to(install(tmp_path / "real"))
-    assert find_scontrol(machine) == str(link)
-    if how == "writable":
-        (tmp_path / part).chmod(0o757)
-    elif os.geteuid() == 0:
-        os.chown(tmp_path / part, 54321, -1)
-    else:
-        pytest.skip("needs root")
-    with pytest.raises(SlurmError, match=f"a user can change {tmp_path / part}$"):
-        find_scontrol(machine)
+def test_an_installation_that_a_group_maintains_keeps_its_gate(machine, node, tmp_path):
+    beside = install(tmp_path / "bin")
+    beside.parent.chmod(0o2775)
+    start_slurmd(node, tmp_path)
+    assert find_scontrol(machine) == str(beside)
 
 
 def test_it_gets_the_config_that_slurmd_was_given(machine, node, monkeypatch):

@@ -5,8 +5,9 @@ import time
 import pytest
 
 from gpuvalidate.gate.flaws import Flaw
+from gpuvalidate.gate.repairs import Target
 from gpuvalidate.gate.slurm.memory import Memory
-from gpuvalidate.gate.slurm.rebooting import codes_to_reboot_for
+from gpuvalidate.gate.slurm.rebooting import targets_of_a_reboot
 from tests.support.history import DAY, reboot
 
 ECC = "gpuvalidate: health.ecc-errors: GPU 0 has uncorrectable ECC errors"
@@ -54,6 +55,20 @@ def test_a_reboot_that_was_cancelled_is_not_asked_for_again(asked):
     assert (len(asked.calls("reboot")), asked.reason) == (1, ECC)
 
 
+def test_nor_after_an_administrator_has_also_resumed_the_node(asked):
+    asked.show("IDLE", "")
+    asked.run("health-check")
+    assert (len(asked.calls("reboot")), asked.reason) == (1, ECC)
+
+
+def test_the_same_fault_on_another_gpu_gets_its_own_reboot(asked, node):
+    reboot(node).nvml()
+    assert "is resumed" in asked.run("health-check").text
+    node.nvml(ecc_errors={1: 4})
+    asked.run("health-check")
+    assert (len(asked.calls("reboot")), "needs service" in asked.reason) == (2, False)
+
+
 def test_a_request_that_slurm_refused_is_repeated(hooks):
     (hooks.directory / "reboot-fails").touch()
     assert "is not rebooted: scontrol reboot gpu-7 failed" in hooks.run("health-check", "--reboot").text
@@ -83,9 +98,9 @@ def test_only_a_fault_that_a_reboot_can_fix_gets_one():
     worn = Flaw(code="health.memory-worn-out", subject="node", action="inspect-hardware")
     setting = Flaw(code="health.compute-mode", subject="node", action="reconfigure")
     had_eight = Memory(met=["expect-gpus=8"])
-    assert codes_to_reboot_for([lost, setting], had_eight) == ("driver.gpu-count",)
-    assert codes_to_reboot_for([lost], Memory(met=["expect-gpus=4"])) == ()
-    assert codes_to_reboot_for([lost, worn], had_eight) == ()
+    assert targets_of_a_reboot([lost, setting], had_eight) == (Target("driver.gpu-count"),)
+    assert targets_of_a_reboot([lost], Memory(met=["expect-gpus=4"])) == ()
+    assert targets_of_a_reboot([lost, worn], had_eight) == ()
 
 
 @pytest.mark.parametrize(("errors", "state"), [(0, "IDLE"), (4, "DOWN+DRAIN")])
