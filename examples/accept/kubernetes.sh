@@ -11,6 +11,10 @@ usage() {
 gpus=$1 nodes=$2
 shift 2
 case $gpus in "" | *[!0-9]*) usage ;; esac
+if ! command -v gpuvalidate >/dev/null; then
+    echo "gpuvalidate is not on PATH" >&2
+    exit 2
+fi
 names=$(echo "$nodes" | tr , ' ')
 case " $* " in *" --tolerate"* | *" --dry-run "*)
     echo "--tolerate and --dry-run cannot accept a node" >&2

@@ -14,6 +14,10 @@ if [ -n "${GPUVALIDATE_BASELINE-}" ] && [ ! -r "$GPUVALIDATE_BASELINE" ]; then
     echo "cannot read the baseline $GPUVALIDATE_BASELINE" >&2
     exit 2
 fi
+if ! command -v gpuvalidate >/dev/null; then
+    echo "gpuvalidate is not on PATH" >&2
+    exit 2
+fi
 names=$(scontrol show hostnames "$nodes")
 
 # The health check leaves a node alone that has a reason like this one.

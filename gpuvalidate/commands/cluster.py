@@ -241,8 +241,7 @@ def _run_jobs(api: Api, sources: Sources, node_arguments: list[str]) -> Fleet:
     )
     fleet.gating, fleet.dry_run = run.gate.summary(), run.gate.dry_run()
     if refusal_of_taint:  # it must be said also if no node failed
-        fleet.gating.setdefault(f"not tainted: {refusal_of_taint}", [])
-        fleet.gating["a real run with --taint would not start without that toleration"] = []
+        fleet.gating[f"a real run with --taint would not start, because {refusal_of_taint}"] = []
     for name in sorted(left_out, key=natural):
         fleet.left_out.setdefault(left_out[name], []).append(name)
     return fleet

@@ -73,7 +73,7 @@ class Reader:
 def reader(cluster, gpu_node, tmp_path):
     yield Reader(cluster, tmp_path, "day-one")
     cluster.helm("uninstall", "gpuvalidate", "gpu-operator", "-n", "day-one", "--ignore-not-found", "--no-hooks")
-    cluster.kubectl("delete", "namespace", "day-one", "--wait=false")
+    cluster.kubectl("delete", "namespace", "day-one", "--wait=false", "--ignore-not-found")
     cluster.kubectl("label", "node", cluster.node, f"{UPGRADE_STATE}-")
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gpuvalidate.gate.kubernetes.forgetting import Forgetting
 from gpuvalidate.gate.kubernetes.gating import Gate
 from gpuvalidate.gate.kubernetes.marks import Marks
+from gpuvalidate.gate.kubernetes.status import status_of
 from gpuvalidate.gate.kubernetes.steady_gate import SteadyGate
 from gpuvalidate.gate.policy import Policy
 from gpuvalidate.kube.api import ApiError
@@ -98,6 +99,8 @@ def test_a_fault_that_outlasts_its_reboot_needs_service(booted, gate):
     reboot(booted)
     assert gate().apply(failing()).changes == [f"set {REBOOT}=False", f"set {SERVICE}=True"]
     assert condition_of(booted, SERVICE)["message"].startswith("A reboot did not help: GPU 1 is faulty")
+    [cause] = status_of(booted, max_age=3600).causes
+    assert (cause.action, "serviced" in cause.fix) == ("inspect-hardware", True)
     reboot(booted)
     backdate_reboots(booted, 2 * DAY)
     for report in (UNDECIDED, passing(kernel=False), failing()):

@@ -146,7 +146,7 @@ def test_a_held_node_with_a_cause_fails(gated, status):
     gated(wrong=[0], cap="0", taints=[ours(HOLD)])
     outcome = status()
     assert (outcome.status, only(outcome)["state"], only(outcome)["taints"]) == (1, "held", [HOLD])
-    assert only(outcome)["waits_for"] == ["cuda.kernel to pass on gpu 0000:00:00.0", "a pass with cuda.kernel"]
+    assert only(outcome)["waits_for"] == ["cuda.kernel to pass on gpu 0000:00:00.0"]
 
 
 def test_a_withheld_taint_comes_before_a_closed_node(server, gated, status):
@@ -185,7 +185,7 @@ def test_an_expectation_that_the_node_never_met_is_doubted(gated, status, had, d
     node = gated(wrong=[0])
     [flaw] = record_in(node)["flaws"]
     edit_record(node, flaws=[flaw | {"expected": "expect-ports=9"}], met=[f"expect-ports={had}"])
-    assert ("note: it has never met expect-ports=9" in status().text) == doubted
+    assert ("Correct expect-ports=9, which the node has never met" in status().text) == doubted
 
 
 def test_a_taint_without_a_record_has_no_made_up_age(server, status):

@@ -4,7 +4,9 @@ import logging
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from gpuvalidate.gate.expectations import was_never_met
 from gpuvalidate.gate.flaws import Flaw, upgraded
 from gpuvalidate.gate.kubernetes.taints import has_taint
 from gpuvalidate.gate.repairs import Reboot, Repair, repair_of, targets_of
@@ -15,6 +17,7 @@ from gpuvalidate.report.model import Finding
 from gpuvalidate.text import some_of
 
 log = logging.getLogger(__name__)
+SERVICE = "Drain the node, run nvidia-bug-report.sh on it, and have it serviced"
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):
@@ -41,6 +44,16 @@ class Record(Struct, kw_only=True, omit_defaults=True):
     def flaws_for(self, repair: Repair) -> list[Flaw]:
         """Return the flaws that close the node, and whose own action asks for this repair."""
         return [flaw for flaw in self.flaws if flaw.code in self.tainting and repair_of(flaw, self.met) == repair]
+
+    def advised(self, flaw: Flaw) -> Flaw:
+        """Return the flaw with the fix that fits what is known of it by now, which one run cannot know."""
+        if flaw.code in self.beyond_reboot:
+            return replace(flaw, action="inspect-hardware", fix=SERVICE)
+        if was_never_met(flaw, self.met):
+            return replace(
+                flaw, fix=f"Correct {flaw.expected}, which the node has never met. If it is right: {flaw.fix}"
+            )
+        return flaw
 
     def keep_only(self, flaws: list[Flaw]) -> None:
         """Replace the flaws, and forget what was noted of those that are gone."""

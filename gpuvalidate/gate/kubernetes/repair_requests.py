@@ -73,5 +73,5 @@ def message(record: Record) -> str:
 
 
 def _needing_service(record: Record) -> list[Flaw]:
-    unhelped = [flaw for flaw in record.flaws_for("reboot") if flaw.code in record.beyond_reboot]
+    unhelped = [record.advised(flaw) for flaw in record.flaws_for("reboot") if flaw.code in record.beyond_reboot]
     return record.flaws_for("service") + unhelped

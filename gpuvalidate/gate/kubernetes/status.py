@@ -3,10 +3,10 @@
 import time
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuvalidate.durations import duration
 from gpuvalidate.fleet.status import Cause, NodeStatus, State, Verdict, as_timestamp, seconds_of
-from gpuvalidate.gate.expectations import was_never_met
 from gpuvalidate.gate.flaws import TEXT_LIMIT, Flaw
 from gpuvalidate.gate.kubernetes.record import Record, current_record, stored_record
 from gpuvalidate.inventory import KERNEL
@@ -131,7 +131,7 @@ class _MarkedNode:
         return ""
 
     def _causes(self) -> list[Cause]:
-        causes = [_cause_of(flaw) for flaw in self.record.flaws]
+        causes = [_cause_of(self.record.advised(_marked(flaw))) for flaw in self.record.flaws]
         if self.condition.get("status") == "False":  # a cause that needs no proof is not among the flaws
             recorded = {cause.code for cause in causes}
             causes += [Cause(code=code) for code in dict.fromkeys(self.record.published) if code not in recorded]
@@ -157,7 +157,7 @@ class _MarkedNode:
 
     def _awaited_runs(self, state: State) -> list[str]:
         runs = list(dict.fromkeys(flaw.needs for flaw in self.record.flaws))
-        if HOLD in self.record.closed:
+        if HOLD in self.record.closed and not any(KERNEL in flaw.checks for flaw in self.record.flaws):
             runs.append(f"a pass with {KERNEL}")
         if runs or state in ("passed", "not-ready"):
             return runs
@@ -190,16 +190,11 @@ class _MarkedNode:
         return notes
 
     def _notes_on_causes(self) -> list[str]:
-        notes = [
-            f"it has never met {flaw.expected}, so the expectation may be wrong"
-            for flaw in self.record.flaws
-            if was_never_met(flaw, self.record.met)
-        ]
         if self.record.beyond_reboot:
-            notes.append(f"a reboot did not fix {', '.join(self.record.beyond_reboot)}")
-        elif self.record.rebooted:
-            notes.append("it has had the reboot that was requested")
-        return notes
+            return [f"a reboot did not fix {', '.join(self.record.beyond_reboot)}"]
+        if self.record.rebooted:
+            return ["it has had the reboot that was requested"]
+        return []
 
 
 def _is_damaged(node: Object) -> bool:
@@ -215,12 +210,16 @@ def _cause_of(flaw: Flaw) -> Cause:
         code=flaw.code,
         action=flaw.action,
         subject=flaw.subject,
-        summary=_marked_if_cut(flaw.summary),
-        fix=_marked_if_cut(flaw.fix),
+        summary=flaw.summary,
+        fix=flaw.fix,
         uuid=flaw.uuid,
         serial=flaw.serial,
         since=as_timestamp(flaw.since),
     )
+
+
+def _marked(flaw: Flaw) -> Flaw:
+    return replace(flaw, summary=_marked_if_cut(flaw.summary), fix=_marked_if_cut(flaw.fix))
 
 
 def _marked_if_cut(text: str) -> str:

@@ -32,7 +32,7 @@ spec:
     - expression: |-
         object.metadata.name in variables.tokenNodes || (size(variables.tokenNodes) == 0 && size(variables.tokenPods) > 0)
       reason: Forbidden
-      message: a watcher may change only the node that its pod runs on (the chart's value watch.confine)
+      message: a watcher may change only the node that its pod runs on (the chart's value watch.confine), so use your own credentials for another
     {{- /* Each map of the Node, and its keys that are ours or have a rule of their own here. */}}
     {{- range $path, $free := dict
           "metadata" `k in ["labels", "annotations", "managedFields"]`
