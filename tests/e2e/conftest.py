@@ -61,6 +61,8 @@ def namespace(cluster):
     wanted = ["serviceaccount/default", "configmap/kube-root-ca.crt"]
     wait_for(lambda: not cluster.run("kubectl", "get", "-n", name, *wanted, check=False).returncode, f"no {wanted}")
     yield name
+    # A namespace takes a while to go, and the next test's gate would ask its DaemonSets for tolerations.
+    cluster.kubectl("delete", "daemonsets", "--all", "-n", name, "--wait=false")
     cluster.kubectl("delete", "namespace", name, "--wait=false")
 
 

@@ -5,22 +5,11 @@ import json
 import pytest
 
 from gpuvalidate.kube.nodes import HOLD, TAINT, UPGRADE_STATE, condition_of
-from tests.e2e.gated import Gated, pause
+from tests.e2e.gated import pause
 from tests.e2e.kube import ready
 from tests.support.command import COMMAND, Outcome
 
 pytestmark = pytest.mark.e2e
-
-
-@pytest.fixture
-def gated(cluster, namespace, node, tmp_path):
-    """Only a watcher marks the node, so no image is needed."""
-    (tmp_path / "log").touch()
-    handle = Gated(cluster, None, namespace, node.healthy(gpus=2), tmp_path / "log")
-    yield handle
-    cluster.kubectl("delete", "daemonsets,pods", "--all", "-n", namespace)
-    handle.label(f"{UPGRADE_STATE}-")
-    cluster.run(COMMAND, "ungate", "--all")
 
 
 def status(cluster):
