@@ -1,5 +1,7 @@
 """What is recorded on the Node is a finding until it is cleared."""
 
+import logging
+
 import pytest
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
@@ -84,7 +86,8 @@ def test_the_textfile_follows_the_record_and_keeps_its_old_text_until_there_is_n
         assert series(metrics.text, "gpuvalidate_verdict", "verdict") == [(verdict, 1)]
 
 
-def test_a_textfile_that_cannot_be_written_is_logged_and_the_page_goes_on(tmp_path, caplog):
+def test_a_textfile_that_cannot_be_written_is_logged_and_the_page_goes_on(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("gpuvalidate"), "propagate", True)  # an earlier command turns it off
     file = tmp_path / "other.prom"
     file.write_text("node_load1 1\n")
     metrics = NodeMetrics(str(file))
