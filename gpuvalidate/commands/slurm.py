@@ -15,10 +15,10 @@ from gpuvalidate.gate.slurm.draining import SlurmGate
 from gpuvalidate.gate.slurm.program import SlurmError
 from gpuvalidate.gate.slurm.store import Store
 from gpuvalidate.history.past import BOOT_ID
-from gpuvalidate.node.access.facts import Facts, Unreadable
-from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.options import Parser, Sources, table
 from gpuvalidate.options.slurm import SlurmSettings
+from gpuvalidate.run.plan import fresh_root
 from gpuvalidate.text import printable
 from gpuvalidate.writers.files import write_stream
 
@@ -59,5 +59,5 @@ def _gate(settings: Settings, options: SlurmSettings) -> SlurmGate:
 
 def _boot_id(settings: Settings) -> str:
     with contextlib.suppress(Unreadable):
-        return Root(settings.host_root, Facts(), mounts=settings.mounts).value(BOOT_ID) or ""
+        return fresh_root(settings).value(BOOT_ID) or ""
     return ""

@@ -1,7 +1,6 @@
 """gpuvalidate status: show what the Node objects say of each GPU node. It starts no pod, and changes nothing."""
 
 import argparse
-import logging
 import math
 import os
 import sys
@@ -26,10 +25,9 @@ from gpuvalidate.options.parser import Parser
 from gpuvalidate.options.sources import Sources
 from gpuvalidate.run.selection import without_case
 from gpuvalidate.writers import status_json, status_terminal
-from gpuvalidate.writers.files import can_write, holds_old_content, why_not_replaced, write_output, write_stream
+from gpuvalidate.writers.files import can_write, holds_old_content, try_output, why_not_replaced, write_stream
 from gpuvalidate.writers.style import Style
 
-log = logging.getLogger(__name__)
 NEEDED_BY = {TAINT: "--taint", HOLD: "--hold"}
 
 
@@ -143,9 +141,4 @@ def _publish(status: FleetStatus, json_path: str | None, show_all: bool) -> bool
 
 
 def _write_json(status: FleetStatus, path: str) -> bool:
-    try:
-        write_output(path, status_json.SIGNATURE, lambda: [status_json.render(status)])
-    except OSError as error:
-        log.error("cannot write %s: %s", path, error.strerror)
-        return False
-    return True
+    return try_output(path, status_json.SIGNATURE, lambda: [status_json.render(status)])

@@ -1,20 +1,18 @@
 """What `status` tells of a fleet, as plain data. It is also the shape of its JSON. Times are in UTC."""
 
-import time
 from collections import Counter
-from datetime import datetime
 from typing import Literal, get_args
 
 from msgspec import Struct
 
+from gpuvalidate.report.events import epoch_of, time_of
+from gpuvalidate.report.model import EXIT_STATUS, Verdict
 from gpuvalidate.report.wording import natural
 
 # The most urgent comes first. A failing node still takes pods, and a closed one does not.
 State = Literal["failing", "closed", "held", "undecided", "not-ready", "stale", "old", "unvalidated", "passed"]
 STATES: tuple[State, ...] = get_args(State)
-Verdict = Literal["fail", "undecided", "pass"]
-VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
-EXIT_STATUS = {"pass": 0, "fail": 1, "undecided": 3}
+VERDICTS: tuple[Verdict, ...] = ("fail", "undecided", "pass")
 YEAR_9999 = 253_370_764_800  # in seconds since 1970
 
 
@@ -91,12 +89,9 @@ def as_timestamp(seconds: float) -> str | None:
     """Return a time as Kubernetes writes it. It is None for 0, and for a number that can be no time."""
     if not 0 < seconds < YEAR_9999:
         return None
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+    return time_of(seconds)
 
 
 def seconds_of(timestamp: str | None) -> float:
     """Return the seconds since 1970, or 0 if this is no time."""
-    try:
-        return datetime.fromisoformat((timestamp or "").replace("Z", "+00:00")).timestamp()
-    except ValueError:
-        return 0
+    return epoch_of(timestamp or "") or 0

@@ -6,11 +6,12 @@ from gpuvalidate.api.findings import gpu_subject
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.inventory import Inventory, ListedGpu
 from gpuvalidate.node.access.child import Child, NoAnswer
-from gpuvalidate.node.access.facts import Facts, Unreadable
+from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.access.root import Root
 from gpuvalidate.node.kernel.loaded import known_driver_gpus
 from gpuvalidate.node.usage.allocations import pods_by_device
 from gpuvalidate.report.model import Report
+from gpuvalidate.run.plan import fresh_root
 
 log = logging.getLogger(__name__)
 SECONDS = 5
@@ -21,7 +22,7 @@ def add_holders(report: Report, settings: Settings) -> None:
     faulty = {cause.subject for cause in report.causes if cause.subject.startswith(gpu_subject(""))}
     if not faulty:
         return
-    node = Root(settings.host_root, Facts(), mounts=settings.mounts)
+    node = fresh_root(settings)
     try:  # in a child, because a driver that hangs can block a read of its files
         holders = Child(lambda: _holders(node, faulty, report.seen.gpus or []), SECONDS).result(dict[str, list[str]])
     except (NoAnswer, Unreadable) as error:

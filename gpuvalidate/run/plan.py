@@ -79,6 +79,11 @@ class Ended(Struct, tag=True):
 Event = Began | Ready | Collected | Answered | Ended
 
 
+def fresh_root(settings: Settings) -> Root:
+    """Return a view of the node for a short look outside a run."""
+    return Root(settings.host_root, Facts(), mounts=settings.mounts)
+
+
 def open_node(settings: Settings, replayed_facts: dict[str, Any] | None = None, deadline: float | None = None) -> Root:
     """Return a fresh view of the node, or of the replayed facts that stand for it."""
     facts = Facts(replayed_facts)

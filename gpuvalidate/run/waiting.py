@@ -6,20 +6,15 @@ from collections.abc import Iterable
 from gpuvalidate import signals
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.node.access.child import Child, NoAnswer
-from gpuvalidate.node.access.facts import Facts
-from gpuvalidate.node.access.root import Root
+from gpuvalidate.run.plan import fresh_root
 
 POLL_SECONDS = 0.2
 POLLS_PER_ROOT = 10  # a Root remembers where links lead, which saves most of the work but goes stale
 
 
-def _fresh_root(settings: Settings) -> Root:
-    return Root(settings.host_root, Facts(), mounts=settings.mounts)
-
-
 def read_fingerprints(settings: Settings, paths: Iterable[str]) -> dict[str, str]:
     """Return for each path on the node a short text that changes when it does."""
-    root = _fresh_root(settings)
+    root = fresh_root(settings)
     return {path: root.fingerprint(path) for path in paths}
 
 
@@ -29,7 +24,7 @@ def await_change(settings: Settings, fingerprints: dict[str, str], seconds: floa
 
     def watch() -> bool:
         while True:
-            root = _fresh_root(settings)
+            root = fresh_root(settings)
             for _ in range(POLLS_PER_ROOT):
                 if any(root.fingerprint(path) != before for path, before in fingerprints.items()):
                     return True

@@ -3,17 +3,13 @@
 `cluster` and the load test find what a watcher's own runs cannot, so its pass does not speak for the node.
 """
 
-import logging
-
 from msgspec.structs import replace
 
 from gpuvalidate.gate.flaws import Flaw, flaws_in
 from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.report.node_only import node_only
 from gpuvalidate.writers import prometheus
-from gpuvalidate.writers.files import write_output
-
-log = logging.getLogger(__name__)
+from gpuvalidate.writers.files import try_output
 
 
 class NodeMetrics:
@@ -28,7 +24,7 @@ class NodeMetrics:
             return
         text = render(node, last, flaws)
         if self._textfile and text != self.text:
-            _write(self._textfile, text)
+            try_output(self._textfile, prometheus.SIGNATURE, lambda: [text])
         self.text = text
 
 
@@ -76,10 +72,3 @@ def _as_finding(flaw: Flaw) -> Finding:
         fix=flaw.fix,
         action=flaw.action,
     )
-
-
-def _write(path: str, text: str) -> None:
-    try:
-        write_output(path, prometheus.SIGNATURE, lambda: [text])
-    except OSError as error:
-        log.error("cannot write %s: %s", path, error.strerror)

@@ -5,10 +5,10 @@ imported only when it is asked for. Its `render` returns the text, whole or in p
 """
 
 import importlib
-import logging
 import os
 import sys
 from collections.abc import Iterable
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, TextIO
 
@@ -16,13 +16,11 @@ from gpuvalidate.api.option import Option, declared
 from gpuvalidate.api.settings import Settings
 from gpuvalidate.report.model import Report
 from gpuvalidate.report.node_only import node_only
-from gpuvalidate.writers.files import write_output, write_stream
+from gpuvalidate.writers.files import try_output, write_output, write_stream
 from gpuvalidate.writers.signature import Signature
 
 if TYPE_CHECKING:
     from gpuvalidate.fleet.summary import Fleet
-
-log = logging.getLogger(__name__)
 
 
 def formats(for_fleet: bool = False) -> list[tuple[Option, str]]:
@@ -51,13 +49,8 @@ def write_files(report: "Report | Fleet", settings: Settings) -> bool:
     """Write the report to each file that the settings name. Return whether all were written."""
     written = True
     for writer, path in _destinations(report, settings).items():
-        if path == "-":
-            continue
-        try:
-            write_file(report, writer, path)
-        except OSError as error:
-            log.error("cannot write %s: %s", path, error.strerror)
-            written = False
+        if path != "-":
+            written &= try_output(path, signature_of(writer), partial(_pieces, writer, report))
     return written
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import logging
 import os
 import stat
 from collections.abc import Callable, Iterable
@@ -9,6 +10,7 @@ from typing import TextIO
 
 from gpuvalidate.writers.signature import Signature, holds_something_else
 
+log = logging.getLogger(__name__)
 Pieces = Iterable[str | bytes]
 MOST_LINKS = 40
 ACCESS_LIST = "system.posix_acl_access"
@@ -81,6 +83,16 @@ def write_output(path: str, signature: Signature, make_pieces: Callable[[], Piec
     if not signature.shared and (reason := why_not_replaced(path, signature)):
         raise FileExistsError(errno.EEXIST, reason)
     _write_in_pieces(_destination(path), make_pieces, 0o644)
+
+
+def try_output(path: str, signature: Signature, make_pieces: Callable[[], Pieces]) -> bool:
+    """As `write_output`, but an error is logged. Return whether the file was written."""
+    try:
+        write_output(path, signature, make_pieces)
+    except OSError as error:
+        log.error("cannot write %s: %s", path, error.strerror)
+        return False
+    return True
 
 
 def write_atomically(path: str, content: str | bytes, mode: int = 0o644) -> None:

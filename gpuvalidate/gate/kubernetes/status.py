@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuvalidate.durations import duration
-from gpuvalidate.fleet.status import Cause, NodeStatus, State, Verdict, as_timestamp, seconds_of
+from gpuvalidate.fleet.status import Cause, NodeStatus, State, as_timestamp, seconds_of
 from gpuvalidate.gate.flaws import TEXT_LIMIT, Flaw
 from gpuvalidate.gate.kubernetes.record import Record, current_record, stored_record
 from gpuvalidate.inventory import KERNEL
@@ -23,6 +23,7 @@ from gpuvalidate.kube.nodes import (
     is_cordoned,
     is_ready,
 )
+from gpuvalidate.report.model import Verdict
 
 AWAITED_REPAIRS = {"reboot": "a reboot", "service": "hardware service"}
 WHY_WITHHELD = {"cap": "--max-tainted is reached", "toleration": "a DaemonSet that the node needs does not tolerate it"}

@@ -17,7 +17,7 @@ from gpuvalidate.gate.slurm.cap import Cap, Count
 from gpuvalidate.gate.slurm.controller import PREFIX, SECONDS, Controller, NodeState
 from gpuvalidate.gate.slurm.memory import RebootRequest
 from gpuvalidate.gate.slurm.program import SlurmError
-from gpuvalidate.gate.slurm.store import Drain, Store
+from gpuvalidate.gate.slurm.store import Drain, Store, unhealed
 from gpuvalidate.options.slurm import SlurmSettings
 from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.writers import npd
@@ -67,10 +67,8 @@ class SlurmGate:
         """Remember what any report shows, and return its warnings that are new. Call it before `close` or `reopen`."""
         with self.store.lock("drain", LOCK_SECONDS):
             old = self.store.memory()
-            unhealed = old.waiting
-            if drain := self.store.last_drain():
-                unhealed = [*unhealed, *drain.flaws]
-            new = rebooting.with_reboots_noted(old, self._boot, unhealed, flaws_in(report), time.time())
+            flaws = unhealed(old, self.store.last_drain())
+            new = rebooting.with_reboots_noted(old, self._boot, flaws, flaws_in(report), time.time())
             new = replace(new, met=met_after(old.met, report), warnings=telling.told_after(old.warnings, report))
             if old.waiting and not report.causes:
                 # These closed nothing. So any expectation can be withdrawn, or it would keep some later drain for ever.
@@ -100,7 +98,7 @@ class SlurmGate:
             if not drain:
                 return []
             memory = self.store.memory()
-            if flaws := _flaws_after([*memory.waiting, *drain.flaws], report, known, memory.met):
+            if flaws := _flaws_after(unhealed(memory, drain), report, known, memory.met):
                 self._record(Drain(reason=drain.reason, flaws=flaws))
                 return [f"The node stays drained for {flaw.code}: it needs {flaw.needs}" for flaw in flaws]
             if is_late:
@@ -158,10 +156,7 @@ class SlurmGate:
 
     def _drain_for(self, report: Report, known: list[Flaw], before: Drain | None) -> Drain:
         memory = self.store.memory()
-        earlier = memory.waiting
-        if before:
-            earlier = [*earlier, *before.flaws]
-        flaws = _flaws_after(earlier, report, known, memory.met)
+        flaws = _flaws_after(unhealed(memory, before), report, known, memory.met)
         if rebooting.outlasted_a_reboot(_shown_by(report, flaws), memory):
             return Drain(reason=PREFIX + NEEDS_SERVICE + headline_of(report), flaws=flaws)
         return Drain(reason=PREFIX + headline_of(report), flaws=flaws)

@@ -13,15 +13,15 @@ from gpuvalidate.gate.flaws import Flaw
 from gpuvalidate.gate.slurm.controller import NodeState
 from gpuvalidate.gate.slurm.draining import Decision, SlurmGate, headline_of
 from gpuvalidate.gate.slurm.program import SlurmError
-from gpuvalidate.gate.slurm.store import Drain
+from gpuvalidate.gate.slurm.store import Drain, unhealed
 from gpuvalidate.gate.slurm.telling import lines_of
 from gpuvalidate.node.access.child import Child, NoAnswer
-from gpuvalidate.node.access.facts import Facts, Unreadable
-from gpuvalidate.node.access.root import Root
+from gpuvalidate.node.access.facts import Unreadable
 from gpuvalidate.node.slurm.job import agreed, gpus_in_variables, readings
 from gpuvalidate.node.slurm.numbers import slurm_numberings
 from gpuvalidate.report.model import Finding, Report
 from gpuvalidate.report.node_only import node_only
+from gpuvalidate.run.plan import fresh_root
 from gpuvalidate.run.selection import without_workloads
 from gpuvalidate.run.supervisor import Supervisor
 
@@ -84,9 +84,7 @@ def health_check(gate: SlurmGate, settings: Settings) -> Result:
 
 
 def _check_health(gate: SlurmGate, settings: Settings, state: NodeState, drain: Drain | None, is_late: bool) -> Result:
-    known = gate.store.memory().waiting
-    if drain:
-        known = [*known, *drain.flaws]
+    known = unhealed(gate.store.memory(), drain)
     if any(flaw.kind == "left-by-job" for flaw in known):
         settings = replace(settings, expect_idle=True)
     report = _validate(settings)
@@ -116,7 +114,7 @@ def _job_gpus(settings: Settings) -> tuple[str, ...]:
     """Return the GPUs that may be the job's, as --gpus names them, as far as Slurm's config tells."""
     if not (given := gpus_in_variables()):
         return ()
-    node = Root(settings.host_root, Facts(), mounts=settings.mounts)
+    node = fresh_root(settings)
     # In a child, because a driver that hangs can block a read of its files.
     with contextlib.suppress(NoAnswer, Unreadable):
         look = Child(lambda: agreed(readings(given, slurm_numberings(node))).possible, SECONDS_TO_LOOK)

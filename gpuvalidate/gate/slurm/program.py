@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gpuvalidate.node.access.facts import Facts, Unreadable
 from gpuvalidate.node.access.root import Root
-from gpuvalidate.node.slurm.config import Start
-from gpuvalidate.node.system.processes import command_line, daemons, process_variable
+from gpuvalidate.node.slurm.config import Start, slurmd_starts
+from gpuvalidate.node.system.processes import process_variable
 
 
 class SlurmError(Exception):
@@ -51,8 +51,7 @@ def _directories(machine: Root) -> Iterator[str]:
 def _slurmd(machine: Root) -> Start:
     """Return how this node's slurmd was started. A machine may run several, each with -N and its node's name."""
     with contextlib.suppress(Unreadable):
-        for process in daemons(machine, "slurmd"):
-            start = Start(process.pid, process.program or "", tuple(command_line(machine, process.pid)[1:]))
+        for start in slurmd_starts(machine):
             if start.flag("-N") in ("", os.environ.get("SLURMD_NODENAME")):
                 return start
     return Start()

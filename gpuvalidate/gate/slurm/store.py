@@ -29,6 +29,13 @@ class Drain(msgspec.Struct, frozen=True, kw_only=True):
     flaws: list[Flaw]
 
 
+def unhealed(memory: Memory, drain: Drain | None) -> list[Flaw]:
+    """Return every flaw that waits for proof: those that have not drained the node, and those that have."""
+    if drain:
+        return [*memory.waiting, *drain.flaws]
+    return memory.waiting
+
+
 class Store:
     """Trouble with these files is logged, and never keeps a broken node from being drained."""
 

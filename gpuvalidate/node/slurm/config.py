@@ -4,6 +4,7 @@ import itertools
 import os
 import posixpath
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuvalidate.hostlists import expand
@@ -112,11 +113,15 @@ class Start(NamedTuple):
         return words
 
 
+def slurmd_starts(node: Root) -> Iterator[Start]:
+    """Yield how each running slurmd was started."""
+    for process in daemons(node, "slurmd"):
+        yield Start(process.pid, process.program or "", tuple(command_line(node, process.pid)[1:]))
+
+
 def slurmd_start(node: Root) -> Start:
     """Return how the node's slurmd was started."""
-    for process in daemons(node, "slurmd"):
-        return Start(process.pid, process.program or "", tuple(command_line(node, process.pid)[1:]))
-    return Start()
+    return next(slurmd_starts(node), Start())
 
 
 def config_of(node: Root, start: Start) -> SlurmConfig | None:
